@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace keel {
+
+namespace fs = std::filesystem;
+
+/// A file's bytes. Throws InputError if it is missing, unreadable or a folder.
+std::string read_file(const fs::path& path);
+
+/// A file being written. Every failure, a full disk included, is a WriteError that names the file.
+class OutputFile {
+ public:
+  enum class Mode { replace, append };
+
+  OutputFile(fs::path path, Mode mode);
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+  ~OutputFile();
+
+  void write(std::string_view bytes);
+  /// Overwrites bytes written earlier, such as a header whose counts are known only at the end.
+  void write_at(size_t offset, std::string_view bytes);
+  /// Returns once the bytes are on the disk.
+  void sync();
+
+ private:
+  fs::path path_;
+  int descriptor_;
+};
+
+/// A file or folder that appears at `target` whole or not at all. Fill `path()`, then `commit()`; without a commit
+/// the partial work is removed.
+class StagedPath {
+ public:
+  explicit StagedPath(fs::path target);
+  StagedPath(const StagedPath&) = delete;
+  StagedPath& operator=(const StagedPath&) = delete;
+  ~StagedPath();
+
+  [[nodiscard]] const fs::path& path() const { return staged_; }
+  void commit();
+
+  /// Removes what killed writers left in `folder`. Only for a folder that nobody else is writing to.
+  static void sweep(const fs::path& folder);
+
+ private:
+  fs::path target_;
+  fs::path staged_;
+};
+
+/// Replaces `path` atomically.
+void write_file(const fs::path& path, std::string_view bytes);
+
+void make_folders(const fs::path& path);
+
+/// A whole file mapped read-only.
+class MappedFile {
+ public:
+  explicit MappedFile(const fs::path& path);
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+  ~MappedFile();
+
+  [[nodiscard]] std::string_view bytes() const { return {data_, size_}; }
+
+ private:
+  char* data_ = nullptr;
+  size_t size_ = 0;
+};
+
+/// Exclusive use of a folder, until destruction or the death of the process. Throws InputError if it is taken.
+class FolderLock {
+ public:
+  explicit FolderLock(const fs::path& folder);
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock();
+
+ private:
+  int descriptor_;
+};
+
+/// Where derived files are kept: $KEEL_CACHE, else $XDG_CACHE_HOME/keel, else ~/.cache/keel.
+fs::path cache_folder();
+
+}  // namespace keel

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <sstream>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace keel {
+
+/// The parts, written one after the other as a stream would.
+template <typename... Parts>
+std::string concat(const Parts&... parts) {
+  std::ostringstream out;
+  (out << ... << parts);
+  return out.str();
+}
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator);
+
+/// `value` with that many digits after the point.
+std::string fixed(double value, int decimals);
+
+/// The shortest text that reads back as exactly `value`.
+std::string shortest(double value);
+
+/// 1234567 as "1,234,567".
+std::string with_commas(int64_t value);
+
+/// Seconds as "42s", "3m05s" or "2h10m".
+std::string duration_text(double seconds);
+
+/// The candidate that the fewest single-character edits turn `word` into; empty if there is no candidate.
+std::string nearest(std::string_view word, const std::vector<std::string>& candidates);
+
+}  // namespace keel

@@ -1,0 +1,175 @@
+#include "keel/core/files.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <system_error>
+#include <utility>
+
+#include "keel/core/error.hpp"
+
+namespace keel {
+namespace {
+
+constexpr std::string_view kStagedPrefix = ".partial-";
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+[[noreturn]] void write_failed(const fs::path& path) {
+  const std::string reason = last_error();
+  throw WriteError("cannot write ", path.string(), ": ", reason);
+}
+
+class InputDescriptor {
+ public:
+  explicit InputDescriptor(const fs::path& path) : path_(path), value_(::open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+    if (value_ < 0) fail();
+  }
+  InputDescriptor(const InputDescriptor&) = delete;
+  InputDescriptor& operator=(const InputDescriptor&) = delete;
+  ~InputDescriptor() { ::close(value_); }
+
+  [[nodiscard]] int get() const { return value_; }
+  [[noreturn]] void fail() const {
+    const std::string reason = last_error();
+    throw InputError("cannot read ", path_.string(), ": ", reason);
+  }
+
+ private:
+  fs::path path_;
+  int value_;
+};
+
+void sync_path(const fs::path& path) {
+  const InputDescriptor descriptor(path);
+  if (::fsync(descriptor.get()) != 0 && errno != EINVAL) write_failed(path);
+}
+
+fs::path folder_of(const fs::path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
+
+}  // namespace
+
+std::string read_file(const fs::path& path) {
+  const InputDescriptor file(path);
+  std::string bytes;
+  std::array<char, 1 << 16> buffer{};
+  while (const ssize_t count = ::read(file.get(), buffer.data(), buffer.size())) {
+    if (count < 0 && errno != EINTR) file.fail();
+    if (count > 0) bytes.append(buffer.data(), count);
+  }
+  return bytes;
+}
+
+OutputFile::OutputFile(fs::path path, Mode mode)
+    : path_(std::move(path)),
+      descriptor_(
+          ::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | (mode == Mode::append ? O_APPEND : O_TRUNC), 0666)) {
+  if (descriptor_ < 0) write_failed(path_);
+}
+
+OutputFile::~OutputFile() { ::close(descriptor_); }
+
+void OutputFile::write(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) write_failed(path_);
+    if (count > 0) bytes.remove_prefix(count);
+  }
+}
+
+void OutputFile::write_at(size_t offset, std::string_view bytes) {
+  if (::lseek(descriptor_, static_cast<off_t>(offset), SEEK_SET) < 0) write_failed(path_);
+  write(bytes);
+  if (::lseek(descriptor_, 0, SEEK_END) < 0) write_failed(path_);
+}
+
+void OutputFile::sync() {
+  if (::fsync(descriptor_) != 0) write_failed(path_);
+}
+
+StagedPath::StagedPath(fs::path target)
+    : target_(std::move(target)),
+      staged_(folder_of(target_) / concat(kStagedPrefix, ::getpid(), "-", target_.filename().string())) {}
+
+StagedPath::~StagedPath() {
+  std::error_code ignored;
+  fs::remove_all(staged_, ignored);
+}
+
+void StagedPath::commit() {
+  sync_path(staged_);
+  if (fs::is_directory(staged_) && fs::is_directory(target_)) {
+    // rename() does not replace a folder that has files, so swap the two; the destructor removes the old one.
+    if (::renameat2(AT_FDCWD, staged_.c_str(), AT_FDCWD, target_.c_str(), RENAME_EXCHANGE) == 0) {
+      sync_path(folder_of(target_));
+      return;
+    }
+    if (errno != EINVAL && errno != ENOSYS) write_failed(target_);
+    fs::remove_all(target_);  // Network file systems cannot swap.
+  }
+  if (::rename(staged_.c_str(), target_.c_str()) != 0) write_failed(target_);
+  sync_path(folder_of(target_));
+}
+
+void StagedPath::sweep(const fs::path& folder) {
+  if (!fs::is_directory(folder)) return;
+  for (const auto& entry : fs::directory_iterator(folder)) {
+    if (entry.path().filename().string().starts_with(kStagedPrefix)) fs::remove_all(entry.path());
+  }
+}
+
+void write_file(const fs::path& path, std::string_view bytes) {
+  StagedPath staged(path);
+  OutputFile(staged.path(), OutputFile::Mode::replace).write(bytes);
+  staged.commit();
+}
+
+void make_folders(const fs::path& path) {
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (error) throw WriteError("cannot create the folder ", path.string(), ": ", error.message());
+}
+
+MappedFile::MappedFile(const fs::path& path) {
+  const InputDescriptor file(path);
+  require(fs::is_regular_file(path), "cannot read ", path.string(), ": it is not a plain file");
+  size_ = fs::file_size(path);
+  if (size_ == 0) return;
+  void* address = ::mmap(nullptr, size_, PROT_READ, MAP_SHARED, file.get(), 0);
+  if (address == MAP_FAILED) file.fail();
+  data_ = static_cast<char*>(address);
+}
+
+MappedFile::~MappedFile() {
+  if (data_ != nullptr) ::munmap(data_, size_);
+}
+
+FolderLock::FolderLock(const fs::path& folder)
+    : descriptor_(::open((folder / ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
+  if (descriptor_ < 0) write_failed(folder / ".lock");
+  if (::flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return;
+  const int reason = errno;
+  ::close(descriptor_);
+  require(reason != EWOULDBLOCK, "another process is writing to ", folder.string(),
+          "; wait for it, or use another folder");
+  throw WriteError("cannot lock ", folder.string(), ": ", std::generic_category().message(reason));
+}
+
+FolderLock::~FolderLock() { ::close(descriptor_); }
+
+fs::path cache_folder() {
+  for (const auto& [variable, below] :
+       {std::pair{"KEEL_CACHE", "."}, {"XDG_CACHE_HOME", "keel"}, {"HOME", ".cache/keel"}}) {
+    const char* value = std::getenv(variable);
+    if (value != nullptr && *value != '\0') return (fs::path(value) / below).lexically_normal();
+  }
+  throw InputError("there is no home folder to keep a cache in; set KEEL_CACHE to a folder");
+}
+
+}  // namespace keel

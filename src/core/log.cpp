@@ -1,0 +1,60 @@
+#include "keel/core/log.hpp"
+
+#include <spdlog/logger.h>
+#include <spdlog/sinks/stdout_color_sinks.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <iostream>
+#include <mutex>
+
+namespace keel::log {
+namespace {
+
+constexpr const char* kEraseLine = "\r\033[K";
+
+struct Console {
+  Console() {
+    logger.set_pattern("%H:%M:%S %^%v%$");
+    sink->set_color(spdlog::level::info, "");
+  }
+
+  std::shared_ptr<spdlog::sinks::stderr_color_sink_st> sink = std::make_shared<spdlog::sinks::stderr_color_sink_st>();
+  spdlog::logger logger{"keel", sink};
+  std::mutex mutex;
+  std::string status_line;
+};
+
+Console& console() {
+  static Console instance;
+  return instance;
+}
+
+size_t terminal_width() {
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 1 ? size.ws_col : 80;
+}
+
+}  // namespace
+
+void write(Level level, const std::string& message) {
+  Console& out = console();
+  const std::scoped_lock lock(out.mutex);
+  if (!out.status_line.empty()) std::cerr << kEraseLine;
+  if (level == Level::info) out.logger.info(message);
+  if (level == Level::warning) out.logger.warn("warning: " + message);
+  if (level == Level::error) out.logger.error("error: " + message);
+  std::cerr << out.status_line;
+}
+
+bool is_terminal() { return isatty(STDERR_FILENO) != 0; }
+
+void set_status_line(const std::string& line) {
+  if (!is_terminal()) return;
+  Console& out = console();
+  const std::scoped_lock lock(out.mutex);
+  out.status_line = line.substr(0, terminal_width() - 1);  // A wrapped line could not be erased.
+  std::cerr << kEraseLine + out.status_line;
+}
+
+}  // namespace keel::log

@@ -1,0 +1,17 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# The layers without LibTorch get a program each, which builds and starts in moments.
+foreach(layer core chem text)
+  file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
+  if(NOT sources)
+    continue()
+  endif()
+  add_executable(keel_${layer}_tests ${sources})
+  target_link_libraries(keel_${layer}_tests PRIVATE keel_${layer} GTest::gmock GTest::gtest_main ZLIB::ZLIB ${ZSTD_LIBRARY})
+  target_include_directories(keel_${layer}_tests PRIVATE .)
+  target_compile_definitions(keel_${layer}_tests PRIVATE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  keel_compile_options(keel_${layer}_tests)
+  target_compile_options(keel_${layer}_tests PRIVATE -O0)
+  gtest_discover_tests(keel_${layer}_tests DISCOVERY_MODE PRE_TEST)
+endforeach()

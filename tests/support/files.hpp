@@ -1,0 +1,66 @@
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <string>
+
+#include "keel/core/error.hpp"
+#include "keel/core/files.hpp"
+
+namespace keel::testing {
+
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+
+/// A fresh folder, removed with all that is in it.
+class TempFolder {
+ public:
+  TempFolder() {
+    std::string pattern = (fs::temp_directory_path() / "keel-test-XXXXXX").string();
+    if (mkdtemp(pattern.data()) == nullptr) throw WriteError("cannot create ", pattern);
+    path_ = pattern;
+  }
+  TempFolder(const TempFolder&) = delete;
+  TempFolder& operator=(const TempFolder&) = delete;
+  ~TempFolder() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+
+  [[nodiscard]] const fs::path& path() const { return path_; }
+  fs::path operator/(const std::string& name) const { return path_ / name; }
+  fs::path write(const std::string& name, std::string_view bytes) const {
+    write_file(path_ / name, bytes);
+    return path_ / name;
+  }
+
+ private:
+  fs::path path_;
+};
+
+/// The message of the `Expected` error that `action` throws. The test fails if it throws none.
+template <typename Expected = InputError, typename Action>
+std::string error_of(const Action& action) {
+  try {
+    action();
+  } catch (const Expected& error) {
+    return error.what();
+  }
+  ADD_FAILURE() << "expected an error, but none was thrown";
+  return "";
+}
+
+inline fs::path source_path(const std::string& relative) { return fs::path(KEEL_SOURCE_DIR) / relative; }
+
+/// A file of real data, which is not part of the repository: in $KEEL_TEST_DATA, else in ../shared/data.
+inline fs::path real_data(const std::string& name) {
+  const char* folder = std::getenv("KEEL_TEST_DATA");
+  return (folder != nullptr ? fs::path(folder) : source_path("../shared/data")) / name;
+}
+
+}  // namespace keel::testing
+
+#define KEEL_SKIP_WITHOUT(path) \
+  if (!std::filesystem::exists(path)) GTEST_SKIP() << "needs " << (path)
