@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace keel::text {
+
+/// Turns text into ids and back. Every method may be called from several threads at once.
+class Tokenizer {
+ public:
+  virtual ~Tokenizer() = default;
+
+  /// Adds no token of its own. Bytes that are not UTF-8 are encoded like punctuation.
+  [[nodiscard]] virtual std::vector<int32_t> encode(std::string_view text) const = 0;
+  /// Raw bytes, which may end inside a character (see Utf8Stream). Special tokens are spelled out. Throws InputError
+  /// for an id outside [0, size()).
+  [[nodiscard]] virtual std::string decode(std::span<const int32_t> ids) const = 0;
+
+  /// The highest id + 1, added tokens included.
+  [[nodiscard]] virtual int64_t size() const = 0;
+  /// How many bytes of text `id` stands for; 0 for a special token. Throws InputError outside [0, size()).
+  [[nodiscard]] virtual int64_t token_bytes(int32_t id) const = 0;
+  /// The token that ends a document.
+  [[nodiscard]] virtual std::optional<int32_t> end_of_text() const = 0;
+  /// Up to 64 characters that change with the vocabulary and the rules, but not with a file's name or layout.
+  [[nodiscard]] virtual std::string fingerprint() const = 0;
+
+  /// A length n, near the end of `text`, at which it can be cut whatever follows it:
+  /// encode(text + more) = encode(text[:n]) + encode(text[n:] + more). It is 0 if there is no such place.
+  [[nodiscard]] virtual size_t safe_cut(std::string_view text) const = 0;
+};
+
+/// `name` is "bytes", a Hugging Face tokenizer.json, or a folder that has one. "bytes" has 256 ids, and id 0 (NUL)
+/// ends a document. Throws InputError for anything but byte-level BPE, naming the part that is not supported.
+std::unique_ptr<Tokenizer> load_tokenizer(const std::string& name);
+
+}  // namespace keel::text
