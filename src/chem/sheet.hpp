@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "chem/records.hpp"
+#include "keel/chem/table.hpp"
+
+namespace keel::chem {
+
+/// A file cut into its header and its rows.
+struct Sheet {
+  std::string name;
+  std::optional<Record> header;
+  std::vector<Record> rows;  ///< Never none.
+  size_t width = 0;
+};
+
+/// Finds the encoding, the delimiter and the header. Title lines above the header and lines that start with '#' are
+/// dropped. The columns that `options` names help to find the header.
+Sheet read_sheet(const fs::path& path, const TableOptions& options);
+
+}  // namespace keel::chem

@@ -1,0 +1,48 @@
+#include <map>
+#include <unordered_set>
+
+#include "keel/chem/csv.hpp"
+#include "keel/chem/table.hpp"
+#include "keel/core/strings.hpp"
+
+namespace keel::chem {
+
+std::string summarize(const Table& table) {
+  int64_t with_tc = 0;
+  std::map<Split, int64_t> per_split;
+  std::unordered_set<std::string> compositions;
+  for (const Row& row : table.rows) {
+    with_tc += row.tc ? 1 : 0;
+    ++per_split[row.split];
+    compositions.insert(composition_key(row.formula));
+  }
+  std::string text =
+      concat(table.source, ": ", with_commas(std::ssize(table.rows)), " rows kept, ", with_commas(with_tc),
+             " with Tc, ", with_commas(std::ssize(table.rows) - std::ssize(compositions)),
+             " repeating an earlier composition", "\n  train ", with_commas(per_split[Split::train]), ", val ",
+             with_commas(per_split[Split::val]), ", test ", with_commas(per_split[Split::test]));
+  if (table.left_out.empty()) return text;
+
+  struct Tally {
+    int64_t count = 0;
+    int64_t first_line = 0;
+  };
+  std::map<std::string, Tally> reasons;
+  for (const LeftOut& row : table.left_out) ++reasons.try_emplace(row.reason, Tally{0, row.line}).first->second.count;
+  std::vector<std::string> parts;
+  parts.reserve(reasons.size());
+  for (const auto& [reason, tally] : reasons) {
+    parts.push_back(concat(with_commas(tally.count), " ", reason, " (first on line ", tally.first_line, ")"));
+  }
+  return concat(text, "\n  ", with_commas(std::ssize(table.left_out)), " left out: ", join(parts, ", "));
+}
+
+std::string left_out_csv(const Table& table) {
+  std::string csv = "line,formula,reason,message\n";
+  for (const LeftOut& row : table.left_out) {
+    csv += concat(row.line, ',', csv_field(row.text), ',', row.reason, ',', csv_field(row.message), '\n');
+  }
+  return csv;
+}
+
+}  // namespace keel::chem

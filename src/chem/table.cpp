@@ -1,0 +1,150 @@
+#include "keel/chem/table.hpp"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <variant>
+
+#include "chem/cells.hpp"
+#include "chem/characters.hpp"
+#include "chem/columns.hpp"
+#include "chem/limits.hpp"
+#include "chem/notation.hpp"
+#include "keel/core/error.hpp"
+#include "keel/core/log.hpp"
+
+namespace keel::chem {
+namespace {
+
+/// Above any Tc that was measured or predicted. It also settles "1,234": the comma is a decimal one.
+constexpr double kMaxTc = 1000;
+
+std::optional<Split> read_split(std::string_view cell) {
+  const std::string word = lower_case(cell);
+  if (word == "train" || word == "training") return Split::train;
+  if (word == "val" || word == "valid" || word == "validation" || word == "dev") return Split::val;
+  if (word == "test" || word == "testing") return Split::test;
+  return std::nullopt;
+}
+
+ParseOptions parse_options_for(const Sheet& sheet, size_t column, const TableOptions& options) {
+  std::vector<std::string_view> formulas;
+  formulas.reserve(sheet.rows.size());
+  for (const Record& row : sheet.rows) formulas.push_back(row.cell(column));
+  const bool matters = std::ranges::any_of(formulas, [](std::string_view formula) { return formula.ends_with("OY"); });
+  const bool sorted = matters && has_sorted_symbols(formulas);
+  if (sorted)
+    log::info(sheet.name, ": symbols are sorted and amounts of 1 omitted, so a final 'OY' is oxygen and yttrium");
+  return {options.unknown_amounts, sorted};
+}
+
+std::variant<Row, LeftOut> read_row(const Record& record, const Columns& columns, const ParseOptions& parse_options,
+                                    const TableOptions& options) {
+  const std::string text(record.cell(columns.formula));
+  const auto leave_out = [&](const std::string& reason, const std::string& message) {
+    return LeftOut{record.line, text, reason, message};
+  };
+
+  // Sodium nitride is not spelled NaN, and "Na" is no missing value.
+  if (text == "NaN" || (text != "Na" && is_missing(text))) return leave_out("empty", "there is no formula");
+  ParsedFormula parsed = parse_formula(text, parse_options);
+  if (!parsed.formula) return leave_out(parsed.reason, parsed.message);
+  if (const auto problem = exceeded_limit(*parsed.formula, options))
+    return leave_out(problem->reason, problem->message);
+  Row row{.formula = std::move(*parsed.formula), .text = text, .line = record.line};
+
+  if (columns.tc && !is_missing(record.cell(*columns.tc))) {
+    row.tc = read_kelvin(record.cell(*columns.tc), columns.kelvin_per_unit);
+    if (!row.tc || *row.tc < 0 || *row.tc >= kMaxTc) {
+      return leave_out("bad_tc",
+                       concat("expected a Tc from 0 to below ", kMaxTc, " K, found '", record.cell(*columns.tc), "'"));
+    }
+    if (*row.tc == 0 && options.zero_tc == ZeroTc::missing) row.tc.reset();
+  }
+
+  const std::optional<Split> split =
+      columns.split ? read_split(record.cell(*columns.split)) : split_by_element_set(row.formula);
+  if (!split)
+    return leave_out("bad_split", concat("expected train, val or test, found '", record.cell(*columns.split), "'"));
+  row.split = *split;
+  return row;
+}
+
+double merged_tc(std::vector<double> values, Duplicates rule) {
+  std::ranges::sort(values);
+  const size_t count = values.size();
+  if (rule == Duplicates::max) return values.back();
+  if (rule == Duplicates::median) return std::midpoint(values[(count - 1) / 2], values[count / 2]);
+  return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(count);
+}
+
+/// Merges within a split only, so that no held-out Tc reaches a training row.
+void merge_duplicates(Table& table, Duplicates rule) {
+  std::map<std::pair<Split, std::string>, size_t> place_of;
+  std::vector<Row> firsts;
+  std::vector<std::vector<double>> tcs;
+  for (const Row& row : table.rows) {
+    const auto [entry, is_new] = place_of.try_emplace({row.split, composition_key(row.formula)}, firsts.size());
+    if (is_new) {
+      firsts.push_back(row);
+      tcs.emplace_back();
+    } else {
+      table.left_out.push_back(
+          {row.line, row.text, "duplicate", concat("merged into line ", firsts[entry->second].line)});
+    }
+    if (row.tc) tcs[entry->second].push_back(*row.tc);
+  }
+  for (size_t i = 0; i < firsts.size(); ++i) {
+    if (!tcs[i].empty()) firsts[i].tc = merged_tc(std::move(tcs[i]), rule);
+  }
+  table.rows = std::move(firsts);
+  std::ranges::sort(table.left_out, {}, &LeftOut::line);
+}
+
+std::string describe(const Table& table, const LeftOut& row) {
+  const std::string text = row.text.size() > kMaxFormulaBytes ? "" : concat("'", row.text, "': ");
+  return concat(table.source, ":", row.line, ": ", text, row.message);
+}
+
+}  // namespace
+
+TableOptions TableOptions::read(Config& config) {
+  TableOptions options;
+  options.formula_column = config.text("data.formula_column", options.formula_column);
+  options.tc_column = config.text("data.tc_column", options.tc_column);
+  options.unknown_amounts =
+      config.choice("data.unknown_amounts", options.unknown_amounts,
+                    {{"leave_out", UnknownAmounts::leave_out}, {"nominal", UnknownAmounts::nominal}});
+  options.zero_tc =
+      config.choice("data.zero_tc", options.zero_tc, {{"missing", ZeroTc::missing}, {"measured", ZeroTc::measured}});
+  options.duplicates = config.choice("data.duplicates", options.duplicates,
+                                     {{"keep", Duplicates::keep},
+                                      {"mean", Duplicates::mean},
+                                      {"median", Duplicates::median},
+                                      {"max", Duplicates::max}});
+  options.strict = config.flag("data.strict", options.strict);
+  return options;
+}
+
+Table read_table(const fs::path& path, const TableOptions& options) {
+  const Sheet sheet = read_sheet(path, options);
+  const Columns columns = choose_columns(sheet, options);
+  const ParseOptions parse_options = parse_options_for(sheet, columns.formula, options);
+
+  Table table{sheet.name};
+  for (const Record& record : sheet.rows) {
+    std::variant<Row, LeftOut> outcome = read_row(record, columns, parse_options, options);
+    if (Row* row = std::get_if<Row>(&outcome)) {
+      table.rows.push_back(std::move(*row));
+      continue;
+    }
+    table.left_out.push_back(std::get<LeftOut>(std::move(outcome)));
+    if (options.strict)
+      throw InputError(describe(table, table.left_out[0]), " (without data.strict, such a row is left out)");
+  }
+  if (table.rows.empty()) throw InputError(describe(table, table.left_out[0]), "; no row of the file can be used");
+  if (options.duplicates != Duplicates::keep) merge_duplicates(table, options.duplicates);
+  return table;
+}
+
+}  // namespace keel::chem
