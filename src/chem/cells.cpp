@@ -18,7 +18,7 @@ bool is_among(std::string_view word, std::initializer_list<std::string_view> wor
 }  // namespace
 
 bool looks_like_formula(std::string_view cell) {
-  if (cell.empty() || !(is_upper(cell[0]) || is_one_of(cell[0], "([{$\\"))) return false;
+  if (cell.empty() || !(is_upper(cell[0]) || is_one_of(cell[0], "([{$\\") || narrowed(cell) != cell)) return false;
   const ParsedFormula parsed = parse_formula(cell);
   return parsed.formula || is_among(parsed.reason, {"unknown_amount", "unknown_offset", "ambiguous"});
 }
@@ -29,7 +29,7 @@ bool is_missing(std::string_view cell) {
 }
 
 std::optional<double> read_kelvin(std::string_view cell, double kelvin_per_unit) {
-  std::string text(cell);
+  std::string text = narrowed(cell);
   if (text.starts_with('+') || text.starts_with('\'')) text.erase(0, 1);
   if (text.starts_with("\u2212")) text.replace(0, 3, "-");
   std::ranges::replace(text, ',', '.');
@@ -43,8 +43,15 @@ std::optional<double> read_kelvin(std::string_view cell, double kelvin_per_unit)
   return std::nullopt;
 }
 
+bool is_temperature_unit(std::string_view cell) {
+  std::string unit = lower_case(cell);
+  std::erase_if(unit, [](char c) { return is_one_of(c, "()[]/ "); });
+  return is_among(unit, {"k", "mk", "kelvin", "°c", "℃", "degc", "°f"});
+}
+
 std::string name_key(std::string_view name) {
-  std::string key = lower_case(name.substr(0, name.find_first_of("([")));
+  std::string key = lower_case(narrowed(name));
+  key.resize(std::min(key.size(), key.find_first_of("([")));
   for (const std::string_view markup : {"<sub>", "</sub>", "\\mathrm", "\\text", "\\rm"}) {
     if (const size_t at = key.find(markup); at != std::string::npos) key.erase(at, markup.size());
   }

@@ -17,6 +17,9 @@ bool is_missing(std::string_view cell);
 /// is multiplied by `kelvin_per_unit`.
 std::optional<double> read_kelvin(std::string_view cell, double kelvin_per_unit = 1);
 
+/// Whether the cell is only a unit of temperature, such as "[K]".
+bool is_temperature_unit(std::string_view cell);
+
 /// A column's name in lower case, with only its letters and digits and without what stands in brackets: "T_c (K)" is
 /// "tc".
 std::string name_key(std::string_view name);

@@ -17,6 +17,21 @@ inline std::string lower_case(std::string_view text) {
   return out;
 }
 
+/// With the full-width forms of East Asian keyboards (U+FF01 to U+FF5E) as the ASCII characters that they stand for.
+inline std::string narrowed(std::string_view text) {
+  std::string out;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const std::string_view next = text.substr(i, 3);
+    if (next.size() == 3 && next >= "\uff01" && next <= "\uff5e") {
+      out += static_cast<char>(' ' + ((next[1] & 0x3) << 6 | (next[2] & 0x3f)));
+      i += 2;
+    } else {
+      out += text[i];
+    }
+  }
+  return out;
+}
+
 /// Without the blanks at either end, no-break and zero-width spaces included.
 inline std::string_view trimmed(std::string_view text) {
   for (size_t before = 0; before != text.size();) {

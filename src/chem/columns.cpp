@@ -101,7 +101,7 @@ bool looks_like_compound(std::string_view cell) {
 }
 
 size_t find_formula_column(const Sheet& sheet) {
-  if (sheet.width == 1) return 0;
+  if (sheet.width == 1 && !tc_name_rank(column_name(sheet, 0))) return 0;
   const ColumnList fitting = columns_where(sheet, [&](size_t column) {
     return formula_name_rank(column_name(sheet, column)) == 0 || holds_mostly(sheet, column, looks_like_formula);
   });
@@ -152,7 +152,8 @@ std::optional<size_t> find_tc_column(const Sheet& sheet, size_t formula_column) 
 }
 
 double kelvin_per_unit(const Sheet& sheet, size_t column) {
-  const std::string name = lower_case(column_name(sheet, column));
+  const std::string name =
+      lower_case(concat(column_name(sheet, column), " ", sheet.units ? sheet.units->cell(column) : ""));
   for (const std::string_view unit : {"°c", "℃", "(c)", "[c]", "celsius", "degc", "°f"}) {
     require(name.find(unit) == std::string::npos, top_of(sheet), ": ", column_label(sheet, column),
             " is not in kelvin; convert it");

@@ -27,7 +27,9 @@ std::array<double, kElementCount> fractions(const Formula& formula) {
 
 std::string element_set(const Formula& formula) {
   std::set<std::string> symbols;
-  for (const Term& term : formula) symbols.emplace(element_symbol(term.element));
+  for (const Term& term : formula) {
+    if (term.amount > 0) symbols.emplace(element_symbol(term.element));
+  }
   return join({symbols.begin(), symbols.end()}, "-");
 }
 

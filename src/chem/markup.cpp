@@ -45,7 +45,9 @@ std::string_view dot_after_subscript(std::string_view rest) {
 
 }  // namespace
 
-std::string strip_markup(std::string_view text) {
+std::string strip_markup(std::string_view written) {
+  const std::string narrow = narrowed(written);
+  const std::string_view text = narrow;
   std::string out;
   std::vector<bool> brace_is_markup;
   for (size_t at = 0; at < text.size();) {

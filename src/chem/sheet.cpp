@@ -17,7 +17,7 @@ namespace {
 constexpr size_t kLeadingRecords = 100;
 
 bool is_number_cell(std::string_view cell) { return read_kelvin(cell).has_value(); }
-bool is_comment(const Record& record) { return record.cells[0].starts_with('#'); }
+bool is_comment(const Record& record) { return record.cells[0].starts_with('#') || record.cells[0].starts_with("```"); }
 
 bool is_column_name(std::string_view cell, const TableOptions& options) {
   const auto is_asked_for = [&](const std::string& asked) {
@@ -73,7 +73,7 @@ char find_delimiter(std::string_view text, const TableOptions& options) {
       return std::ranges::any_of(record.cells, looks_like_formula) && (record.cells.size() >= least_cells || header);
     });
     // A header is better evidence than the rows, in which "MgB2,39" also reads as one formula.
-    if (header && records[*header].cells.size() >= least_cells && score > 0) {
+    if (header && records[*header].cells.size() >= least_cells) {
       const Record& names = records[*header];
       const bool is_whole = delimiter != kNoDelimiter || names.cells[0].find_first_of("\t;|,") == std::string::npos;
       if (is_whole) score += (delimiter == kNoDelimiter ? 1 : 2) * kLeadingRecords;
@@ -109,6 +109,15 @@ std::pair<std::optional<size_t>, size_t> find_unnamed_header(std::span<const Rec
                           records[first - 1].cells.size() >= std::max<size_t>(found->cells.size(), 2) &&
                           std::ranges::none_of(records[first - 1].cells, is_number_cell);
   return {has_header ? std::optional(first - 1) : std::nullopt, first};
+}
+
+/// The unit must stand under the name of Tc: elsewhere, "K" is potassium.
+bool is_units_row(const Record& record, const Record& header) {
+  for (size_t column = 0; column < header.cells.size(); ++column) {
+    if (tc_name_rank(header.cells[column]) && is_temperature_unit(record.cell(column)))
+      return std::ranges::none_of(record.cells, is_number_cell);
+  }
+  return false;
 }
 
 /// In a list without a header, "Nb3Sn 18" and "MgB2,39" could be a formula with its Tc, or one formula.
@@ -156,6 +165,7 @@ Sheet read_sheet(const fs::path& path, const TableOptions& options) {
   if (header.value_or(first) > 0)
     log::info(sheet.name, ": skipping what stands above line ", records[header.value_or(first)].line);
   if (header) sheet.header = records[*header];
+  if (header && first < records.size() && is_units_row(records[first], *sheet.header)) sheet.units = records[first++];
   // Under a first column of something else, such as sample numbers, "#12" starts a row and not a comment.
   for (size_t i = first; i < records.size(); ++i) {
     const bool is_row = !is_comment(records[i]) || std::ranges::any_of(records[i].cells, looks_like_formula);

@@ -45,8 +45,8 @@ std::variant<Row, LeftOut> read_row(const Record& record, const Columns& columns
     return LeftOut{record.line, text, reason, message};
   };
 
-  // Sodium nitride is not spelled NaN, and "Na" is no missing value.
-  if (text == "NaN" || (text != "Na" && is_missing(text))) return leave_out("empty", "there is no formula");
+  // "NaN" would parse, as sodium and nitrogen, but is a missing value; "Na" is the other way round.
+  if (text != "Na" && is_missing(text)) return leave_out("empty", "there is no formula");
   ParsedFormula parsed = parse_formula(text, parse_options);
   if (!parsed.formula) return leave_out(parsed.reason, parsed.message);
   if (const auto problem = exceeded_limit(*parsed.formula, options))

@@ -28,7 +28,7 @@ std::string to_string(const Formula& formula);
 /// Each element's share of the atoms, at index atomic number - 1. Throws InputError if there are no atoms.
 std::array<double, kElementCount> fractions(const Formula& formula);
 
-/// The distinct symbols, those with an amount of 0 included, sorted and joined by '-': "B-Mg".
+/// The distinct symbols with an amount above 0, sorted and joined by '-': "B-Mg".
 std::string element_set(const Formula& formula);
 
 /// Equal for formulas with the same fractions to nine decimals, whatever their order and scale.

@@ -1,0 +1,178 @@
+#include "keel/chem/table.hpp"
+
+#include <algorithm>
+
+#include "chem/support.hpp"
+#include "keel/chem/csv.hpp"
+
+namespace keel::chem {
+namespace {
+
+using namespace keel::testing;
+
+Table table_of(std::string_view bytes, const TableOptions& options = {}) {
+  const TempFolder folder;
+  return read_table(folder.write("t.csv", bytes), options);
+}
+
+/// Each kept row as "formula=tc", then each other as "line:reason".
+std::string digest(std::string_view bytes, const TableOptions& options = {}) {
+  const Table table = table_of(bytes, options);
+  std::vector<std::string> parts;
+  parts.reserve(table.rows.size() + table.left_out.size());
+  for (const Row& row : table.rows) parts.push_back(to_string(row.formula) + (row.tc ? concat('=', *row.tc) : ""));
+  for (const LeftOut& row : table.left_out) parts.push_back(concat(row.line, ':', row.reason));
+  return join(parts, " ");
+}
+
+std::string refusal(std::string_view bytes, const TableOptions& options = {}) {
+  return error_of([&] { table_of(bytes, options); });
+}
+
+TEST(Table, OrdinaryFilesReadLikeTheCleanOne) {
+  const std::string clean = "formula,tc\nMgB2,39.5\nNb,9.25\nFe1.1Se,\n";
+  std::string utf16 = "\xff\xfe";
+  for (const char c : clean) utf16 += {c, '\0'};
+  for (const std::string& file : std::vector<std::string>{
+           clean,
+           utf16,
+           "\xef\xbb\xbf"
+           "formula,tc\r\nMgB2,39.5\r\nNb,9.25\r\nFe1.1Se,NA",
+           "sep=;\nformula;tc\nMgB2;39,5\nNb;9,25\nFe1,1Se;\n",
+           "Tc [K]\tCompound\tnote\n39.5 K\tMgB2\tcaf\xe9\n9.25K\tNb\ta, b; c\n-\tFe1.1Se\n",
+           "Results for MgB2\nName,A. Author\n\n  FORMULA , T_c (K) \n,\nMgB2 , 39.5\n\n# a remark\nNb,9.25\nFe1.1Se\n",
+           "\"formula\",\"tc\",\"note\"\n\"MgB2\",\"39,5\",\"two\nlines, \"\"quoted\"\"\"\nNb,9.25,5\" "
+           "wafer\nFe1.1Se,,\n",
+           ",material,year,critical_temp\n0,MgB2,2001,39.5\n1,Nb,1930,9.25\n2,Fe1.1Se,2008,nan\n",
+           "sample,Verbindung,Sprungtemperatur\nS1,MgB2,39.5\nS2,Nb,9.25\nS3,Fe1.1Se,\n",
+           "1\t2\t3\nnumber\tchemical formula\tTc "
+           "(recommended)\nnum\telement\ttc\n7\tMgB2\t39.5\n8\tNb\t9.25\n9\tFe1.1Se\t\n",
+           "formula,tc\n,mK\nMgB2,39500\nNb,9.25 K\nFe1.1Se,\n",
+           "```csv\nformula,Tc (mK)\nMgB2,39500\nNb,９２５０\nFe1.1Se,\n```\n",
+           "MgB2,39.5\nNb,9.25\nFe1.1Se,\n",
+           "MgB2;39,5\nNb;9,25\nFe1.1Se;\n",
+           "1,MgB2,39.5\n2,Nb,9.25\n5,Fe1.1Se,\n",
+       }) {
+    EXPECT_EQ(digest(file), "Mg1B2=39.5 Nb1=9.25 Fe1.1Se1") << file;
+  }
+}
+
+TEST(Table, ReadsPlainLists) {
+  EXPECT_EQ(digest("Tc\nNa\nMgB2\n(Ba,La)2CuO4\n"), "Tc1 Na1 Mg1B2 4:unknown_amount");
+  EXPECT_EQ(digest("Formula\nCuO6,9\nNaN\n"), "Cu1O6.9 3:empty");
+  EXPECT_EQ(digest("My candidates\nQq2\nMgB2\n"), "Mg1B2 2:unknown_element");
+}
+
+TEST(Table, NoRowOfAFileWithoutAHeaderIsTakenForOne) {
+  EXPECT_EQ(digest("Tc,7.8\nNb,9.2\n"), "Tc1=7.8 Nb1=9.2");
+  EXPECT_EQ(digest("Qq2,5\nNb,9.2\n"), "Nb1=9.2 1:unknown_element");
+  EXPECT_EQ(digest("Pb,\nNb,9.2\n"), "Pb1 Nb1=9.2");
+}
+
+TEST(Table, OtherNumbersAreNotTakenForTc) { EXPECT_EQ(digest("formula,pressure\nH3S,155\n"), "H3S1"); }
+
+TEST(Table, ColumnsCanBeChosenByNameOrNumber) {
+  const std::string file = "before,after,Tc onset,Tc zero\nMgB2,AlB2,39,37\n";
+  EXPECT_EQ(digest(file, {.formula_column = "AFTER", .tc_column = "Tc zero"}), "Al1B2=37");
+  EXPECT_EQ(digest(file, {.formula_column = "1", .tc_column = "none"}), "Mg1B2");
+  EXPECT_THAT(refusal(file), AllOf(HasSubstr("t.csv:1"), HasSubstr("'before'"), HasSubstr("data.formula_column")));
+  EXPECT_THAT(refusal(file, {.formula_column = "1"}), AllOf(HasSubstr("'Tc zero'"), HasSubstr("data.tc_column")));
+  EXPECT_THAT(refusal(file, {.formula_column = "x"}), AllOf(HasSubstr("'x'"), HasSubstr("'after'")));
+}
+
+TEST(Table, AmbiguousOrBrokenFilesNameLineAndCause) {
+  EXPECT_THAT(refusal("formula,tc\nNb,9\nMgB2,39,5\n"), AllOf(HasSubstr("t.csv:3"), HasSubstr("decimal comma")));
+  EXPECT_THAT(refusal("MgB2,39,5\nNb,9,25\n"), HasSubstr("several columns could hold Tc"));
+  EXPECT_THAT(refusal("Pb\nNb3Sn 18\n"), AllOf(HasSubstr("t.csv:2"), HasSubstr("an amount or a Tc")));
+  EXPECT_THAT(refusal("formula,tc\nNb,9\n\"Pb,7\n\"Sn\",4\n"), AllOf(HasSubstr("t.csv:3"), HasSubstr("quote")));
+  EXPECT_THAT(refusal("formula,Tc (°C)\nNb,-264\n"), HasSubstr("not in kelvin"));
+  EXPECT_THAT(refusal("formula,tc\n"), HasSubstr("no rows"));
+  EXPECT_THAT(refusal("formula,tc\n,5\n"), AllOf(HasSubstr("t.csv:2"), HasSubstr("no formula")));
+  EXPECT_THAT(refusal("tc\n5\n"), HasSubstr("found no formulas"));
+  EXPECT_THAT(refusal("PK\x03\x04"), HasSubstr("save the table as CSV"));
+}
+
+TEST(Table, RowsLeftOutKeepTheirLineAndReason) {
+  const std::string file = "formula,tc,note\nNb,9,\"a\nb\"\n\nCuO7-x,90\nPb,<4\nSn,-1\n=1+1,5\nAl,inf\n";
+  EXPECT_EQ(digest(file), "Nb1=9 5:unknown_offset 6:bad_tc 7:bad_tc 8:malformed 9:bad_tc");
+  EXPECT_THAT(digest(file, {.unknown_amounts = UnknownAmounts::nominal}), HasSubstr("Cu1O7=90"));
+  EXPECT_THAT(refusal(file, {.strict = true}), HasSubstr("t.csv:5: 'CuO7-x'"));
+  EXPECT_THAT(left_out_csv(table_of(file)), AllOf(HasSubstr("line,formula,reason,message\n5,CuO7-x,unknown_offset,"),
+                                                  HasSubstr("\n8,\"'=1+1\",malformed,")));
+  EXPECT_THAT(summarize(table_of(file)),
+              AllOf(HasSubstr("1 rows kept, 1 with Tc"), HasSubstr("5 left out: 3 bad_tc (first on line 6)")));
+}
+
+TEST(Table, TheModelsLimitsAreNamed) {
+  const std::string file = "Mg0.5B2\nNbSnAl\nNb0.25\nMg0.5B22\n";
+  const TableOptions limits{.max_elements = 2, .max_tokens = 6, .max_digits = 3};
+  EXPECT_EQ(digest(file, limits), "Mg0.5B2 2:over_max_elements 3:over_max_digits 4:over_max_tokens");
+  EXPECT_THAT(table_of(file, limits).left_out.at(2).message, HasSubstr("model.max_tokens is 6"));
+}
+
+TEST(Table, ZeroTcAndDuplicatesFollowTheirSettings) {
+  const std::string file = "formula,tc\nMgB2,0\nNb,9\nB4Mg2,30\nMgB2,32\nMgB2,40\n";
+  EXPECT_EQ(digest(file), "Mg1B2 Nb1=9 B4Mg2=30 Mg1B2=32 Mg1B2=40");
+  EXPECT_THAT(summarize(table_of(file)), HasSubstr("3 repeating"));
+  const std::string rest = " Nb1=9 4:duplicate 5:duplicate 6:duplicate";
+  EXPECT_EQ(digest(file, {.duplicates = Duplicates::mean}), "Mg1B2=34" + rest);
+  EXPECT_EQ(digest(file, {.duplicates = Duplicates::median}), "Mg1B2=32" + rest);
+  EXPECT_EQ(digest(file, {.duplicates = Duplicates::max}), "Mg1B2=40" + rest);
+  EXPECT_EQ(digest(file, {.zero_tc = ZeroTc::measured, .duplicates = Duplicates::median}), "Mg1B2=31" + rest);
+}
+
+TEST(Table, ASplitColumnDecidesAndMergingStaysWithinASplit) {
+  const std::string file = "formula,tc,Split\nNb,9,train\nNb,8,Validation\nNb,7,test\nNb,6,later\n";
+  EXPECT_EQ(digest(file, {.duplicates = Duplicates::mean}), "Nb1=9 Nb1=8 Nb1=7 5:bad_split");
+  EXPECT_EQ(table_of(file).rows.at(1).split, Split::val);
+}
+
+TEST(Table, TheFilesNotationDecidesWhatAFinalYIs) {
+  EXPECT_EQ(digest("Ba2Cu3O7Y\nClOY\n"), "Ba2Cu3O7Y1 Cl1O1Y1");
+  EXPECT_EQ(digest("Ba2Cu3O7Y1\nBa2Cu3OY\n"), "Ba2Cu3O7Y1 2:unknown_amount");
+  EXPECT_EQ(digest("YBa2Cu3O7\nBa2Cu3OY\n"), "Y1Ba2Cu3O7 2:unknown_amount");
+}
+
+TEST(Table, OptionsComeFromTheConfig) {
+  Config config = Config::parse(
+      "data: {formula_column: 2, tc_column: onset, unknown_amounts: nominal, zero_tc: measured, duplicates: max, "
+      "strict: true}",
+      "c.yaml");
+  const TableOptions options = TableOptions::read(config);
+  config.finish();
+  EXPECT_TRUE(options.strict);
+  EXPECT_EQ(digest("a,b,onset\nNb,CuO7-x,0\nNb,CuO7,\n", options), "Cu1O7=0 3:duplicate");
+}
+
+TEST(Table, MutatedFilesAreReadInOrderOrRefused) {
+  const TempFolder folder;
+  const std::vector<std::string> seeds = {"title\nformula,tc,split\n\"MgB2\",39,train\nNb,9 K,val\n",
+                                          "1;MgB2;39,5\n2;CuO7-x;90\n", "MgB2\nNb3Sn\n"};
+  Random random({2});
+  int read_count = 0;
+  for (size_t i = 0; i < 600; ++i) {
+    const std::string bytes = mutated(seeds[i % seeds.size()], random);
+    OutputFile(folder / "t.csv", OutputFile::Mode::replace).write(bytes);
+    try {
+      const Table table = read_table(folder / "t.csv", {});
+      ASSERT_FALSE(table.rows.empty()) << bytes;
+      ASSERT_TRUE(std::ranges::is_sorted(table.rows, {}, &Row::line)) << bytes;
+      ++read_count;
+    } catch (const InputError& error) {
+      ASSERT_THAT(error.what(), HasSubstr("t.csv")) << bytes;
+    }
+  }
+  EXPECT_GT(read_count, 200);
+}
+
+TEST(Csv, TextStaysText) {
+  EXPECT_EQ(csv_field("MgB2"), "MgB2");
+  EXPECT_EQ(csv_field(""), "");
+  EXPECT_EQ(csv_field("a,\"b\"\n"), "\"a,\"\"b\"\"\n\"");
+  EXPECT_EQ(csv_field("a;=b"), "\"a;=b\"");
+  for (const std::string text : {"=A1", "+1", "-1", "@SUM(A1)", " =A1", "\tx", "\rx"})
+    EXPECT_EQ(csv_field(text), "\"'" + text + '"');
+}
+
+}  // namespace
+}  // namespace keel::chem
