@@ -20,7 +20,7 @@ namespace {
 constexpr double kMaxTc = 1000;
 
 std::optional<Split> read_split(std::string_view cell) {
-  const std::string word = lower_case(cell);
+  const std::string word = lower_case(narrowed(cell));
   if (word == "train" || word == "training") return Split::train;
   if (word == "val" || word == "valid" || word == "validation" || word == "dev") return Split::val;
   if (word == "test" || word == "testing") return Split::test;

@@ -36,8 +36,7 @@ TEST(Table, OrdinaryFilesReadLikeTheCleanOne) {
   for (const std::string& file : std::vector<std::string>{
            clean,
            utf16,
-           "\xef\xbb\xbf"
-           "formula,tc\r\nMgB2,39.5\r\nNb,9.25\r\nFe1.1Se,NA",
+           "\ufeffformula,tc\r\nMgB2,39.5\r\nNb,9.25\r\nFe1.1Se,NA",
            "sep=;\nformula;tc\nMgB2;39,5\nNb;9,25\nFe1,1Se;\n",
            "Tc [K]\tCompound\tnote\n39.5 K\tMgB2\tcaf\xe9\n9.25K\tNb\ta, b; c\n-\tFe1.1Se\n",
            "Results for MgB2\nName,A. Author\n\n  FORMULA , T_c (K) \n,\nMgB2 , 39.5\n\n# a remark\nNb,9.25\nFe1.1Se\n",
@@ -122,7 +121,7 @@ TEST(Table, ZeroTcAndDuplicatesFollowTheirSettings) {
 }
 
 TEST(Table, ASplitColumnDecidesAndMergingStaysWithinASplit) {
-  const std::string file = "formula,tc,Split\nNb,9,train\nNb,8,Validation\nNb,7,test\nNb,6,later\n";
+  const std::string file = "formula,tc,Split\nNb,9,train\nNb,8,Validation\nNb,7,ｔｅｓｔ\nNb,6,later\n";
   EXPECT_EQ(digest(file, {.duplicates = Duplicates::mean}), "Nb1=9 Nb1=8 Nb1=7 5:bad_split");
   EXPECT_EQ(table_of(file).rows.at(1).split, Split::val);
 }
