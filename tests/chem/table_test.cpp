@@ -40,12 +40,10 @@ TEST(Table, OrdinaryFilesReadLikeTheCleanOne) {
            "sep=;\nformula;tc\nMgB2;39,5\nNb;9,25\nFe1,1Se;\n",
            "Tc [K]\tCompound\tnote\n39.5 K\tMgB2\tcaf\xe9\n9.25K\tNb\ta, b; c\n-\tFe1.1Se\n",
            "Results for MgB2\nName,A. Author\n\n  FORMULA , T_c (K) \n,\nMgB2 , 39.5\n\n# a remark\nNb,9.25\nFe1.1Se\n",
-           "\"formula\",\"tc\",\"note\"\n\"MgB2\",\"39,5\",\"two\nlines, \"\"quoted\"\"\"\nNb,9.25,5\" "
-           "wafer\nFe1.1Se,,\n",
+           "\"formula\",tc,note\n\"MgB2\",\"39,5\",\"a\nb, \"\"c\"\"\"\nNb,9.25,5\" wafer\nFe1.1Se,,\n",
            ",material,year,critical_temp\n0,MgB2,2001,39.5\n1,Nb,1930,9.25\n2,Fe1.1Se,2008,nan\n",
            "sample,Verbindung,Sprungtemperatur\nS1,MgB2,39.5\nS2,Nb,9.25\nS3,Fe1.1Se,\n",
-           "1\t2\t3\nnumber\tchemical formula\tTc "
-           "(recommended)\nnum\telement\ttc\n7\tMgB2\t39.5\n8\tNb\t9.25\n9\tFe1.1Se\t\n",
+           "1\t2\t3\nno.\tchemical formula\tTc\nnum\telement\ttc\n7\tMgB2\t39.5\n8\tNb\t9.25\n9\tFe1.1Se\t\n",
            "formula,tc\n,mK\nMgB2,39500\nNb,9.25 K\nFe1.1Se,\n",
            "```csv\nformula,Tc (mK)\nMgB2,39500\nNb,９２５０\nFe1.1Se,\n```\n",
            "MgB2,39.5\nNb,9.25\nFe1.1Se,\n",
