@@ -6,9 +6,11 @@
 #include <cctype>
 #include <utility>
 
+#include "keel/core/encoding.hpp"
 #include "keel/core/error.hpp"
 #include "keel/core/files.hpp"
 #include "text/text_source.hpp"
+#include "text/unicode.hpp"
 
 namespace keel::text {
 namespace {
@@ -35,6 +37,14 @@ bool is_json_lines(const fs::path& path, std::string_view head) {
   head = without_indent(head);
   if (!head.starts_with('{') || !without_indent(head.substr(1)).starts_with('"')) return false;
   return extension != ".txt" || nlohmann::json::accept(head.substr(0, head.find('\n')));
+}
+
+/// A few whole characters on either side of byte `at`.
+std::string_view excerpt(std::string_view line, size_t at) {
+  constexpr size_t kReach = 16;
+  line.remove_prefix(std::min(line.size(), at - std::min(at, kReach)));
+  while (!line.empty() && is_continuation(line.front())) line.remove_prefix(1);
+  return line.substr(0, valid_utf8_prefix(line.substr(0, 2 * kReach)));
 }
 
 void list_folder(const fs::path& folder, std::vector<fs::path>& files) {
@@ -73,11 +83,18 @@ class CorpusReader::State {
   }
 
   std::optional<DocumentPiece> next_record() {
-    while (!block_.empty()) {
+    while (unsent_.empty()) {
+      if (block_.empty()) return std::nullopt;
       const std::string line = read_line();
-      if (!without_indent(line).empty()) return DocumentPiece{document_in(line), true};
+      if (without_indent(line).empty()) continue;
+      unsent_ = document_ = document_in(line);
+      break;
     }
-    return std::nullopt;
+    size_t length = std::min(unsent_.size(), ByteSource::kBlockBytes);
+    while (length < unsent_.size() && is_continuation(unsent_[length])) ++length;
+    std::string text(unsent_.substr(0, length));
+    unsent_.remove_prefix(length);
+    return DocumentPiece{std::move(text), unsent_.empty()};
   }
 
   std::string read_line() {
@@ -126,13 +143,14 @@ class CorpusReader::State {
     };
     try {
       return nlohmann::json::parse(line, check_key);
-    } catch (const nlohmann::json::exception& error) {
+    } catch (const nlohmann::json::parse_error& error) {
       // The parser's message counts lines from this one, and quotes what it last read, which can be a whole document.
       std::string_view reason = error.what();
-      reason = reason.substr(0, std::min<size_t>(reason.find("; last read"), 240));
-      const size_t column = reason.find("column ");
-      refuse("expected one JSON object a line; ",
-             reason.substr(column != std::string::npos ? column : reason.find(' ') + 1));
+      reason = reason.substr(0, reason.find("; last read"));
+      refuse("expected one JSON object a line; ", reason.substr(reason.find(": ") + 2), " at byte ", error.byte,
+             " of the line, near `", excerpt(line, error.byte), "`");
+    } catch (const nlohmann::json::out_of_range&) {
+      refuse("a number overflows");
     }
   }
 
@@ -147,6 +165,8 @@ class CorpusReader::State {
   std::string block_;  ///< Empty at the end of the file.
   size_t used_ = 0;    ///< How much of `block_` the lines so far took.
   bool json_lines_;
+  std::string document_;     ///< Of the latest JSON line.
+  std::string_view unsent_;  ///< The end of `document_`.
   int64_t line_ = 1;
   int64_t next_line_ = 1;
 };

@@ -56,9 +56,9 @@ struct Layout {
 };
 
 template <typename Value>
-Value load(const char* bytes) {
+Value load(std::string_view bytes, size_t at = 0) {
   Value value;
-  std::memcpy(&value, bytes, sizeof value);
+  std::memcpy(&value, &bytes[at], sizeof value);
   return value;
 }
 
@@ -66,7 +66,7 @@ template <typename Header>
 Header header_of(std::string_view bytes, const std::string& name) {
   require(bytes.size() >= sizeof(Header), name, " is truncated: its header takes ", sizeof(Header),
           " bytes, but the file has ", bytes.size());
-  return load<Header>(bytes.data());
+  return load<Header>(bytes);
 }
 
 bool starts_as_keel(std::string_view bytes) {
@@ -75,7 +75,7 @@ bool starts_as_keel(std::string_view bytes) {
 
 const LlmcKind* llmc_kind(std::string_view bytes) {
   if (bytes.size() < sizeof(uint32_t)) return nullptr;
-  const auto* kind = std::ranges::find(kLlmcKinds, load<uint32_t>(bytes.data()), &LlmcKind::magic);
+  const auto* kind = std::ranges::find(kLlmcKinds, load<uint32_t>(bytes), &LlmcKind::magic);
   return kind == kLlmcKinds.end() ? nullptr : kind;
 }
 
@@ -156,9 +156,9 @@ void Shard::read(int64_t first, std::span<int64_t> out) const {
     throw std::out_of_range(concat("cannot read ", count, " tokens from ", first, " in a shard of ", size_));
   }
   const std::string_view part = file_.bytes().substr(header_bytes_ + first * id_bytes_, count * id_bytes_);
-  const char* at = part.data();
+  size_t at = 0;
   for (int64_t& id : out) {
-    id = id_bytes_ == 2 ? load<uint16_t>(at) : load<uint32_t>(at);
+    id = id_bytes_ == 2 ? load<uint16_t>(part, at) : load<uint32_t>(part, at);
     at += id_bytes_;
   }
   release_pages(file_.bytes(), part);

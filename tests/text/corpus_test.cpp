@@ -15,6 +15,8 @@ class Corpus : public ::testing::Test {
     std::vector<std::string> texts;
     std::string text;
     while (const auto piece = reader.next()) {
+      EXPECT_LT(piece->text.size(), 400000U);
+      EXPECT_EQ(valid_utf8_prefix(piece->text), piece->text.size());
       text += piece->text;
       if (piece->ends_document) texts.push_back(std::exchange(text, ""));
     }
@@ -72,13 +74,14 @@ TEST_F(Corpus, JsonLinesGiveADocumentEach) {
   EXPECT_THAT(documents("a.jsonl", lines, {.text_field = "id"}), ElementsAre("1", "2"));
   EXPECT_THAT(documents("a.txt", R"({"text": "a"})"), ElementsAre("a"));
   EXPECT_THAT(documents("a.txt", R"({"Hello," she said.})"), ElementsAre(R"({"Hello," she said.})"));
-  const std::string big(200000, 'x');
+  const std::string big = repeated("語"s, 200000);
   EXPECT_TRUE(documents("a.jsonl", repeated(concat(R"({"text": ")", big, "\"}\n"), 3)) == std::vector(3, big));
 }
 
 TEST_F(Corpus, BrokenJsonLinesAreNamed) {
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {R"({"text": "cut)", "column 14"},
+      {R"({"text": "cut)", "missing closing quote at byte 14"},
+      {R"({"text": "a", "score": NaN})", R"("score": NaN}`)"},
       {R"({"content": "a", "id": 1})", R"(no field "text" among {content, id})"},
       {R"({"text": null})", "must be a string, but is null"},
       {R"({"text": "a", "text": "b"})", "given twice"},

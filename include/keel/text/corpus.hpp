@@ -12,7 +12,7 @@ struct CorpusOptions {
   std::string text_field = "text";  ///< The field of each JSON line that holds the document.
 };
 
-/// A stretch of one document, in UTF-8 and without NUL.
+/// A stretch of one document, of at most a few hundred kilobytes: whole UTF-8 characters, none of them NUL.
 struct DocumentPiece {
   std::string text;
   bool ends_document = false;
