@@ -1,17 +1,57 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+function(keel_test_sources target)
+  list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  target_sources(${target} PRIVATE ${sources})
+  target_include_directories(${target} PRIVATE .)
+  target_compile_definitions(${target} PRIVATE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  target_link_libraries(${target} PUBLIC GTest::gmock GTest::gtest_main)
+  keel_compile_options(${target})
+  target_compile_options(${target} PRIVATE -O0)
+endfunction()
+
+# A test whose name holds "Gpu" gets the label gpu.
+function(keel_register_tests target)
+  set(common DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES)
+  gtest_discover_tests(${target} ${common} TEST_FILTER -*Gpu* PROPERTIES TIMEOUT 900)
+  gtest_discover_tests(${target} ${common} TEST_FILTER *Gpu* PROPERTIES TIMEOUT 900 LABELS gpu)
+endfunction()
+
 # The layers without LibTorch get a program each, which builds and starts in moments.
 foreach(layer core chem text)
-  file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
-  if(NOT sources)
-    continue()
-  endif()
-  add_executable(keel_${layer}_tests ${sources})
-  target_link_libraries(keel_${layer}_tests PRIVATE keel_${layer} GTest::gmock GTest::gtest_main ZLIB::ZLIB ${ZSTD_LIBRARY})
-  target_include_directories(keel_${layer}_tests PRIVATE .)
-  target_compile_definitions(keel_${layer}_tests PRIVATE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-  keel_compile_options(keel_${layer}_tests)
-  target_compile_options(keel_${layer}_tests PRIVATE -O0)
-  gtest_discover_tests(keel_${layer}_tests DISCOVERY_MODE PRE_TEST)
+  add_executable(keel_${layer}_tests)
+  keel_test_sources(keel_${layer}_tests ${layer})
+  target_link_libraries(keel_${layer}_tests PRIVATE keel_${layer} ZLIB::ZLIB ${ZSTD_LIBRARY})
+  keel_register_tests(keel_${layer}_tests)
 endforeach()
+
+add_executable(keel_model_tests)
+keel_test_sources(keel_model_tests ops nn guards engine tasks)
+target_link_libraries(keel_model_tests PRIVATE keel_tools keel_kernels)
+keel_register_tests(keel_model_tests)
+
+# One set of kernel tests runs on a GPU, and on the CPU with the kernels' own source emulated.
+add_library(keel_kernel_suite OBJECT)
+keel_test_sources(keel_kernel_suite kernels)
+target_link_libraries(keel_kernel_suite PUBLIC keel_tools)
+
+add_executable(keel_kernel_tests)
+target_link_libraries(keel_kernel_tests PRIVATE keel_kernel_suite keel_kernels)
+keel_register_tests(keel_kernel_tests)
+
+add_executable(keel_emulated_tests kernels/emulator/kernels.cpp kernels/emulator/threads.cpp)
+target_include_directories(keel_emulated_tests PRIVATE kernels/emulator)
+target_link_libraries(keel_emulated_tests PRIVATE keel_kernel_suite)
+keel_compile_options(keel_emulated_tests)
+target_compile_options(keel_emulated_tests PRIVATE -O1 -fno-strict-aliasing)
+set_target_properties(keel_emulated_tests PROPERTIES UNITY_BUILD OFF)
+keel_register_tests(keel_emulated_tests)
+
+# These run the program as a user would.
+add_executable(keel_cli_tests)
+keel_test_sources(keel_cli_tests cli)
+target_link_libraries(keel_cli_tests PRIVATE keel_core)
+target_compile_definitions(keel_cli_tests PRIVATE KEEL_WITH_CUDA=$<BOOL:${KEEL_WITH_CUDA}>)
+keel_register_tests(keel_cli_tests)

@@ -32,6 +32,14 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
   return out;
 }
 
+std::string indented(const std::string& text, size_t spaces) {
+  std::istringstream lines(text);
+  std::string out;
+  for (std::string line; std::getline(lines, line);)
+    out.append(line.empty() ? 0 : spaces, ' ').append(line).append("\n");
+  return out;
+}
+
 std::string fixed(double value, int decimals) { return concat(std::fixed, std::setprecision(decimals), value); }
 
 std::string shortest(double value) {
@@ -44,6 +52,12 @@ std::string with_commas(int64_t value) {
   const size_t sign = value < 0 ? 1 : 0;
   for (size_t end = text.size(); end > 3 + sign; end -= 3) text.insert(end - 3, ",");
   return text;
+}
+
+std::string bytes_text(int64_t bytes) {
+  const double mebibytes = static_cast<double>(bytes) / 0x1p20;
+  if (mebibytes < 1) return fixed(mebibytes * 1024, 1) + " KiB";
+  return mebibytes < 1024 ? fixed(mebibytes, 1) + " MiB" : fixed(mebibytes / 1024, 2) + " GiB";
 }
 
 std::string duration_text(double seconds) {

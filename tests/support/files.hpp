@@ -7,38 +7,12 @@
 #include <string>
 
 #include "keel/core/error.hpp"
-#include "keel/core/files.hpp"
+#include "keel/core/process.hpp"
 
 namespace keel::testing {
 
 using ::testing::AllOf;
 using ::testing::HasSubstr;
-
-/// A fresh folder, removed with all that is in it.
-class TempFolder {
- public:
-  TempFolder() {
-    std::string pattern = (fs::temp_directory_path() / "keel-test-XXXXXX").string();
-    if (mkdtemp(pattern.data()) == nullptr) throw WriteError("cannot create ", pattern);
-    path_ = pattern;
-  }
-  TempFolder(const TempFolder&) = delete;
-  TempFolder& operator=(const TempFolder&) = delete;
-  ~TempFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
-  [[nodiscard]] const fs::path& path() const { return path_; }
-  fs::path operator/(const std::string& name) const { return path_ / name; }
-  fs::path write(const std::string& name, std::string_view bytes) const {
-    write_file(path_ / name, bytes);
-    return path_ / name;
-  }
-
- private:
-  fs::path path_;
-};
 
 /// The message of the `Expected` error that `action` throws. The test fails if it throws none.
 template <typename Expected = InputError, typename Action>

@@ -18,6 +18,9 @@ std::string concat(const Parts&... parts) {
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 
+/// Each line of `text` after that many spaces, and ended by a newline.
+std::string indented(const std::string& text, size_t spaces);
+
 /// `value` with that many digits after the point.
 std::string fixed(double value, int decimals);
 
@@ -26,6 +29,9 @@ std::string shortest(double value);
 
 /// 1234567 as "1,234,567".
 std::string with_commas(int64_t value);
+
+/// A size in memory, as "12.0 MiB" or "1.50 GiB".
+std::string bytes_text(int64_t bytes);
 
 /// Seconds as "42s", "3m05s" or "2h10m".
 std::string duration_text(double seconds);

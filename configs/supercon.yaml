@@ -1,0 +1,46 @@
+# The formula VAE on the SuperCon table, for one GPU. Get the data with: scripts/get-data supercon
+task: formula_vae
+
+data:
+  path: data/supercon.csv
+  random_share: 0.5
+
+model:
+  attention: window
+  window: 32
+  width: 256
+  heads: 4
+  layers: 4
+  encoder_layers: 3
+  feed_forward: 1024
+  latent: 128
+  memory_tokens: 16
+  max_elements: 8
+  max_digits: 8
+  max_tokens: 39
+
+loss:
+  formula: 1
+  tc: 5
+  magpie: 1
+  stoichiometry: 1
+  kl: 0.02
+  kl_warmup_steps: 500
+
+scheduled_sampling:
+  mode: exact
+  schedule: linear
+  final_ratio: 0.5
+  delay_steps: 1000
+  steps: 3000
+
+train:
+  steps: 6000
+  batch_size: 512
+  precision: bf16
+  lr: 1e-3
+  warmup_steps: 200
+  final_lr_share: 0.01
+  log_every: 100
+  eval_every: 1000
+  checkpoint_every: 1000

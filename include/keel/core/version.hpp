@@ -1,0 +1,7 @@
+#pragma once
+
+namespace keel {
+
+const char* version();
+
+}  // namespace keel

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include "keel/core/files.hpp"
+
+namespace keel::engine {
+
+/// Records operations and kernels from construction to save(), as a trace that Perfetto opens.
+class Profile {
+ public:
+  explicit Profile(c10::Device device);
+  Profile(const Profile&) = delete;
+  Profile& operator=(const Profile&) = delete;
+  ~Profile();
+
+  void save(const fs::path& file);
+
+ private:
+  c10::Device device_;
+  bool recording_ = true;
+};
+
+}  // namespace keel::engine

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "keel/engine/run_folder.hpp"
+#include "keel/engine/task.hpp"
+#include "keel/engine/train_config.hpp"
+
+namespace keel::engine {
+
+struct Training {
+  Task& task;
+  const Runtime& runtime;
+  TrainConfig train;
+  guards::GuardConfig guards;
+  std::string config_yaml;
+  std::string data_fingerprint;
+
+  std::optional<Checkpoint> start;  ///< None for a new model.
+  fs::path start_folder;            ///< Where `start` lies.
+  std::optional<int64_t> stop_after;
+  std::vector<std::string> injections;
+
+  /// A replay evaluates and checkpoints nothing on the way, and takes `replayed_batch` from `replayed_step` on.
+  bool is_replay = false;
+  Batch replayed_batch;
+  int64_t replayed_step = 0;
+  std::optional<int64_t> micro_batch_rows;  ///< If not train.batch_size.
+};
+
+struct TrainingEnd {
+  int exit_code = 0;
+  bool complete = false;  ///< All steps are done and validated.
+};
+
+/// Trains to the last step, or to a request to stop. When a guard or the device ends the run, it writes a crash bundle
+/// and throws an Error that names the cause, the step and the bundle.
+TrainingEnd train(Training training, RunWriter& run);
+
+/// What can be checked before the run's folder is touched: the injections, and that there is memory for the model.
+void check_before_training(const Training& training);
+
+}  // namespace keel::engine

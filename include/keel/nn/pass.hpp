@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "keel/ops/backend.hpp"
+
+namespace keel::nn {
+
+/// One attention layer's gates.
+struct GateReading {
+  std::string module;
+  at::Tensor gates;  ///< fp32 [3, tokens, heads]
+  at::Tensor input;  ///< [tokens]: one of the features that they were computed from.
+  bool learned;
+};
+
+/// How one pass through a model runs, and who is watching it.
+struct Pass {
+  ops::Backend backend = ops::Backend::reference;
+  c10::ScalarType dtype = c10::kFloat;  ///< Of the activations between matrix products.
+  bool training = false;                ///< Dropout and latent noise.
+  std::vector<GateReading>* gates = nullptr;
+  std::function<void(const std::string& module, const at::Tensor& output)> probe;
+
+  /// Modules hand their outputs through here, so that a non-finite value can be traced to the first of them.
+  [[nodiscard]] at::Tensor seen(const std::string& module, at::Tensor output) const {
+    if (probe) probe(module, output);
+    return output;
+  }
+
+  /// For side computations, such as a rollout: no dropout, and no gate readings.
+  [[nodiscard]] Pass inference() const { return {backend, dtype, false, nullptr, probe}; }
+};
+
+}  // namespace keel::nn

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace keel::nn {
+
+struct SamplingOptions {
+  double temperature = 1;  ///< 0 is greedy.
+  int64_t top_k = 0;       ///< 0 keeps all.
+  double top_p = 1;        ///< Keeps the fewest likeliest tokens that hold this much of what top_k left.
+};
+
+/// One token per row of `logits` [rows, vocabulary], drawn with `uniform` [rows] in [0, 1). It does not synchronise.
+at::Tensor sample(const at::Tensor& logits, const at::Tensor& uniform, const SamplingOptions& options);
+
+}  // namespace keel::nn

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+// All that keel asks of CUDA outside its kernels. A build without CUDA links a version that has no GPUs.
+namespace keel::gpu {
+
+int count();
+
+struct Properties {
+  std::string name;
+  int capability;  ///< 90 for compute capability 9.0.
+};
+
+Properties properties(c10::Device device);
+
+/// As "13.0", or "none".
+std::string driver_version();
+std::string runtime_version();
+
+/// Makes `device` current and moves this thread off the default stream, on which nothing can be captured.
+void select(c10::Device device);
+
+/// The current cudaStream_t; null for the CPU.
+void* stream(c10::Device device);
+
+struct Memory {
+  int64_t allocated = 0;      ///< In tensors, now.
+  int64_t peak = 0;           ///< Of `allocated`, since reset_peak().
+  int64_t reserved_peak = 0;  ///< Including what the allocator and graphs keep at hand.
+  int64_t capacity = 0;       ///< What this process could hold at most.
+};
+
+/// Leaves `capacity` unset unless asked: finding it out takes a call to the driver.
+Memory memory(c10::Device device, bool with_capacity);
+void reset_peak(c10::Device device);
+void limit_memory(c10::Device device, int64_t bytes);
+void release_cached_memory();
+
+/// Makes every operation that waits for the GPU throw.
+void forbid_synchronisation(bool forbidden);
+
+/// Work recorded once, to be launched again as a whole. It keeps the memory that the work allocated.
+class Graph {
+ public:
+  explicit Graph(const std::function<void()>& work);
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+  ~Graph();
+
+  void replay();
+
+ private:
+  struct Captured;
+  std::unique_ptr<Captured> captured_;
+};
+
+}  // namespace keel::gpu

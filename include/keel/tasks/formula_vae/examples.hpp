@@ -1,0 +1,31 @@
+#pragma once
+
+#include "keel/core/random.hpp"
+#include "keel/engine/task.hpp"
+#include "keel/tasks/formula_vae/config.hpp"
+
+namespace keel::tasks::vae {
+
+/// A row's `source` if it is no row of the table.
+inline constexpr int64_t kRandomFormula = -1;
+
+struct Example {
+  chem::Formula formula;
+  std::optional<double> tc;
+  int64_t source = kRandomFormula;
+};
+
+/// The tensors of formulas that fit the model, on the host:
+///   inputs, labels, positions [rows, length]; lengths, source, tc, has_tc [rows];
+///   elements, fractions [rows, max_elements]; digits [rows, max_elements, max_digits], 0 where there is none;
+///   magpie [rows, 132]; composition [rows, 118].
+engine::Batch to_batch(const std::vector<Example>& examples, const ModelConfig& model);
+
+/// The values that `digits` takes: none, ten digits and the dot.
+inline constexpr int64_t kDigitSymbols = 12;
+
+/// Random elements, in the number and with the amounts that `training_rows` have; a quarter of the amounts get new
+/// digits. It teaches the model to spell formulas unlike those it has seen.
+chem::Formula random_formula(const std::vector<Example>& training_rows, const ModelConfig& model, Random& random);
+
+}  // namespace keel::tasks::vae

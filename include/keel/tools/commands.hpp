@@ -1,0 +1,100 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "keel/core/files.hpp"
+#include "keel/engine/options.hpp"
+
+// What each command does. Results go to standard output; each returns the exit code, or throws an Error.
+// No LibTorch shows here.
+namespace keel::tools {
+
+using Words = std::vector<std::string>;
+
+struct TrainCommand {
+  fs::path config;
+  fs::path out;
+  Words overrides;
+  Words injections;
+  std::optional<int64_t> stop_after;
+  bool resume = false;
+  bool overwrite = false;
+};
+int run(const TrainCommand& command, const engine::RuntimeOptions& options);
+
+/// Which model of which run.
+struct ModelChoice {
+  fs::path run;
+  std::string checkpoint = "last";
+  Words overrides;
+};
+
+struct EvalCommand {
+  ModelChoice model;
+  fs::path data;
+  std::optional<std::string> split;
+  bool json = false;
+};
+int run(const EvalCommand& command, const engine::RuntimeOptions& options);
+
+struct GenerateCommand {
+  ModelChoice model;
+  std::string prompt;
+  int64_t count = 1;
+  std::optional<int64_t> max_tokens;
+  double temperature = 1;
+  int64_t top_k = 0;
+  double top_p = 1;
+  uint64_t seed = 1;
+  bool no_cache = false;
+};
+int run(const GenerateCommand& command, const engine::RuntimeOptions& options);
+
+struct TokenizeCommand {
+  std::vector<fs::path> inputs;
+  fs::path out;
+  std::string tokenizer = "bytes";
+  std::string text_field = "text";
+  bool overwrite = false;
+};
+int run(const TokenizeCommand& command, const engine::RuntimeOptions& options);
+
+struct ReplayCommand {
+  fs::path bundle;
+  Words overrides;
+  bool bisect = false;
+  fs::path attempt;  ///< Set in the child process: the folder to train in.
+};
+int run(const ReplayCommand& command, const engine::RuntimeOptions& options);
+
+struct ReproCommand {
+  std::string name;
+  std::string stage;  ///< Set in the child process: "raw" or "keel".
+};
+int run(const ReproCommand& command, const engine::RuntimeOptions& options);
+
+struct DoctorCommand {
+  std::vector<fs::path> configs;
+  fs::path explain;
+  double time_limit = 300;
+  std::string check;  ///< Set in the child process.
+};
+int run(const DoctorCommand& command, const engine::RuntimeOptions& options);
+
+struct BenchCommand {
+  std::string suite;
+  std::string only;
+  fs::path profile;
+  bool json = false;
+};
+int run(const BenchCommand& command, const engine::RuntimeOptions& options);
+
+/// keel's, LibTorch's and CUDA's versions, and the architectures built.
+std::string version_text();
+
+/// Logs what was thrown, with its likely cause where that is known, and returns the exit code.
+int report_error(const std::exception& error);
+
+}  // namespace keel::tools

@@ -1,0 +1,21 @@
+#include <csignal>
+#include <cstdlib>
+#include <iostream>
+
+#include "keel/cli/command_line.hpp"
+#include "keel/core/error.hpp"
+#include "keel/tools/commands.hpp"
+
+int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // A file-size limit then fails the write, as a full disk does.
+  int code = 0;
+  try {
+    code = keel::cli::run(argc, argv);
+    if (!std::cout.flush()) throw keel::WriteError("cannot write to standard output");
+  } catch (const std::exception& error) {
+    code = keel::tools::report_error(error);
+  }
+  std::cout.flush();
+  // After a fault of the GPU, LibTorch's static destructors would abort and hide the exit code.
+  std::_Exit(code);
+}

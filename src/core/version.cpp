@@ -1,0 +1,7 @@
+#include "keel/core/version.hpp"
+
+namespace keel {
+
+const char* version() { return KEEL_VERSION; }
+
+}  // namespace keel

@@ -1,0 +1,32 @@
+#include "keel/engine/failure.hpp"
+
+#include <c10/util/Exception.h>
+
+#include "keel/guards/error_catalog.hpp"
+#include "keel/guards/verdict.hpp"
+
+namespace keel::engine {
+namespace {
+
+/// LibTorch follows the first line, and the figures of an out-of-memory report, with advice for Python's users.
+std::string essence(const std::exception& error) {
+  const auto* torch_error = dynamic_cast<const c10::Error*>(&error);
+  std::string text = torch_error != nullptr ? torch_error->what_without_backtrace() : error.what();
+  for (const char* tail : {"\n", " If reserved but unallocated", " Hint: "}) text = text.substr(0, text.find(tail));
+  while (text.ends_with('.') || text.ends_with(' ')) text.pop_back();
+  return text;
+}
+
+}  // namespace
+
+Failure diagnose(const std::exception& error) {
+  if (const auto* stop = dynamic_cast<const guards::Stop*>(&error)) return {stop->verdict.guard, stop->verdict.message};
+  const std::string text = essence(error);
+  if (const auto known = guards::recognize_error(text)) {
+    return {known->name, concat(text, ". ", known->cause, " ", known->next_step), known->code, known->ends_context};
+  }
+  const bool from_cuda = text.find("CUDA") != std::string::npos;
+  return {from_cuda ? "device_error" : "unexpected_error", text, ExitCode::device, from_cuda};
+}
+
+}  // namespace keel::engine

@@ -1,0 +1,154 @@
+#include "keel/engine/run_folder.hpp"
+
+#include <charconv>
+
+#include "keel/core/log.hpp"
+#include "keel/engine/stored_json.hpp"
+
+namespace keel::engine {
+namespace {
+
+constexpr Format kRunFormat{"keel-run", 1};
+constexpr const char* kRunFile = "run.json";
+
+std::optional<int64_t> whole_number(std::string_view text) {
+  int64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc{} && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
+}
+
+const fs::path& existing_folder(const fs::path& path) {
+  make_folders(path);
+  return path;
+}
+
+/// A folder that is being removed must never look like a whole one.
+void remove_whole(const fs::path& path) {
+  const StagedPath doomed(path);
+  fs::rename(path, doomed.path());
+}
+
+const fs::path& marked_as_run(const fs::path& path, bool erase) {
+  if (erase) {
+    // Only what keel put there.
+    for (const char* name :
+         {"checkpoints", "crashes", "metrics.jsonl", "events.jsonl", "left_out.csv", "tokenizer.json", "config.yaml"}) {
+      if (fs::exists(path / name)) remove_whole(path / name);
+    }
+  }
+  if (!RunFolder::is_run(path)) write_file(path / kRunFile, json_text(kRunFormat.header()));
+  return path;
+}
+
+/// Lines are in order of step. A killed run may have left the last one unfinished.
+void drop_lines_after(const fs::path& file, int64_t step) {
+  if (!fs::exists(file)) return;
+  const std::string text = read_file(file);
+  size_t kept = 0;
+  for (size_t end = text.find('\n'), line = 1; end != std::string::npos; end = text.find('\n', kept), ++line) {
+    const Json entry = Json::parse(text.substr(kept, end - kept), nullptr, /*allow_exceptions=*/false);
+    require(entry.is_object() && entry.contains("step") && entry["step"].is_number(), file.string(), ":", line,
+            ": expected a JSON object with a step; mend or remove the line");
+    if (entry["step"].get<int64_t>() > step) break;
+    kept = end + 1;
+  }
+  fs::resize_file(file, kept);
+}
+
+}  // namespace
+
+bool RunFolder::is_run(const fs::path& path) { return fs::exists(path / kRunFile); }
+
+RunFolder::RunFolder(fs::path path) : path_(std::move(path)) {
+  require(fs::exists(path_), path_.string(), " does not exist; expected a folder that keel train wrote");
+  require(is_run(path_), path_.string(), " is not a run: it has no ", kRunFile,
+          ". Name the folder that keel train wrote");
+  std::ignore = kRunFormat.parse(read_file(path_ / kRunFile), (path_ / kRunFile).string());
+}
+
+fs::path RunFolder::checkpoint_folder(int64_t step) const { return path_ / "checkpoints" / concat("step-", step); }
+fs::path RunFolder::crash_folder(int64_t step) const { return path_ / "crashes" / concat("step-", step); }
+
+std::vector<int64_t> RunFolder::checkpoint_steps() const {
+  std::vector<int64_t> steps;
+  if (!fs::is_directory(path_ / "checkpoints")) return steps;
+  for (const auto& entry : fs::directory_iterator(path_ / "checkpoints")) {
+    const std::string name = entry.path().filename().string();
+    if (const auto step = name.starts_with("step-") ? whole_number(name.substr(5)) : std::nullopt)
+      steps.push_back(*step);
+  }
+  std::ranges::sort(steps);
+  return steps;
+}
+
+std::optional<Checkpoint> RunFolder::newest_checkpoint(Checkpoint::Parts parts) const {
+  const std::vector<int64_t> steps = checkpoint_steps();
+  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+    try {
+      return Checkpoint::read(checkpoint_folder(*step), parts);
+    } catch (const DamagedCheckpoint& error) {
+      require(step + 1 != steps.rend(), error.what(), ", and the run has no earlier checkpoint");
+      log::warning("the checkpoint is corrupt: ", error.what(), "; using that of step ", *(step + 1));
+    }
+  }
+  return std::nullopt;
+}
+
+Checkpoint RunFolder::model(const std::string& which) const {
+  std::optional<int64_t> step = whole_number(which);
+  if (!step) {
+    require(which == "last" || which == "best", "--checkpoint ", which, ": expected last, best or a step");
+    std::optional<Checkpoint> last = newest_checkpoint(Checkpoint::Parts::model);
+    require(last.has_value(), path_.string(), " has no checkpoint yet");
+    if (which == "last") return std::move(*last);
+    step = last->progress.best_step;
+    require(*step > 0, path_.string(), " has not been validated yet, so it has no best checkpoint");
+  }
+  std::vector<std::string> kept;
+  for (const int64_t other : checkpoint_steps()) kept.push_back(std::to_string(other));
+  require(fs::exists(checkpoint_folder(*step)), path_.string(), " has no checkpoint of step ", *step, "; it has ",
+          join(kept, ", "));
+  return Checkpoint::read(checkpoint_folder(*step), Checkpoint::Parts::model);
+}
+
+RunWriter::RunWriter(const fs::path& path, bool erase)
+    : lock_(existing_folder(path)), folder_(marked_as_run(path, erase)) {
+  for (const char* below : {".", "checkpoints", "crashes"}) StagedPath::sweep(path / below);
+}
+
+void RunWriter::start_after(int64_t step, const std::string& config_yaml) {
+  drop_lines_after(folder_.metrics_file(), step);
+  drop_lines_after(folder_.events_file(), step);
+  for (const int64_t later : folder_.checkpoint_steps()) {
+    if (later <= step) continue;
+    const fs::path aside = folder_.path() / "checkpoints" / concat("damaged-step-", later);
+    fs::remove_all(aside);
+    fs::rename(folder_.checkpoint_folder(later), aside);
+  }
+  write_file(folder_.config_file(), config_yaml);
+  metrics_.emplace(folder_.metrics_file(), OutputFile::Mode::append);
+  events_.emplace(folder_.events_file(), OutputFile::Mode::append);
+}
+
+void RunWriter::log_metrics(const Metrics& line) { metrics_->write(line.json() + "\n"); }
+
+void RunWriter::log_event(int64_t step, const guards::Verdict& verdict) {
+  const Json line = {{"step", step},
+                     {"guard", verdict.guard},
+                     {"action", guards::action_name(verdict.action)},
+                     {"message", verdict.message}};
+  events_->write(json_text(line, -1) + "\n");
+}
+
+void RunWriter::save(const Checkpoint& checkpoint, int64_t keep) {
+  // A checkpoint vouches for the lines before it.
+  metrics_->sync();
+  events_->sync();
+  checkpoint.write(folder_.checkpoint_folder(checkpoint.progress.step));
+  const std::vector<int64_t> steps = folder_.checkpoint_steps();
+  for (int64_t i = 0; i < std::ssize(steps) - keep; ++i) {
+    if (steps[i] != checkpoint.progress.best_step) remove_whole(folder_.checkpoint_folder(steps[i]));
+  }
+}
+
+}  // namespace keel::engine

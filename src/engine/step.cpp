@@ -1,0 +1,208 @@
+#include "keel/engine/step.hpp"
+
+#include <ATen/ATen.h>
+
+#include "keel/core/random.hpp"
+#include "keel/guards/amp.hpp"
+#include "keel/guards/gates.hpp"
+#include "keel/guards/host_sync.hpp"
+#include "keel/guards/non_finite.hpp"
+#include "keel/guards/spikes.hpp"
+#include "keel/ops/attention.hpp"
+
+namespace keel::engine {
+namespace {
+
+constexpr std::string_view kGuardPrefix = "guards.";
+constexpr uint64_t kDropoutStream = 0xd0;
+
+/// Where a step's figures lie in its record.
+struct RecordSlots {
+  size_t rejected = 0;
+  std::vector<std::pair<std::string, size_t>> scalars;
+  std::vector<std::pair<std::string, size_t>> lists;
+  std::vector<std::pair<std::string, size_t>> sums;
+};
+
+StepResult read_record(const Task& task, const guards::Checks& checks, const RecordSlots& slots,
+                       guards::Record::Values packed) {
+  const auto values = [&](size_t slot) {
+    const guards::Record::Values found = checks.record().read(slot, packed);
+    return std::vector(found.begin(), found.end());
+  };
+  StepResult result{.applied = values(slots.rejected)[0] == 0, .verdicts = checks.verdicts(packed)};
+  for (const auto& [name, slot] : slots.scalars) result.metrics.set(name, values(slot)[0]);
+  Totals totals;
+  for (const auto& [name, slot] : slots.sums) totals.add(name, values(slot));
+  result.metrics.merge(task.summarize(totals, false));
+  for (const auto& [name, slot] : slots.lists) result.metrics.set(name, values(slot));
+  return result;
+}
+
+}  // namespace
+
+struct Step::Gradients {
+  ops::Tensors of_weights;  // Times `scale`.
+  at::Tensor scale;
+  at::Tensor loss;
+  Sums sums;
+  std::optional<guards::GateSummary> gates;
+};
+
+Step::Step(Task& task, const Runtime& runtime, const TrainConfig& train, const guards::GuardConfig& guards)
+    : micro_batch_rows(train.batch_size),
+      task_(task),
+      runtime_(runtime),
+      train_(train),
+      guards_(guards),
+      optimizer_(task.weights().trained(), train.optimizer),
+      stopped_(at::zeros({}, at::dtype(at::kBool).device(runtime.device()))) {}
+
+Batch Step::host_batch(int64_t step) const {
+  Batch batch = task_.train_batch(train_.seed, step, train_.rows_per_step());
+  batch["lr"] = at::scalar_tensor(train_.learning_rate(step));
+  return batch;
+}
+
+void Step::seed(int64_t step) const {
+  ops::seed(runtime_.device(), Random({train_.seed, kDropoutStream, static_cast<uint64_t>(step)}).next());
+}
+
+Step::Gradients Step::backward(Batch batch, guards::Checks& checks, bool watch_waits) {
+  const std::vector<nn::Weight>& weights = optimizer_.weights();
+  const c10::Device device = runtime_.device();
+  guards::check_master_weights(guards_, weights);
+  guards::check_autocast(checks, guards_, {device.type(), at::kFloat, true}, "at the start of the step");
+  task_.prepare(batch, checks, guards_);
+
+  ops::Tensors values;
+  for (const nn::Weight& weight : weights) values.push_back(weight.value);
+  Gradients total;
+  total.scale =
+      runtime_.precision() == at::kHalf ? guards::loss_scale(checks, train_.loss_scale).clone() : at::ones({}, device);
+
+  for (int64_t first = 0; first < batch.at("inputs").size(0); first += micro_batch_rows) {
+    const Batch part = slice_rows(batch, first, micro_batch_rows);
+    std::vector<nn::GateReading> gates;
+    nn::Pass pass = runtime_.pass(true);
+    if (first == 0) pass.gates = &gates;
+    std::optional<guards::CastProbe> cast_probe;
+    Outcome outcome;
+    {
+      const ops::Autocast autocast(runtime_.autocast());
+      if (first == 0) cast_probe.emplace(checks, guards_, weights, runtime_.autocast());
+      std::optional<guards::HostSyncWatch> watch;
+      if (watch_waits && device.is_cpu()) watch.emplace(device);
+      outcome = task_.forward(part, pass);
+      if (loss_hook) outcome.loss = loss_hook(outcome.loss, part);
+      if (watch) watch->check();
+      if (first == 0) guards::check_autocast(checks, guards_, runtime_.autocast(), "at the end of the forward pass");
+    }
+    if (!gates.empty()) total.gates = guards::check_gates(checks, guards_, std::exchange(gates, {}));
+
+    ops::Tensors gradients = ops::gradients({outcome.loss}, values, {total.scale});
+    guards::check_gradients_exist(checks, first == 0 ? guards_ : guards::GuardConfig::none(), weights, gradients);
+    const at::Tensor loss = outcome.loss.detach();
+    for (auto& sum : outcome.sums) total.sums.emplace_back(sum.first, sum.second.detach());
+    outcome = {};  // With it go the last references to this pass's casts, other than the cache's.
+    if (first == 0) {
+      cast_probe->check_cleared(checks);
+      for (const at::Tensor& gradient : gradients) total.of_weights.push_back(gradient.contiguous());
+      total.loss = loss;
+    } else {
+      at::_foreach_add_(total.of_weights, gradients);
+      total.loss = total.loss + loss;
+    }
+  }
+  return total;
+}
+
+IssuedStep Step::issue(const Batch& batch, bool first_of_its_kind) {
+  const c10::Device device = runtime_.device();
+  const bool watch_waits =
+      !runtime_.synchronises() &&
+      (runtime_.options().sync_debug || (first_of_its_kind && guards_.host_sync != guards::Action::off));
+  std::optional<guards::HostSyncWatch> watch;
+  if (watch_waits && device.is_cuda()) watch.emplace(device);
+
+  const auto checks = std::make_shared<guards::Checks>(device, guard_state_);
+  const Gradients gradients = backward(batch, *checks, watch_waits);
+  const at::Tensor norms = at::stack(at::_foreach_norm(gradients.of_weights)) / gradients.scale;
+  const at::Tensor norm = norms.norm();
+
+  guards::check_loss(*checks, guards_, gradients.loss);
+  const at::Tensor bad_gradients = ~norm.isfinite() & gradients.loss.isfinite();
+  const bool scaled = runtime_.precision() == at::kHalf;
+  if (scaled) {
+    guards::check_overflow(*checks, guards_, train_.loss_scale, bad_gradients, norms, optimizer_.weights());
+  } else {
+    guards::check_gradients(*checks, guards_, bad_gradients, norms, optimizer_.weights());
+  }
+  guards::check_spike(*checks, "loss_spike", guards_.loss_spike, guards_.loss_spike_factor, "the loss", gradients.loss);
+  guards::check_spike(*checks, "gradient_spike", guards_.gradient_spike, guards_.gradient_spike_factor,
+                      "the gradient's norm", norm);
+  guards::check_skipped_run(*checks, guards_);
+
+  stopped_.logical_or_(checks->any(guards::Action::stop));
+  const at::Tensor rejected = stopped_ | checks->any(guards::Action::skip);
+  optimizer_.step(gradients.of_weights, gradients.scale, norm, batch.at("lr"), rejected);
+  checks->commit(rejected, stopped_);
+
+  guards::Record& record = checks->record();
+  RecordSlots slots{
+      record.add(rejected),
+      {{"loss", record.add(gradients.loss)}, {"lr", record.add(batch.at("lr"))}, {"gradient_norm", record.add(norm)}}};
+  if (scaled) slots.scalars.emplace_back("loss_scale", record.add(gradients.scale));
+  for (const auto& [name, sum] : gradients.sums) slots.sums.emplace_back(name, record.add(sum));
+  if (gradients.gates) {
+    const at::Tensor means = gradients.gates->means.t().contiguous();
+    for (int64_t i = 0; i < 3; ++i)
+      slots.lists.emplace_back(concat("gate_", ops::kBranchNames.at(i)), record.add(means[i]));
+    slots.lists.emplace_back("gate_entropy", record.add(gradients.gates->entropy));
+  }
+  return {record.pack(), [&task = task_, checks, slots](guards::Record::Values packed) {
+            return read_record(task, *checks, slots, packed);
+          }};
+}
+
+void Step::rehearse(const Batch& batch) {
+  nn::TensorMap scratch_state;
+  guards::Checks checks(runtime_.device(), scratch_state);
+  backward(batch, checks, false);
+}
+
+std::string Step::trace_non_finite(int64_t step, const Batch& host_batch) {
+  nn::TensorMap scratch_state;
+  guards::Checks checks(runtime_.device(), scratch_state);
+  Batch batch = to_device(host_batch, runtime_.device());
+  task_.prepare(batch, checks, guards_);
+  seed(step);
+  return guards::trace_non_finite(task_.weights(), runtime_.pass(true), [&](const nn::Pass& pass) {
+    const at::NoGradGuard no_gradients;
+    const ops::Autocast autocast(runtime_.autocast());
+    for (int64_t first = 0; first < batch.at("inputs").size(0); first += micro_batch_rows) {
+      std::ignore = task_.forward(slice_rows(batch, first, micro_batch_rows), pass);
+    }
+  });
+}
+
+nn::TensorMap Step::state() const {
+  nn::TensorMap state = optimizer_.state();
+  for (const auto& [name, tensor] : guard_state_) state[concat(kGuardPrefix, name)] = tensor;
+  return state;
+}
+
+// Which guards have state depends on the policies, and those may change on resuming.
+void Step::restore(const nn::TensorMap& state, const std::string& source) {
+  nn::TensorMap of_optimizer;
+  for (const auto& [name, tensor] : state) {
+    if (name.starts_with(kGuardPrefix)) {
+      guard_state_[name.substr(kGuardPrefix.size())] = tensor.to(runtime_.device(), at::kFloat, false, /*copy=*/true);
+    } else {
+      of_optimizer[name] = tensor;
+    }
+  }
+  nn::assign(optimizer_.state(), of_optimizer, source);
+}
+
+}  // namespace keel::engine

@@ -1,0 +1,50 @@
+#include "keel/guards/loss_scale.hpp"
+
+#include <ATen/ATen.h>
+
+#include "keel/guards/non_finite.hpp"
+
+namespace keel::guards {
+namespace {
+
+constexpr double kLargestScale = 0x1p24;
+
+}  // namespace
+
+LossScaleConfig LossScaleConfig::read(Config& config) {
+  LossScaleConfig result;
+  const Range range{.low = 0x1p-24, .high = kLargestScale};
+  result.initial = config.number("train.loss_scale.initial", result.initial, range);
+  result.floor = config.number("train.loss_scale.floor", result.floor, range);
+  config.check(result.floor <= result.initial, "train.loss_scale.floor", "it is above train.loss_scale.initial");
+  result.growth_steps = config.integer("train.loss_scale.growth_steps", result.growth_steps, 1, 1 << 20);
+  return result;
+}
+
+at::Tensor loss_scale(Checks& checks, const LossScaleConfig& config) {
+  return checks.state("loss_scale", {}, config.initial);
+}
+
+void check_overflow(Checks& checks, const GuardConfig& guards, const LossScaleConfig& config,
+                    const at::Tensor& overflowed, const at::Tensor& norms, const std::vector<nn::Weight>& weights) {
+  const at::Tensor scale = loss_scale(checks, config);
+  const ops::Tensors details{scale.clone(), norms};
+  const auto culprit = first_bad_gradient(weights);
+  checks.add(
+      "loss_scale_floor", guards.loss_scale_floor, overflowed & (scale <= config.floor), details,
+      [=](Record::Values values) {
+        return Finding{concat(culprit(values.subspan(1)), " even with the loss scale at its floor of ", values[0],
+                              ". A smaller scale will not cure that; try train.precision=bf16 or --detect-anomaly")};
+      });
+  checks.add("fp16_overflow", guards.fp16_overflow, overflowed, details, [=](Record::Values values) {
+    return Finding{concat(culprit(values.subspan(1)), " at a loss scale of ", values[0])};
+  });
+
+  const at::Tensor calm = checks.state("loss_scale_calm_steps");
+  const at::Tensor grows = calm >= static_cast<double>(config.growth_steps - 1);
+  const at::Tensor next = at::where(overflowed, scale / 2, at::where(grows, scale * 2, scale));
+  checks.update(scale, next.clamp(config.floor, kLargestScale), Checks::When::not_stopped);
+  checks.update(calm, (calm + 1).masked_fill(overflowed | grows, 0), Checks::When::not_stopped);
+}
+
+}  // namespace keel::guards

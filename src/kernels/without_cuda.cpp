@@ -1,0 +1,26 @@
+// Linked in place of the kernels when there is no CUDA compiler. The choice of backend never leads here.
+
+#include "keel/core/error.hpp"
+#include "keel/kernels/attention.hpp"
+#include "keel/kernels/pointwise.hpp"
+
+namespace keel::kernels {
+namespace {
+
+[[noreturn]] void absent() {
+  throw InputError("this keel was built without CUDA kernels; install nvcc and build again");
+}
+
+}  // namespace
+
+std::string architectures() { return ""; }
+void attention_forward(const Attention&, uint16_t*, Stream) { absent(); }
+void choose_blocks(const Attention&, const Selection&, Stream) { absent(); }
+void attention_backward_queries(const Attention&, const AttentionGradients&, Stream) { absent(); }
+void attention_backward_keys(const Attention&, const AttentionGradients&, Stream) { absent(); }
+void add_norm_forward(const AddNorm&, Stream) { absent(); }
+void add_norm_backward(const AddNorm&, const AddNormGradients&, Stream) { absent(); }
+void swiglu(const SwiGlu&, Stream) { absent(); }
+void rotary(const Rotary&, Stream) { absent(); }
+
+}  // namespace keel::kernels

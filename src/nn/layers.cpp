@@ -1,0 +1,64 @@
+#include "keel/nn/layers.hpp"
+
+#include <ATen/ATen.h>
+
+#include <cmath>
+
+#include "keel/core/strings.hpp"
+
+namespace keel::nn {
+
+Linear::Linear(Weights& weights, const std::string& name, int64_t inputs, int64_t outputs, const LinearOptions& options)
+    : name_(name),
+      weight_(weights.add(name + ".weight", {outputs, inputs}, {0, options.gain / std::sqrt(inputs)}, options.role)) {
+  if (options.bias)
+    bias_ = weights.add(name + ".bias", {outputs}, options.bias_init,
+                        options.role == Role::matrix ? Role::vector : options.role);
+}
+
+at::Tensor Linear::operator()(const at::Tensor& x, const Pass& pass) const {
+  return pass.seen(name_, at::linear(x, weight_, bias_));
+}
+
+Mlp::Mlp(Weights& weights, const std::string& name, const std::vector<int64_t>& sizes, const LinearOptions& options) {
+  LinearOptions with_bias = options;
+  with_bias.bias = true;
+  for (size_t i = 1; i < sizes.size(); ++i)
+    layers_.emplace_back(weights, concat(name, ".", i - 1), sizes[i - 1], sizes[i], with_bias);
+}
+
+at::Tensor Mlp::operator()(at::Tensor x, const Pass& pass) const {
+  for (size_t i = 0; i < layers_.size(); ++i) x = layers_[i](i == 0 ? x : at::gelu(x), pass);
+  return x;
+}
+
+RmsNorm::RmsNorm(Weights& weights, const std::string& name, int64_t width, double epsilon)
+    : name_(name), weight_(weights.add(name + ".weight", {width}, {.mean = 1}, Role::vector)), epsilon_(epsilon) {}
+
+at::Tensor RmsNorm::operator()(Residual& stream, const Pass& pass) const {
+  const ops::Normed result = ops::add_norm(stream.sum, stream.update, weight_, epsilon_, pass.dtype, pass.backend);
+  stream = {result.sum, {}};
+  return pass.seen(name_, result.normed);
+}
+
+LinearOptions BlockShape::into_stream() const { return {.gain = gain / std::sqrt(2 * layers)}; }
+
+at::Tensor BlockShape::dropped(const at::Tensor& update, const Pass& pass) const {
+  return at::dropout(update, dropout, pass.training);
+}
+
+FeedForward::FeedForward(Weights& weights, const std::string& name, const BlockShape& shape)
+    : activation_name_(name + ".activation"),
+      activation_(shape.activation),
+      up_(weights, name + ".up", shape.width, (activation_ == Activation::swiglu ? 2 : 1) * shape.hidden,
+          shape.into_branch()),
+      down_(weights, name + ".down", shape.hidden, shape.width, shape.into_stream()) {}
+
+at::Tensor FeedForward::operator()(const at::Tensor& x, const Pass& pass) const {
+  const at::Tensor up = up_(x, pass);
+  return down_(
+      pass.seen(activation_name_, activation_ == Activation::swiglu ? ops::swiglu(up, pass.backend) : at::gelu(up)),
+      pass);
+}
+
+}  // namespace keel::nn

@@ -1,0 +1,126 @@
+#include "keel/nn/self_attention.hpp"
+
+#include <ATen/ATen.h>
+
+namespace keel::nn {
+namespace {
+
+int64_t branch_count(const AttentionConfig& config) { return config.kind == AttentionKind::nsa ? 3 : 1; }
+
+int64_t projected_width(const AttentionConfig& config) {
+  const ops::HeadShape& heads = config.heads;
+  return heads.heads * heads.key_size + branch_count(config) * heads.kv_heads * (heads.key_size + heads.value_size);
+}
+
+ops::KeyValue stored(const ops::KeyValue& cache, const at::Tensor& rows, const ops::KeyValue& fresh) {
+  return {cache.k.index_copy_(0, rows, fresh.k), cache.v.index_copy_(0, rows, fresh.v)};
+}
+
+}  // namespace
+
+Placement::Placement(const ops::Documents& layout, const AttentionConfig& attention, double rope_base)
+    : documents(layout) {
+  if (rope_base > 0) angles = ops::rotary_angles(documents.positions(), attention.heads.key_size, rope_base);
+  if (attention.kind == AttentionKind::nsa) compression.emplace(documents, attention.sparse);
+  if (documents.is_cached()) {
+    const at::Tensor& positions = documents.positions();
+    const at::Tensor starts =
+        at::arange(0, documents.batch() * documents.capacity(), documents.capacity(), positions.options());
+    cache_rows = (positions.view({documents.batch(), -1}) + starts.unsqueeze(1)).flatten();
+  }
+}
+
+Compressor::Compressor(Weights& weights, const std::string& name, const AttentionConfig& config, int64_t size) {
+  if (config.compression == Compression::mean) return;
+  place_code_ = weights.add(name + ".place_code", {config.sparse.span, size}, {.deviation = 0.02}, Role::vector);
+  mlp_.emplace(weights, name, std::vector{config.sparse.span * size, 2 * size, size});
+}
+
+at::Tensor Compressor::operator()(const at::Tensor& x, const ops::CompressionPlan& plan, const Pass& pass) const {
+  if (!mlp_) return plan.means(x);
+  return (*mlp_)((plan.spans(x) + place_code_.to(x.scalar_type())).flatten(2), pass);
+}
+
+// Small and random: every gate starts near one half (or one third), and no two heads start alike.
+Gates::Gates(Weights& weights, const std::string& name, const AttentionConfig& config, int64_t width)
+    : name_(name),
+      config_(config),
+      mlp_(weights, name, {width, config.gate_width, 3 * config.heads.heads},
+           {.gain = 0.5,
+            .bias_init = {.deviation = 0.02},
+            .role = config.gate_override == GateOverride::none ? Role::gate : Role::untrained}) {}
+
+at::Tensor Gates::operator()(const at::Tensor& x, const Pass& pass) const {
+  const GateOverride forced = config_.gate_override;
+  at::Tensor gates;
+  if (forced == GateOverride::none) {
+    const at::Tensor logits = ops::widened(mlp_(x, pass)).unflatten(1, {3, -1}).transpose(0, 1).contiguous();
+    gates = config_.gate_function == GateFunction::sigmoid ? logits.sigmoid() : logits.softmax(0);
+  } else {
+    const at::TensorOptions options = x.options().dtype(x.scalar_type() == at::kDouble ? at::kDouble : at::kFloat);
+    gates = at::full({3, x.size(0), config_.heads.heads}, forced == GateOverride::uniform ? 1.0 / 3 : 0, options);
+    if (forced == GateOverride::compressed) gates[ops::kCompressed].fill_(1);
+    if (forced == GateOverride::selected) gates[ops::kSelected].fill_(1);
+    if (forced == GateOverride::window) gates[ops::kWindow].fill_(1);
+  }
+  if (pass.gates != nullptr)
+    pass.gates->push_back({name_, gates.detach(), x.detach().select(1, 0).clone(), forced == GateOverride::none});
+  return gates;
+}
+
+SelfAttention::SelfAttention(Weights& weights, const std::string& name, const AttentionConfig& config,
+                             const BlockShape& shape)
+    : name_(name),
+      config_(config),
+      project_(weights, name + ".qkv", shape.width, projected_width(config), shape.into_branch()),
+      sparse_(config.kind != AttentionKind::nsa
+                  ? std::nullopt
+                  : std::optional(Sparse{{weights, name + ".compress_keys", config, config.heads.key_size},
+                                         {weights, name + ".compress_values", config, config.heads.value_size},
+                                         {weights, name + ".gate", config, shape.width}})),
+      out_(weights, name + ".out", config.heads.heads * config.heads.value_size, shape.width, shape.into_stream()) {}
+
+at::Tensor SelfAttention::operator()(const at::Tensor& x, const Placement& placement, const LayerCache* cache,
+                                     const Pass& pass) const {
+  const auto& [heads, kv_heads, key_size, value_size] = config_.heads;
+  const int64_t all_kv_heads = branch_count(config_) * kv_heads;
+  const ops::Tensors projected =
+      project_(x, pass).split_with_sizes({(heads + all_kv_heads) * key_size, all_kv_heads * value_size}, 1);
+  at::Tensor queries_and_keys = projected[0].unflatten(1, {-1, key_size});
+  if (placement.angles.defined()) queries_and_keys = ops::rotary(queries_and_keys, placement.angles, pass.backend);
+  const ops::Tensors parts = queries_and_keys.split_with_sizes({heads, all_kv_heads}, 1);
+
+  const at::Tensor& q = parts[0];
+  ops::KeyValue keys{parts[1], projected[1].unflatten(1, {-1, value_size})};
+  if (cache != nullptr) keys = stored(cache->tokens, placement.cache_rows, keys);
+
+  at::Tensor mixed;
+  switch (config_.kind) {
+    case AttentionKind::full:
+      mixed = ops::full_attention(q, keys, placement.documents, pass.backend);
+      break;
+    case AttentionKind::window:
+      mixed = ops::window_attention(q, keys, config_.sparse.window, placement.documents, pass.backend);
+      break;
+    case AttentionKind::nsa:
+      mixed = sparse_attention(x, q, keys, placement, cache, pass);
+      break;
+  }
+  return out_(pass.seen(name_, mixed).flatten(1), pass);
+}
+
+at::Tensor SelfAttention::sparse_attention(const at::Tensor& x, const at::Tensor& q, const ops::KeyValue& all,
+                                           const Placement& placement, const LayerCache* cache,
+                                           const Pass& pass) const {
+  const ops::Tensors k = all.k.chunk(3, 1);
+  const ops::Tensors v = all.v.chunk(3, 1);
+  const ops::CompressionPlan& plan = *placement.compression;
+  ops::KeyValue compressed{sparse_->keys(k[ops::kCompressed], plan, pass),
+                           sparse_->values(v[ops::kCompressed], plan, pass)};
+  if (cache != nullptr) compressed = stored(cache->compressed, plan.cache_rows(), compressed);
+  return ops::sparse_attention(q,
+                               {compressed, {k[ops::kSelected], v[ops::kSelected]}, {k[ops::kWindow], v[ops::kWindow]}},
+                               sparse_->gates(x, pass), config_.sparse, placement.documents, pass.backend);
+}
+
+}  // namespace keel::nn

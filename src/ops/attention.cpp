@@ -1,0 +1,214 @@
+#include "keel/ops/attention.hpp"
+
+#include <ATen/ATen.h>
+#include <c10/util/ScopeExit.h>
+
+#include "keel/core/error.hpp"
+#include "keel/ops/device.hpp"
+#include "ops/branch.hpp"
+
+namespace keel::ops {
+namespace {
+
+HeadShape head_shape(const at::Tensor& q, const KeyValue& keys) {
+  return {q.size(1), keys.k.size(1), q.size(2), keys.v.size(2)};
+}
+
+void require_contract(const char* name, const at::Tensor& q, const Branch& branch, const Documents& documents) {
+  const auto& [k, v] = branch.keys;
+  const int64_t rows = std::max<int64_t>(documents.batch() * documents.capacity() / branch.band.stride, 1);
+  require(q.dim() == 3 && k.dim() == 3 && v.dim() == 3 && q.size(0) == documents.tokens() && k.size(0) == rows &&
+              v.size(0) == rows && k.size(1) == v.size(1) && k.size(1) > 0 && q.size(1) % k.size(1) == 0 &&
+              k.size(2) == q.size(2),
+          name, ": expected q [", documents.tokens(), ", heads, size] and k, v [", rows,
+          ", a divisor of heads, size], found ", q.sizes(), ", ", k.sizes(), " and ", v.sizes());
+  require(k.dtype() == q.dtype() && v.dtype() == q.dtype() && k.device() == q.device() && v.device() == q.device() &&
+              documents.offsets().device() == q.device(),
+          name, ": q, k, v and the documents must share one type and device");
+  const at::Tensor& blocks = branch.blocks;
+  require(!blocks.defined() || (blocks.scalar_type() == at::kInt && blocks.dim() == 3 && blocks.size(0) == q.size(0) &&
+                                blocks.size(1) == k.size(1) && blocks.device() == q.device()),
+          name, ": expected int32 blocks [", q.size(0), ", ", k.size(1), ", n] on ", q.device());
+}
+
+void require_sparse_shape(const SparseShape& shape) {
+  require(shape.stride > 0 && shape.span >= shape.stride && shape.block >= shape.stride &&
+              shape.span % shape.stride == 0 && shape.block % shape.stride == 0 && shape.selected >= 3,
+          "sparse attention needs a stride that divides span and block, and at least 3 selected blocks");
+}
+
+kernels::Band window_band(int64_t window) {
+  require(window > 0, "the attention window must be at least 1, found ", window);
+  return {.window = static_cast<int>(std::min<int64_t>(window, kernels::kAllKeys))};
+}
+
+/// The gated sum of `branches`, or the only one.
+at::Tensor attend(const char* name, const at::Tensor& q, const std::vector<Branch>& branches, const at::Tensor& gates,
+                  const std::optional<SparseShape>& shape, const Documents& documents, Backend backend) {
+  if (shape) require_sparse_shape(*shape);
+  Tensors inputs{q};
+  for (const Branch& branch : branches) {
+    require_contract(name, q, branch, documents);
+    inputs.insert(inputs.end(), {branch.keys.k, branch.keys.v});
+  }
+  if (gates.defined()) inputs.push_back(gates);
+  if (backend != Backend::reference) {
+    require_kernel_support(head_shape(q, branches[0].keys), shape);
+    require(!shape || (documents.capacity() <= kernels::kMaxSelectionLength &&
+                       documents.tokens() * branches[0].keys.k.size(1) * shape->selected <= INT32_MAX),
+            name, ": the kernels take sequences of up to ", kernels::kMaxSelectionLength,
+            " tokens, and 2^31 selected blocks in a batch");
+  }
+
+  const auto with_keys = [&](const Tensors& x) {
+    std::vector<Branch> result = branches;
+    for (size_t i = 0; i < result.size(); ++i) result[i].keys = {x[1 + 2 * i], x[2 + 2 * i]};
+    return result;
+  };
+  const auto kernel = [&](const Tensors& x) {
+    return Tensors{kernel_attention(x[0], with_keys(x), gates.defined() ? x.back() : gates, documents,
+                                    backend == Backend::checked)};
+  };
+  const auto reference = [&](const Tensors& x) {
+    at::Tensor mixed;
+    int64_t index = 0;
+    for (const Branch& branch : with_keys(x)) {
+      at::Tensor out = reference_attention(x[0], branch, documents);
+      if (gates.defined()) out = out * x.back()[index++].unsqueeze(2);
+      mixed = mixed.defined() ? mixed + out : out;
+    }
+    return Tensors{mixed.to(x[0].scalar_type())};
+  };
+  return dispatch(name, backend, inputs, kernel, reference)[0];
+}
+
+at::Tensor cudnn_attention(const at::Tensor& q, const KeyValue& keys, const Documents& documents) {
+  at::Context& context = at::globalContext();
+  const auto allow_others = [&](bool flash, bool efficient, bool math) {
+    context.setSDPUseFlash(flash);
+    context.setSDPUseMemEfficient(efficient);
+    context.setSDPUseMath(math);
+  };
+  const auto restore =
+      c10::make_scope_exit([&, flash = context.userEnabledFlashSDP(), efficient = context.userEnabledMemEfficientSDP(),
+                            math = context.userEnabledMathSDP()] { allow_others(flash, efficient, math); });
+  allow_others(false, false, false);
+  const auto heads_first = [&](const at::Tensor& x) { return x.unflatten(0, {documents.batch(), -1}).transpose(1, 2); };
+  return at::scaled_dot_product_attention(heads_first(q), heads_first(keys.k), heads_first(keys.v), {}, 0,
+                                          /*is_causal=*/true, {},
+                                          /*enable_gqa=*/true)
+      .transpose(1, 2)
+      .flatten(0, 1);
+}
+
+/// Near-ties may fall either way, so a choice is judged by the score that it gathers.
+void check_choice(const at::Tensor& blocks, const at::Tensor& q, const at::Tensor& k, const SparseShape& shape,
+                  const Documents& documents) {
+  if (!q.isfinite().all().item<bool>() || !k.isfinite().all().item<bool>()) return;
+  validate_blocks(blocks, shape, documents);
+  const at::Tensor scores = at::constant_pad_nd(block_scores(q, k, shape, documents), {1, 0});
+  const auto gathered = [&](const at::Tensor& choice) { return scores.gather(2, choice.to(at::kLong) + 1).sum(2); };
+  const at::Tensor best = gathered(reference_choice(q, k, shape, documents));
+  const auto worst = ((gathered(blocks) - best).abs() / best.clamp_min(1e-6)).max().item<double>();
+  if (!(worst <= kKernelTolerance))
+    throw DeviceError("kernel check: choose_blocks misses the best score by a relative ", worst);
+}
+
+}  // namespace
+
+void require_kernel_support(const HeadShape& heads, const std::optional<SparseShape>& sparse) {
+  const auto& [query_heads, kv_heads, key_size, value_size] = heads;
+  const char* advice = "; change the model, or use --backend reference";
+  require((key_size == value_size && (key_size == 32 || key_size == 64 || key_size == 128)) ||
+              (key_size == 192 && value_size == 128),
+          "the attention kernels take head sizes 32, 64 and 128, or keys of 192 with values of 128; found keys of ",
+          key_size, " and values of ", value_size, advice);
+  const int most = sparse ? kernels::kMaxSelectionGroup : kernels::kMaxGroup;
+  require(query_heads / kv_heads <= most, "the attention kernels take 1 to ", most,
+          " query heads per key/value head, found ", query_heads / kv_heads, advice);
+  if (!sparse) return;
+  require(sparse->block == kernels::kBlockTokens && sparse->selected <= kernels::kMaxSelected &&
+              sparse->span <= kernels::kMaxSpanStrides * sparse->stride,
+          "the sparse attention kernels take 3 to ", kernels::kMaxSelected, " selected blocks of ",
+          kernels::kBlockTokens, " tokens and a span of up to ", kernels::kMaxSpanStrides, " strides; found ",
+          sparse->selected, " blocks of ", sparse->block, " and a span of ", sparse->span / sparse->stride, " strides",
+          advice);
+}
+
+at::Tensor window_attention(const at::Tensor& q, const KeyValue& keys, int64_t window, const Documents& documents,
+                            Backend backend) {
+  return attend("window_attention", q, {{keys, window_band(window)}}, {}, std::nullopt, documents, backend);
+}
+
+bool runs_on_cudnn(bool packed_or_cached, Backend backend) {
+  return backend != Backend::reference && !packed_or_cached && !NumericMode::deterministic();
+}
+
+at::Tensor full_attention(const at::Tensor& q, const KeyValue& keys, const Documents& documents, Backend backend) {
+  // A single token is its own cache; cuDNN refuses that length.
+  if (q.is_cuda() &&
+      runs_on_cudnn(documents.is_packed() || documents.is_cached() || documents.length() == 1, backend)) {
+    require_contract("full_attention", q, {keys}, documents);
+    return cudnn_attention(q, keys, documents);
+  }
+  return attend("full_attention", q, {{keys}}, {}, std::nullopt, documents, backend);
+}
+
+at::Tensor compressed_attention(const at::Tensor& q, const KeyValue& keys, const SparseShape& shape,
+                                const Documents& documents, Backend backend) {
+  return attend("compressed_attention", q, {{keys, shape.compressed_band()}}, {}, shape, documents, backend);
+}
+
+at::Tensor choose_blocks(const at::Tensor& q, const KeyValue& compressed, const SparseShape& shape,
+                         const Documents& documents, Backend backend) {
+  require_sparse_shape(shape);
+  const Branch branch{compressed, shape.compressed_band()};
+  require_contract("choose_blocks", q, branch, documents);
+  if (backend == Backend::reference) return reference_choice(q, compressed.k, shape, documents);
+  require_kernel_support(head_shape(q, compressed), shape);
+  at::Tensor blocks = kernel_choice(q, branch, shape.selected, documents, backend == Backend::checked);
+  if (backend == Backend::checked) check_choice(blocks, q, compressed.k, shape, documents);
+  return blocks;
+}
+
+void validate_blocks(const at::Tensor& blocks, const SparseShape& shape, const Documents& documents) {
+  require(blocks.dim() == 3 && blocks.size(0) == documents.tokens(), "expected blocks [", documents.tokens(),
+          ", kv heads, n], found ", blocks.sizes());
+  const at::Tensor sorted = std::get<0>(blocks.sort(2));
+  const at::Tensor current = at::div(documents.positions(), shape.block, "floor").view({-1, 1, 1});
+  const at::Tensor repeated = (sorted == at::constant_pad_nd(sorted.slice(2, 0, -1), {1, 0}, -1)) & (sorted >= 0);
+  const at::Tensor places = ((sorted < -1) | (sorted > current) | repeated).nonzero();
+  if (places.size(0) == 0) return;
+  const auto place = [&](int64_t axis) { return places[0][axis].item<int64_t>(); };
+  throw InputError("token ", place(0), ", key/value head ", place(1), ": block ",
+                   sorted[place(0)][place(1)][place(2)].item<int>(), " is repeated, or outside 0 to ",
+                   current[place(0)].item<int64_t>());
+}
+
+at::Tensor selected_attention(const at::Tensor& q, const KeyValue& keys, const at::Tensor& blocks,
+                              const SparseShape& shape, const Documents& documents, Backend backend) {
+  return attend("selected_attention", q, {{keys, {}, blocks, shape.block}}, {}, shape, documents, backend);
+}
+
+at::Tensor sparse_attention(const at::Tensor& q, const std::array<KeyValue, 3>& keys, const at::Tensor& gates,
+                            const SparseShape& shape, const Documents& documents, Backend backend,
+                            const at::Tensor& blocks) {
+  require(q.dim() == 3 && gates.sizes() == at::IntArrayRef{3, q.size(0), q.size(1)} && gates.device() == q.device() &&
+              gates.scalar_type() == (q.scalar_type() == at::kDouble ? at::kDouble : at::kFloat),
+          "sparse_attention: expected fp32 gates [3, tokens, heads] for q ", q.sizes(), ", found ", gates.scalar_type(),
+          " ", gates.sizes());
+  for (const KeyValue& branch : keys) {
+    require(branch.v.dim() == 3 && branch.v.sizes().slice(1) == keys[0].v.sizes().slice(1),
+            "sparse_attention: the branches' heads differ");
+  }
+  // The kernels choose as they go, from the compressed branch's softmax that they already have.
+  const bool choose_first = !blocks.defined() && backend != Backend::cuda;
+  const at::Tensor chosen = choose_first ? choose_blocks(q, keys[kCompressed], shape, documents, backend) : blocks;
+  return attend("sparse_attention", q,
+                {{keys[kCompressed], shape.compressed_band()},
+                 {keys[kSelected], {}, chosen, shape.block, shape.selected},
+                 {keys[kWindow], window_band(shape.window)}},
+                gates, shape, documents, backend);
+}
+
+}  // namespace keel::ops

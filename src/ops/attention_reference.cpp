@@ -1,0 +1,174 @@
+// Attention in plain ATen: masked softmax over a slab of queries at a time. The backward pass computes each slab
+// again, so no more than one slab's probabilities ever exist. Nothing here reads a value back from a GPU.
+
+#include <ATen/ATen.h>
+
+#include <cmath>
+
+#include "keel/ops/autocast.hpp"
+#include "keel/ops/autograd.hpp"
+#include "ops/branch.hpp"
+
+namespace keel::ops {
+namespace {
+
+constexpr int64_t kSlabQueries = 128;
+
+at::Tensor floor_divided(const at::Tensor& x, int64_t divisor) { return at::div(x, divisor, "floor"); }
+
+/// Queries `begin` to `end` of every sequence, and the key rows that any of them might see.
+struct Slab {
+  Slab(const Documents& all, const kernels::Band& band, int64_t key_rows, int64_t first_query)
+      : documents(all), begin(first_query), end(std::min(begin + kSlabQueries, all.length())) {
+    int64_t earliest = 0;
+    int64_t latest = documents.capacity() - 1;
+    if (const at::Tensor& position = documents.cache_position(); !position.defined() || position.is_cpu()) {
+      const int64_t before = position.defined() ? *position.const_data_ptr<int32_t>() : 0;
+      earliest = before + begin;
+      latest = before + end - 1;
+    }
+    const int64_t first = band.stride == 1 ? std::max<int64_t>(earliest - band.window - band.span + 2, 0) : 0;
+    const at::TensorOptions longs = documents.offsets().options().dtype(at::kLong);
+    const at::Tensor starts = floor_divided(at::arange(documents.batch(), longs) * documents.capacity(), band.stride);
+    const at::Tensor candidates =
+        starts.unsqueeze(1) + at::arange(first, (latest + band.stride - 1) / band.stride + 1, longs);
+    rows = candidates.clamp_max(key_rows - 1).flatten();
+    key = candidates.unsqueeze(1) - floor_divided(queries_of(documents.key_starts()), band.stride).unsqueeze(2);
+    position_of = queries_of(documents.positions()).unsqueeze(2);
+    const at::Tensor last = floor_divided(position_of - (band.span - 1), band.stride);
+    visible = ((key >= 0) & (key <= last) & (key > last - band.window)).unsqueeze(1);
+  }
+
+  /// [batch, queries, ...] of [tokens, ...]
+  [[nodiscard]] at::Tensor queries_of(const at::Tensor& x) const {
+    return x.unflatten(0, {documents.batch(), documents.length()}).slice(1, begin, end);
+  }
+
+  /// [batch, keys, ...] of [key rows, ...]
+  [[nodiscard]] at::Tensor keys_of(const at::Tensor& x) const {
+    return x.index_select(0, rows).unflatten(0, {documents.batch(), -1});
+  }
+
+  void keep_only(const at::Tensor& blocks, int64_t block_tokens) {
+    const int64_t count = documents.capacity() / block_tokens + 1;
+    const at::Tensor chosen = queries_of(blocks).transpose(1, 2).to(at::kLong) + 1;  // Column 0 takes the -1s.
+    at::Tensor marks = at::zeros({chosen.size(0), chosen.size(1), chosen.size(2), count + 1}, visible.options());
+    marks.scatter_(3, chosen, true);
+    const at::Tensor block = floor_divided(key, block_tokens).clamp(0, count - 1) + 1;
+    visible = visible & marks.gather(3, block.unsqueeze(1).expand({-1, chosen.size(1), -1, -1}));
+  }
+
+  /// [batch, kv heads, group, queries, keys]
+  [[nodiscard]] at::Tensor probabilities(const at::Tensor& q, const at::Tensor& k) const {
+    const at::Tensor grouped = widened(q).transpose(1, 2).unflatten(1, {k.size(2), -1}) / std::sqrt(q.size(3));
+    const at::Tensor scores =
+        at::matmul(grouped.flatten(2, 3), widened(k).permute({0, 2, 3, 1})).unflatten(2, {-1, q.size(1)});
+    // A softmax over nothing is NaN. So a query without keys keeps its scores, and its result is zeroed.
+    const at::Tensor sees_any = visible.any(3, true);
+    return scores.masked_fill((~visible & sees_any).unsqueeze(2), -INFINITY).softmax(4) * sees_any.unsqueeze(2);
+  }
+
+  /// Of the slab's q, k and v: [batch, queries, heads, value size].
+  [[nodiscard]] at::Tensor attend(const Tensors& x) const {
+    const at::Tensor out = at::matmul(probabilities(x[0], x[1]).flatten(2, 3), widened(x[2]).transpose(1, 2));
+    return out.view({out.size(0), x[0].size(2), x[0].size(1), -1}).transpose(1, 2).to(x[0].scalar_type());
+  }
+
+  const Documents& documents;
+  int64_t begin;
+  int64_t end;
+  at::Tensor rows;         // [batch * keys]
+  at::Tensor key;          // [batch, queries, keys]: each key's number in the query's document.
+  at::Tensor position_of;  // [batch, queries, 1]
+  at::Tensor visible;      // [batch, 1 or kv heads, queries, keys]
+};
+
+/// [batch, queries, kv heads, blocks]
+at::Tensor slab_block_scores(const Slab& slab, const at::Tensor& q, const at::Tensor& k, const SparseShape& shape) {
+  const at::Tensor summed = slab.probabilities(slab.queries_of(q), slab.keys_of(k)).sum(2);
+  const int64_t blocks = (slab.documents.capacity() + shape.block - 1) / shape.block;
+  const int64_t block_strides = shape.block / shape.stride;
+  // Line the keys up by their number in the document. Each then adds to the strides that it spans.
+  const at::Tensor column = at::arange(blocks * block_strides, slab.key.options()) - slab.key.slice(2, 0, 1);
+  const at::Tensor index = column.clamp_max(summed.size(3)).unsqueeze(1).expand({-1, summed.size(1), -1, -1});
+  const at::Tensor by_key = at::constant_pad_nd(summed, {0, 1}).gather(3, index);
+  const int64_t span_strides = shape.span / shape.stride;
+  const at::Tensor by_stride = at::constant_pad_nd(by_key, {span_strides - 1, 0}).unfold(3, span_strides, 1).sum(4);
+  return by_stride.unflatten(3, {blocks, block_strides}).sum(4).transpose(1, 2);
+}
+
+template <typename PerSlab>
+at::Tensor over_slabs(const Documents& documents, const PerSlab& compute) {
+  Tensors parts;
+  for (int64_t begin = 0; begin < documents.length(); begin += kSlabQueries) parts.push_back(compute(begin));
+  return at::cat(parts, 1).flatten(0, 1);
+}
+
+}  // namespace
+
+at::Tensor reference_attention(const at::Tensor& q, const Branch& branch, const Documents& documents) {
+  const Autocast exact = Autocast::off(q.device());
+  const auto slab_at = [band = branch.band, blocks = branch.blocks, block = branch.block, rows = branch.keys.k.size(0)](
+                           const Documents& all, int64_t begin) {
+    Slab slab(all, band, rows, begin);
+    if (blocks.defined()) slab.keep_only(blocks, block);
+    return slab;
+  };
+  const auto parts_of = [](const Slab& slab, const Tensors& x) {
+    return Tensors{slab.queries_of(x[0]), widened(slab.keys_of(x[1])), widened(slab.keys_of(x[2]))};
+  };
+  const Tensors inputs{q, branch.keys.k, branch.keys.v};
+  const auto attend_all = [&] {
+    return over_slabs(documents, [&](int64_t begin) {
+      const Slab slab = slab_at(documents, begin);
+      return slab.attend(parts_of(slab, inputs));
+    });
+  };
+  if (documents.length() <= kSlabQueries) return attend_all();
+
+  const auto forward = [&](Tensors& saved) {
+    saved = inputs;
+    return Tensors{attend_all()};
+  };
+  const auto backward = [=](const Tensors& x, const Tensors& d_outputs) {
+    Tensors sums{at::empty(x[0].sizes(), x[0].options()), at::zeros_like(widened(x[1])), at::zeros_like(widened(x[2]))};
+    for (int64_t begin = 0; begin < documents.length(); begin += kSlabQueries) {
+      const Slab slab = slab_at(documents, begin);
+      const Tensors leaves = fresh_leaves(parts_of(slab, x));
+      const at::Tensor out = (at::AutoGradMode(true), slab.attend(leaves));
+      const Tensors parts = gradients({out}, leaves, {slab.queries_of(d_outputs[0])});
+      slab.queries_of(sums[0]).copy_(parts[0]);
+      for (const size_t i : {1, 2}) sums[i].index_add_(0, slab.rows, parts[i].flatten(0, 1));
+    }
+    return Tensors{sums[0], sums[1].to(x[1].scalar_type()), sums[2].to(x[2].scalar_type())};
+  };
+  return differentiable(inputs, forward, backward)[0];
+}
+
+at::Tensor block_scores(const at::Tensor& q, const at::Tensor& compressed_keys, const SparseShape& shape,
+                        const Documents& documents) {
+  const at::NoGradGuard no_gradients;
+  const Autocast exact = Autocast::off(q.device());
+  return over_slabs(documents, [&](int64_t begin) {
+    return slab_block_scores(Slab(documents, shape.compressed_band(), compressed_keys.size(0), begin), q,
+                             compressed_keys, shape);
+  });
+}
+
+at::Tensor reference_choice(const at::Tensor& q, const at::Tensor& compressed_keys, const SparseShape& shape,
+                            const Documents& documents) {
+  const at::NoGradGuard no_gradients;
+  const Autocast exact = Autocast::off(q.device());
+  return over_slabs(documents, [&](int64_t begin) {
+    const Slab slab(documents, shape.compressed_band(), compressed_keys.size(0), begin);
+    at::Tensor scores = slab_block_scores(slab, q, compressed_keys, shape);
+    scores = at::constant_pad_nd(scores, {0, std::max<int64_t>(shape.selected - scores.size(3), 0)});
+    const at::Tensor block = at::arange(scores.size(3), slab.key.options());
+    const at::Tensor current = floor_divided(slab.position_of, shape.block).unsqueeze(3);
+    scores = scores.masked_fill((block == 0) | (block >= current - 1), INFINITY).masked_fill(block > current, -1);
+    const auto [ranked, order] = scores.sort(/*stable=*/true, 3, /*descending=*/true);
+    return order.masked_fill(ranked < 0, -1).slice(3, 0, shape.selected).to(at::kInt);
+  });
+}
+
+}  // namespace keel::ops

@@ -1,0 +1,57 @@
+#include "keel/ops/compression.hpp"
+
+#include <ATen/ATen.h>
+
+#include "keel/core/error.hpp"
+
+namespace keel::ops {
+
+CompressionPlan::CompressionPlan(const Documents& documents, const SparseShape& shape)
+    : span_strides_(shape.span / shape.stride) {
+  const at::TensorOptions longs = documents.offsets().options().dtype(at::kLong);
+  const at::Tensor within = at::arange(shape.stride, longs);
+  if (documents.is_cached()) {
+    const int64_t capacity = documents.capacity();
+    require(capacity % shape.stride == 0, "a cache of ", capacity, " tokens is no multiple of the stride ",
+            shape.stride);
+    const int64_t keys = (documents.length() + shape.stride - 1) / shape.stride;
+    const at::Tensor last =
+        at::div(documents.cache_position() + (documents.length() - shape.span), shape.stride, "floor");
+    const at::Tensor strides = at::arange(keys + span_strides_ - 1, longs) + (last - (keys - 1)).clamp_min(0);
+    const at::Tensor sequences = at::arange(documents.batch(), longs).unsqueeze(1);
+    token_rows_ =
+        (strides.unsqueeze(1) * shape.stride + within).clamp_max(capacity - 1) + (sequences * capacity).unsqueeze(2);
+    cache_rows_ = (strides.slice(0, 0, keys) + sequences * (capacity / shape.stride)).flatten();
+    return;
+  }
+  const at::Tensor starts = documents.offsets().slice(0, 0, -1).to(at::kLong);
+  const at::Tensor strides =
+      at::arange(std::max<int64_t>(documents.tokens() / shape.stride, 1) + span_strides_ - 1, longs);
+  const at::Tensor owners =
+      at::searchsorted(at::div(starts, shape.stride, "floor"), strides, false, /*right=*/true) - 1;
+  const at::Tensor first_tokens = strides * shape.stride + starts.index_select(0, owners) % shape.stride;
+  token_rows_ = (first_tokens.unsqueeze(1) + within).clamp_max(documents.tokens() - 1).unsqueeze(0);
+}
+
+at::Tensor CompressionPlan::strides_of(const at::Tensor& x) const {
+  return x.index_select(0, token_rows_.flatten()).unflatten(0, token_rows_.sizes());
+}
+
+Tensors CompressionPlan::shifted(const at::Tensor& strides) const {
+  Tensors parts;
+  for (int64_t i = 0; i < span_strides_; ++i)
+    parts.push_back(strides.narrow(1, i, strides.size(1) - span_strides_ + 1));
+  return parts;
+}
+
+at::Tensor CompressionPlan::spans(const at::Tensor& x) const {
+  return at::cat(shifted(strides_of(x).transpose(2, 3)), 3).flatten(0, 1);
+}
+
+at::Tensor CompressionPlan::means(const at::Tensor& x) const {
+  const at::Tensor stride_means =
+      strides_of(x).mean(2, false, x.scalar_type() == at::kDouble ? at::kDouble : at::kFloat);
+  return at::stack(shifted(stride_means)).mean(0).flatten(0, 1).to(x.scalar_type());
+}
+
+}  // namespace keel::ops

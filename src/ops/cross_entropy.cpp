@@ -1,0 +1,51 @@
+#include "keel/ops/cross_entropy.hpp"
+
+#include <ATen/ATen.h>
+
+#include "keel/core/error.hpp"
+#include "keel/ops/autograd.hpp"
+
+namespace keel::ops {
+
+at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& labels) {
+  const at::Tensor log_probabilities =
+      logits.log_softmax(1, logits.scalar_type() == at::kDouble ? at::kDouble : at::kFloat);
+  return at::nll_loss(log_probabilities, labels, {}, at::Reduction::None);
+}
+
+at::Tensor linear_cross_entropy(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& labels,
+                                int64_t vocabulary, int64_t chunk_values) {
+  require(x.dim() == 2 && weight.dim() == 2 && x.size(1) == weight.size(1) && labels.sizes() == x.sizes().slice(0, 1) &&
+              vocabulary <= weight.size(0),
+          "linear_cross_entropy: expected x [rows, width], weight [at least ", vocabulary,
+          ", width] and labels [rows], found ", x.sizes(), ", ", weight.sizes(), " and ", labels.sizes());
+  const int64_t rows = std::max<int64_t>(chunk_values / weight.size(0) / 8 * 8, 1);
+  const auto losses = [vocabulary](const at::Tensor& part, const at::Tensor& table, const at::Tensor& targets) {
+    return cross_entropy(at::linear(part, table).slice(1, 0, vocabulary), targets);
+  };
+  // Cast once. The weight's gradient is still summed over the chunks in the weight's own type.
+  const auto forward = [&](Tensors& saved) {
+    saved = {x, weight.to(x.scalar_type()), labels};
+    Tensors parts;
+    for (int64_t first = 0; first < x.size(0); first += rows) {
+      parts.push_back(losses(x.slice(0, first, first + rows), saved[1], labels.slice(0, first, first + rows)));
+    }
+    return Tensors{at::cat(parts)};
+  };
+  const auto backward = [=, weight_type = weight.scalar_type()](const Tensors& saved, const Tensors& d_outputs) {
+    Tensors d_x;
+    at::Tensor d_weight = at::zeros_like(saved[1], weight_type);
+    for (int64_t first = 0; first < saved[0].size(0); first += rows) {
+      const auto part = [&](const at::Tensor& all) { return all.slice(0, first, first + rows); };
+      const Tensors leaves = fresh_leaves({part(saved[0]), saved[1]});
+      const at::Tensor loss = (at::AutoGradMode(true), losses(leaves[0], leaves[1], part(saved[2])));
+      const Tensors parts = gradients({loss}, leaves, {part(d_outputs[0])});
+      d_x.push_back(parts[0]);
+      d_weight += parts[1];
+    }
+    return Tensors{at::cat(d_x), d_weight};
+  };
+  return differentiable({x, weight}, forward, backward)[0];
+}
+
+}  // namespace keel::ops

@@ -1,0 +1,30 @@
+// Linked in place of gpu_cuda.cpp when there is no CUDA compiler.
+
+#include "keel/core/error.hpp"
+#include "keel/ops/gpu.hpp"
+
+namespace keel::gpu {
+namespace {
+
+[[noreturn]] void absent() { throw InputError("this keel was built without CUDA; install nvcc and build again"); }
+
+}  // namespace
+
+int count() { return 0; }
+std::string driver_version() { return "none"; }
+std::string runtime_version() { return "none"; }
+void* stream(c10::Device) { return nullptr; }
+Properties properties(c10::Device) { absent(); }
+void select(c10::Device) { absent(); }
+Memory memory(c10::Device, bool) { absent(); }
+void reset_peak(c10::Device) { absent(); }
+void limit_memory(c10::Device, int64_t) { absent(); }
+void release_cached_memory() { absent(); }
+void forbid_synchronisation(bool) { absent(); }
+
+struct Graph::Captured {};
+Graph::Graph(const std::function<void()>&) { absent(); }
+Graph::~Graph() = default;
+void Graph::replay() { absent(); }
+
+}  // namespace keel::gpu

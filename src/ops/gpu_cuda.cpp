@@ -1,0 +1,104 @@
+#include <ATen/Context.h>
+#include <ATen/cuda/CUDAGraph.h>
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAFunctions.h>
+#include <c10/cuda/CUDAStream.h>
+
+#include "keel/core/strings.hpp"
+#include "keel/ops/gpu.hpp"
+
+namespace keel::gpu {
+namespace {
+
+namespace allocator = c10::cuda::CUDACachingAllocator;
+
+std::string version_text(cudaError_t (*query)(int*)) {
+  int version = 0;
+  return query(&version) == cudaSuccess && version > 0 ? concat(version / 1000, ".", version % 1000 / 10) : "none";
+}
+
+std::pair<int64_t, int64_t> free_and_total() {
+  size_t free = 0;
+  size_t total = 0;
+  C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
+  return {free, total};
+}
+
+}  // namespace
+
+int count() { return driver_version() == "none" ? 0 : c10::cuda::device_count(); }
+
+Properties properties(c10::Device device) {
+  cudaDeviceProp found{};
+  C10_CUDA_CHECK(cudaGetDeviceProperties(&found, device.index()));
+  return {found.name, 10 * found.major + found.minor};
+}
+
+std::string driver_version() { return version_text(cudaDriverGetVersion); }
+std::string runtime_version() { return concat(CUDART_VERSION / 1000, ".", CUDART_VERSION % 1000 / 10); }
+
+void select(c10::Device device) {
+  at::globalContext().lazyInitDevice(at::kCUDA);
+  c10::cuda::set_device(device.index());
+  if (c10::cuda::getCurrentCUDAStream() == c10::cuda::getDefaultCUDAStream()) {
+    c10::cuda::device_synchronize();
+    c10::cuda::setCurrentCUDAStream(c10::cuda::getStreamFromPool());
+  }
+}
+
+void* stream(c10::Device device) {
+  return device.is_cuda() ? c10::cuda::getCurrentCUDAStream(device.index()).stream() : nullptr;
+}
+
+Memory memory(c10::Device device, bool with_capacity) {
+  const auto stats = allocator::getDeviceStats(device.index());
+  Memory found{stats.allocated_bytes[0].current, stats.allocated_bytes[0].peak, stats.reserved_bytes[0].peak};
+  if (with_capacity) {
+    const auto [free, total] = free_and_total();
+    const auto limit = static_cast<int64_t>(allocator::getMemoryFraction(device.index()) * static_cast<double>(total));
+    found.capacity = std::min(free + stats.reserved_bytes[0].current, limit);
+  }
+  return found;
+}
+
+void reset_peak(c10::Device device) { allocator::resetPeakStats(device.index()); }
+
+void limit_memory(c10::Device device, int64_t bytes) {
+  allocator::setMemoryFraction(std::min(1.0, static_cast<double>(bytes) / static_cast<double>(free_and_total().second)),
+                               device.index());
+}
+
+void release_cached_memory() { allocator::emptyCache(); }
+
+void forbid_synchronisation(bool forbidden) {
+  c10::cuda::warning_state().set_sync_debug_mode(forbidden ? c10::cuda::SyncDebugMode::L_ERROR
+                                                           : c10::cuda::SyncDebugMode::L_DISABLED);
+}
+
+struct Graph::Captured {
+  at::cuda::CUDAGraph graph;
+};
+
+Graph::Graph(const std::function<void()>& work) : captured_(std::make_unique<Captured>()) {
+  c10::cuda::device_synchronize();
+  release_cached_memory();  // The graph's own pool cannot borrow it.
+  captured_->graph.capture_begin({0, 0}, cudaStreamCaptureModeThreadLocal);
+  try {
+    work();
+  } catch (...) {
+    const std::exception_ptr cause = std::current_exception();
+    try {
+      captured_->graph.capture_end();
+    } catch (const c10::Error&) {
+      std::rethrow_exception(cause);  // It says more than the broken capture does.
+    }
+    throw;
+  }
+  captured_->graph.capture_end();
+}
+
+Graph::~Graph() = default;
+
+void Graph::replay() { captured_->graph.replay(); }
+
+}  // namespace keel::gpu

@@ -1,0 +1,97 @@
+#include "keel/tasks/formula_vae/config.hpp"
+
+#include <cmath>
+
+#include "keel/tasks/shared_config.hpp"
+
+namespace keel::tasks::vae {
+namespace {
+
+ModelConfig read_model(Config& config) {
+  ModelConfig m;
+  m.decoder =
+      read_decoder(config, {.shape = {.layers = 4, .width = 256},
+                            .attention = {.heads = {.heads = 4}, .sparse = {.span = 8, .stride = 4, .window = 32}},
+                            .cross_attention = true});
+  m.decoder.shape.dropout = config.number("model.dropout", 0, kBelowOne);
+  m.encoder_layers = config.integer("model.encoder_layers", m.encoder_layers, 1, 1024);
+  m.latent = config.integer("model.latent", m.latent, 1, 1 << 16);
+  m.memory_tokens = config.integer("model.memory_tokens", m.memory_tokens, 1, 1024);
+  m.log_variance_limit = config.number("model.log_variance_limit", m.log_variance_limit, {.low = 1, .high = 10});
+  m.magpie_input = config.flag("model.magpie_input", m.magpie_input);
+  m.max_elements = config.integer("model.max_elements", m.max_elements, 1, 64);
+  m.max_digits = config.integer("model.max_digits", m.max_digits, 1, 32);
+  m.max_tokens = config.integer("model.max_tokens", m.max_tokens, 2, 1024);
+  return m;
+}
+
+LossConfig read_loss(Config& config) {
+  LossConfig loss;
+  loss.formula = config.number("loss.formula", loss.formula, kNonNegative);
+  loss.tc = config.number("loss.tc", loss.tc, kNonNegative);
+  loss.magpie = config.number("loss.magpie", loss.magpie, kNonNegative);
+  loss.stoichiometry = config.number("loss.stoichiometry", loss.stoichiometry, kNonNegative);
+  loss.kl = config.number("loss.kl", loss.kl, kNonNegative);
+  loss.kl_warmup_steps = config.integer("loss.kl_warmup_steps", loss.kl_warmup_steps, 0);
+  loss.free_bits = config.number("loss.free_bits", loss.free_bits, kNonNegative);
+  return loss;
+}
+
+ScheduledSampling read_sampling(Config& config) {
+  ScheduledSampling s;
+  s.mode =
+      config.choice("scheduled_sampling.mode", s.mode,
+                    {{"exact", SamplingMode::exact}, {"two_pass", SamplingMode::two_pass}, {"off", SamplingMode::off}});
+  s.schedule = config.choice("scheduled_sampling.schedule", s.schedule,
+                             {{"constant", Schedule::constant},
+                              {"linear", Schedule::linear},
+                              {"exponential", Schedule::exponential},
+                              {"inverse_sigmoid", Schedule::inverse_sigmoid}});
+  s.initial_ratio = config.number("scheduled_sampling.initial_ratio", s.initial_ratio, kUnitInterval);
+  s.final_ratio = config.number("scheduled_sampling.final_ratio", s.final_ratio, kUnitInterval);
+  s.delay_steps = config.integer("scheduled_sampling.delay_steps", s.delay_steps, 0);
+  s.steps = config.integer("scheduled_sampling.steps", s.steps, 1);
+  return s;
+}
+
+DataConfig read_data(Config& config, const ModelConfig& model) {
+  DataConfig data;
+  const std::vector<fs::path> paths = read_paths(config, "data.path");
+  config.check(paths.size() <= 1, "data.path", "formula_vae reads one table");
+  if (!paths.empty()) data.path = paths[0];
+  data.synthetic_rows = config.integer("data.synthetic_rows", 0, 0);
+  data.random_share = config.number("data.random_share", data.random_share, kBelowOne);
+  data.table = chem::TableOptions::read(config);
+  data.table.max_elements = static_cast<int>(model.max_elements);
+  data.table.max_digits = static_cast<int>(model.max_digits);
+  data.table.max_tokens = static_cast<int>(model.max_tokens);
+  return data;
+}
+
+/// Falls from 1 to 0, once scaled, as `done` goes from 0 to 1.
+double decay(Schedule schedule, double done) {
+  if (schedule == Schedule::exponential) return std::exp(-5 * done);
+  if (schedule == Schedule::inverse_sigmoid) return 1 / (1 + std::exp(10 * (done - 0.5)));
+  return -done;
+}
+
+}  // namespace
+
+VaeConfig VaeConfig::read(Config& config) {
+  const ModelConfig model = read_model(config);
+  return {model, read_loss(config), read_sampling(config), read_data(config, model)};
+}
+
+double LossConfig::kl_weight(int64_t step) const {
+  return step >= kl_warmup_steps ? kl : kl * static_cast<double>(step) / static_cast<double>(kl_warmup_steps);
+}
+
+double ScheduledSampling::forcing_ratio(int64_t step) const {
+  if (mode == SamplingMode::off || step <= delay_steps) return 1;
+  if (schedule == Schedule::constant) return final_ratio;
+  const double done = std::min(static_cast<double>(step - delay_steps) / static_cast<double>(steps), 1.0);
+  return std::lerp(final_ratio, initial_ratio,
+                   (decay(schedule, done) - decay(schedule, 1)) / (decay(schedule, 0) - decay(schedule, 1)));
+}
+
+}  // namespace keel::tasks::vae

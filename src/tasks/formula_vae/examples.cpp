@@ -1,0 +1,95 @@
+#include "keel/tasks/formula_vae/examples.hpp"
+
+#include <ATen/ATen.h>
+
+#include "keel/chem/magpie.hpp"
+#include "keel/chem/vocabulary.hpp"
+
+namespace keel::tasks::vae {
+namespace {
+
+constexpr int64_t kLastRandomElement = 103;  // Lawrencium; no compound of a later one has been weighed.
+
+/// A zeroed tensor in `batch`, and its memory.
+template <typename T>
+T* add_field(engine::Batch& batch, const char* name, at::IntArrayRef shape) {
+  return (batch[name] = at::zeros(shape, c10::CppTypeToScalarType<T>::value)).template data_ptr<T>();
+}
+
+template <typename Items>
+const auto& any_of(const Items& items, Random& random) {
+  return items[random.below(std::ssize(items))];
+}
+
+}  // namespace
+
+engine::Batch to_batch(const std::vector<Example>& examples, const ModelConfig& model) {
+  const int64_t rows = std::ssize(examples);
+  const int64_t length = model.length();
+  engine::Batch batch{{"positions", at::arange(length).repeat({rows, 1})}};
+  auto* inputs = add_field<int64_t>(batch, "inputs", {rows, length});
+  auto* labels = add_field<int64_t>(batch, "labels", {rows, length});
+  auto* lengths = add_field<int64_t>(batch, "lengths", {rows});
+  auto* source = add_field<int64_t>(batch, "source", {rows});
+  auto* tc = add_field<float>(batch, "tc", {rows});
+  auto* has_tc = add_field<bool>(batch, "has_tc", {rows});
+  auto* elements = add_field<int64_t>(batch, "elements", {rows, model.max_elements});
+  auto* fractions = add_field<float>(batch, "fractions", {rows, model.max_elements});
+  auto* digits = add_field<int64_t>(batch, "digits", {rows, model.max_elements, model.max_digits});
+  auto* magpie = add_field<float>(batch, "magpie", {rows, chem::kMagpieCount});
+  auto* composition = add_field<float>(batch, "composition", {rows, chem::kElementCount});
+
+  for (int64_t row = 0; row < rows; ++row) {
+    const Example& example = examples[row];
+    const chem::Formula& formula = example.formula;
+    const std::vector<int64_t> tokens = chem::to_tokens(formula);
+    require(std::ssize(tokens) <= model.max_tokens && std::ssize(formula) <= model.max_elements &&
+                std::ranges::all_of(
+                    formula, [&](const chem::Term& term) { return std::ssize(term.digits) <= model.max_digits; }),
+            "a formula of ", tokens.size(), " tokens and ", formula.size(), " terms does not fit the model");
+    inputs[row * length] = chem::kBos;
+    std::ranges::copy(tokens, inputs + row * length + 1);
+    *std::ranges::copy(tokens, labels + row * length).out = chem::kEos;
+    lengths[row] = std::ssize(tokens) + 1;
+    source[row] = example.source;
+    tc[row] = static_cast<float>(example.tc.value_or(0));
+    has_tc[row] = example.tc.has_value();
+
+    double atoms = 0;
+    for (const chem::Term& term : formula) atoms += term.amount;
+    int64_t slot = row * model.max_elements;
+    for (const chem::Term& term : formula) {
+      elements[slot] = term.element;
+      fractions[slot] = static_cast<float>(term.amount / atoms);
+      std::ranges::transform(term.digits, digits + slot++ * model.max_digits,
+                             [](char c) { return c == '.' ? 11 : c - '0' + 1; });
+    }
+    std::ranges::copy(chem::magpie_features(formula), magpie + row * chem::kMagpieCount);
+    std::ranges::copy(chem::fractions(formula), composition + row * chem::kElementCount);
+  }
+  return batch;
+}
+
+chem::Formula random_formula(const std::vector<Example>& training_rows, const ModelConfig& model, Random& random) {
+  const size_t terms = any_of(training_rows, random).formula.size();
+  chem::Formula formula;
+  int64_t tokens = 0;
+  while (formula.size() < terms) {
+    std::string digits = any_of(any_of(training_rows, random).formula, random).digits;
+    if (random.below(4) == 0) {
+      // A leading "0." stays, and neither end becomes a zero: that is how amounts are written.
+      for (size_t i = digits.starts_with("0.") ? 2 : 0; i < digits.size(); ++i) {
+        const int64_t lowest = i == 0 || i + 1 == digits.size() ? 1 : 0;
+        if (digits[i] != '.') digits[i] = static_cast<char>('0' + lowest + random.below(10 - lowest));
+      }
+    }
+    const double amount = std::stod(digits);
+    if (amount == 0) continue;
+    tokens += 1 + std::ssize(digits);
+    if (tokens > model.max_tokens) break;  // Never at the first term, which came from a row that fits.
+    formula.push_back({static_cast<int>(1 + random.below(kLastRandomElement)), digits, amount});
+  }
+  return formula;
+}
+
+}  // namespace keel::tasks::vae

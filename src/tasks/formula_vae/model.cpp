@@ -1,0 +1,151 @@
+#include "keel/tasks/formula_vae/model.hpp"
+
+#include <ATen/ATen.h>
+
+#include <numbers>
+
+#include "keel/chem/magpie.hpp"
+#include "keel/chem/vocabulary.hpp"
+
+namespace keel::tasks::vae {
+namespace {
+
+constexpr int64_t kFrequencies = 8;
+constexpr int64_t kPaddedVocabulary = (chem::kVocabularySize + 7) / 8 * 8;  // Tensor cores want multiples of 8.
+constexpr nn::Init kEmbeddingInit{.deviation = 0.5};
+
+nn::BlockShape encoder_shape(const ModelConfig& config) {
+  nn::BlockShape shape = config.decoder.shape;
+  shape.layers = config.encoder_layers;
+  return shape;
+}
+
+int64_t width_of(const ModelConfig& config) { return config.decoder.shape.width; }
+
+}  // namespace
+
+Scaling::Scaling(nn::Weights& weights, const std::string& name, at::IntArrayRef shape)
+    : mean(weights.add(name + ".mean", shape, {}, nn::Role::untrained)),
+      deviation(weights.add(name + ".deviation", shape, {.mean = 1}, nn::Role::untrained)) {}
+
+void Scaling::fit(const at::Tensor& values) const {
+  if (values.size(0) == 0) return;
+  const auto [spread, centre] = at::std_mean(values.to(at::kDouble), 0, /*unbiased=*/false);
+  mean.copy_(centre);
+  deviation.copy_(at::where(spread > 1e-6, spread, 1));
+}
+
+at::Tensor Scaling::standardized(const at::Tensor& x) const { return (x - mean) / deviation; }
+at::Tensor Scaling::restored(const at::Tensor& x) const { return x * deviation + mean; }
+
+Posterior bounded_posterior(const at::Tensor& mean, const at::Tensor& raw, double limit) {
+  const at::Tensor relative = ops::widened(raw) / limit;
+  return {ops::widened(mean), relative.tanh() * limit, relative.detach().abs() > 2};
+}
+
+// Slot 0 is always present. It holds the Magpie features, and keeps an empty row from being a softmax over nothing.
+Encoder::Encoder(nn::Weights& weights, const ModelConfig& config)
+    : config_(config),
+      elements_(weights.add("encoder.elements", {chem::kElementCount + 1, width_of(config)}, kEmbeddingInit,
+                            nn::Role::vector)),
+      slots_(
+          weights.add("encoder.slots", {config.max_elements + 1, width_of(config)}, kEmbeddingInit, nn::Role::vector)),
+      amounts_(weights, "encoder.amounts", config.max_digits * kDigitSymbols + 2 * kFrequencies, width_of(config),
+               {.gain = 2}),
+      magpie_(config.magpie_input
+                  ? std::optional(nn::Linear(weights, "encoder.magpie", chem::kMagpieCount, width_of(config)))
+                  : std::nullopt),
+      body_(weights, "encoder", config.decoder.attention.heads.heads, config.decoder.attention.heads.value_size,
+            encoder_shape(config)),
+      mean_(weights, "encoder.mean", (config.max_elements + 1) * width_of(config), config.latent, {.bias = true}),
+      log_variance_(weights, "encoder.log_variance", (config.max_elements + 1) * width_of(config), config.latent,
+                    {.gain = 0.1, .bias = true, .bias_init = {.mean = -4}}) {}
+
+Posterior Encoder::operator()(const engine::Batch& batch, const at::Tensor& standardized_magpie,
+                              const nn::Pass& pass) const {
+  const at::Tensor& elements = batch.at("elements");
+  const int64_t rows = elements.size(0);
+  const at::Tensor digits = (batch.at("digits").unsqueeze(3) == at::arange(kDigitSymbols, elements.options()))
+                                .flatten(2)
+                                .to(elements_.scalar_type());
+  const at::Tensor angles =
+      batch.at("fractions").unsqueeze(2) * (at::arange(kFrequencies, digits.options()).exp2() * (std::numbers::pi / 2));
+  const at::Tensor terms =
+      at::embedding(elements_, elements) + amounts_(at::cat({digits, angles.sin(), angles.cos()}, 2), pass);
+  const at::Tensor whole = magpie_ ? (*magpie_)(standardized_magpie, pass).to(terms.scalar_type())
+                                   : at::zeros({rows, terms.size(2)}, terms.options());
+
+  const at::Tensor present = at::constant_pad_nd(elements, {1, 0}, 1) > 0;
+  const at::Tensor slots =
+      pass.seen("encoder.embedding", (at::cat({whole.unsqueeze(1), terms}, 1) + slots_).flatten(0, 1));
+  const at::Tensor all = (body_(slots, present, pass) * present.view({-1, 1})).view({rows, -1});
+  return bounded_posterior(mean_(all, pass), log_variance_(all, pass), config_.log_variance_limit);
+}
+
+FormulaDecoder::FormulaDecoder(nn::Weights& weights, const ModelConfig& config)
+    : config_(config),
+      memory_(weights, "decoder.memory", config.latent, config.memory_tokens * width_of(config),
+              {.bias = true, .bias_init = kEmbeddingInit}),
+      tokens_(
+          weights.add("decoder.tokens", {chem::kVocabularySize, width_of(config)}, kEmbeddingInit, nn::Role::vector)),
+      positions_(
+          weights.add("decoder.positions", {config.length(), width_of(config)}, kEmbeddingInit, nn::Role::vector)),
+      body_(weights, "decoder", config.decoder),
+      head_(weights, "decoder.head", width_of(config), kPaddedVocabulary, {.gain = 0.5}) {}
+
+nn::Memory FormulaDecoder::remember(const at::Tensor& latent, const nn::Pass& pass) const {
+  return body_.remember(memory_(latent, pass).unflatten(1, {config_.memory_tokens, -1}), pass);
+}
+
+at::Tensor FormulaDecoder::predict(const at::Tensor& states, const nn::Pass& pass) const {
+  return head_(states, pass).slice(1, 0, chem::kVocabularySize);
+}
+
+at::Tensor FormulaDecoder::logits(const at::Tensor& inputs, const at::Tensor& positions, const nn::Memory& memory,
+                                  const nn::Pass& pass) const {
+  const at::Tensor x = pass.seen("decoder.embedding",
+                                 (at::embedding(tokens_, inputs) + at::embedding(positions_, positions)).flatten(0, 1));
+  const ops::Documents documents = ops::Documents::plain(inputs.size(0), inputs.size(1), inputs.device());
+  return predict(body_(x, documents, &memory, pass), pass).unflatten(0, inputs.sizes());
+}
+
+at::Tensor FormulaDecoder::roll_out(const at::Tensor& tokens, const at::Tensor& replace, const nn::Memory& memory,
+                                    const nn::Pass& pass) const {
+  const at::NoGradGuard no_gradients;
+  const nn::Pass inference = pass.inference();
+  nn::Cache cache = body_.make_cache(tokens.size(0), tokens.size(1) - 1, inference);
+  ops::Tensors chosen{tokens.select(1, 0)};
+  for (int64_t next = 1; next < tokens.size(1); ++next) {
+    const at::Tensor x = pass.seen("decoder.embedding", at::embedding(tokens_, chosen.back()) + positions_[next - 1]);
+    const at::Tensor own = predict(body_.extend(x, 1, cache, &memory, inference), inference).argmax(1);
+    chosen.push_back(at::where(replace.select(1, next), own, tokens.select(1, next)));
+  }
+  return at::stack(chosen, 1);
+}
+
+at::Tensor FormulaDecoder::spell(const at::Tensor& latent, const nn::Pass& pass) const {
+  const at::Tensor starts =
+      at::full({latent.size(0), config_.length() + 1}, chem::kBos, latent.options().dtype(at::kLong));
+  return roll_out(starts, at::ones_like(starts, at::kBool), remember(latent, pass), pass).slice(1, 1);
+}
+
+VaeModel::VaeModel(nn::Weights& weights, const ModelConfig& config)
+    : tc_scaling(weights, "scaling.tc", {}),
+      magpie_scaling(weights, "scaling.magpie", {chem::kMagpieCount}),
+      encoder(weights, config),
+      decoder(weights, config),
+      tc_head(weights, "heads.tc", {config.latent, width_of(config), width_of(config), 1}),
+      magpie_head(weights, "heads.magpie", {config.latent, width_of(config), chem::kMagpieCount}),
+      stoichiometry_head(weights, "heads.stoichiometry", {config.latent, width_of(config), chem::kElementCount}) {}
+
+// The features of an element that training never saw can lie hundreds of deviations out; asinh tames them.
+Posterior VaeModel::encode(const engine::Batch& batch, const nn::Pass& pass) const {
+  return encoder(batch, magpie_scaling.standardized(batch.at("magpie")).asinh(), pass);
+}
+
+at::Tensor VaeModel::predict_tc(const at::Tensor& latent, const nn::Pass& pass) const {
+  const ops::Autocast exact = ops::Autocast::off(latent.device());
+  return tc_head(latent, pass).squeeze(1);
+}
+
+}  // namespace keel::tasks::vae

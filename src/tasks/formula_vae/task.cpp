@@ -1,0 +1,205 @@
+#include "keel/tasks/formula_vae/task.hpp"
+
+#include <ATen/ATen.h>
+
+#include <iomanip>
+
+#include "keel/chem/synthetic.hpp"
+#include "keel/chem/vocabulary.hpp"
+#include "keel/core/log.hpp"
+#include "keel/core/sha256.hpp"
+#include "keel/guards/collapse.hpp"
+#include "keel/guards/tokens.hpp"
+#include "keel/tasks/formula_vae/loss.hpp"
+
+namespace keel::tasks::vae {
+namespace {
+
+enum Stream : uint64_t { kOrder = 1, kAugmentation, kNoise, kCoins };
+
+constexpr uint64_t kSyntheticSeed = 1;  // The table stays the same whatever train.seed is.
+
+template <typename Draw>
+at::Tensor drawn(at::IntArrayRef shape, const Draw& draw) {
+  at::Tensor values = at::empty(shape);
+  std::generate_n(values.data_ptr<float>(), values.numel(), draw);
+  return values;
+}
+
+std::string spelled(const at::Tensor& tokens) {
+  const at::Tensor row = tokens.contiguous();
+  return chem::from_tokens({row.const_data_ptr<int64_t>(), static_cast<size_t>(row.numel())});
+}
+
+}  // namespace
+
+VaeTask::VaeTask(const VaeConfig& config, nn::Weights weights)
+    : config_(config),
+      weights_(std::move(weights)),
+      model_(weights_, config.model),
+      synthetic_(config.data.path.empty()) {}
+
+int64_t VaeTask::vocabulary() const { return chem::kVocabularySize; }
+
+void VaeTask::use_table(chem::Table table, bool by_split) {
+  table_ = std::move(table);
+  log::info(chem::summarize(table_));
+  for (const chem::Row& row : table_.rows) {
+    const Example example{row.formula, row.tc, row.line};
+    if (by_split && row.split == chem::Split::train) train_.push_back(example);
+    if (!by_split || row.split == chem::Split::val) val_.push_back(example);
+    if (!by_split || row.split == chem::Split::test) test_.push_back(example);
+  }
+}
+
+std::string VaeTask::load_data() {
+  const DataConfig& data = config_.data;
+  require(!synthetic_ || data.synthetic_rows > 0,
+          "data.path is missing: name a table of formulas, or set data.synthetic_rows");
+  require(synthetic_ || fs::exists(data.path), "data.path: ", data.path.string(), " does not exist",
+          data.path.filename() == "supercon.csv" ? "; scripts/get-data supercon downloads it" : "");
+  use_table(synthetic_ ? chem::synthetic_table(data.synthetic_rows, kSyntheticSeed, data.table)
+                       : chem::read_table(data.path, data.table),
+            true);
+  require(!train_.empty() && !val_.empty(), table_.source, " has ", train_.size(), " training and ", val_.size(),
+          " validation rows, and needs some of each. One element set in ten goes to validation; add rows, or a column "
+          "'split'");
+  std::string content;
+  for (const chem::Row& row : table_.rows) {
+    content += concat(chem::to_string(row.formula), ",", row.tc ? shortest(*row.tc) : "", ",",
+                      chem::split_name(row.split), "\n");
+  }
+  return sha256_hex(content);
+}
+
+void VaeTask::load_evaluation_data(const fs::path& file, bool by_split) {
+  synthetic_ = false;
+  use_table(chem::read_table(file, config_.data.table), by_split);
+}
+
+void VaeTask::fit_statistics() {
+  const engine::Batch all = to_batch(train_, config_.model);
+  model_.tc_scaling.fit(all.at("tc").masked_select(all.at("has_tc")));
+  model_.magpie_scaling.fit(all.at("magpie"));
+}
+
+void VaeTask::write_files(const fs::path& folder) const {
+  if (table_.left_out.empty()) return;
+  write_file(folder / "left_out.csv", chem::left_out_csv(table_));
+  log::info("the rows left out are listed in ", (folder / "left_out.csv").string());
+}
+
+engine::Batch VaeTask::train_batch(uint64_t seed, int64_t step, int64_t rows) const {
+  const auto stream = [&](Stream purpose) { return Random({seed, purpose, static_cast<uint64_t>(step)}); };
+  const auto random_rows_before = [&](int64_t row) {
+    return static_cast<int64_t>(static_cast<double>(row) * config_.data.random_share);
+  };
+  Random augmentation = stream(kAugmentation);
+  std::vector<Example> examples;
+  for (int64_t row = (step - 1) * rows; row < step * rows; ++row) {
+    if (random_rows_before(row + 1) > random_rows_before(row)) {
+      examples.push_back({random_formula(train_, config_.model, augmentation)});
+    } else {
+      examples.push_back(
+          train_[shuffled(row - random_rows_before(row), std::ssize(train_), Random({seed, kOrder}).next())]);
+    }
+  }
+
+  // Drawn here, so that a row's noise is the same on any device and in any micro-batch.
+  engine::Batch batch = to_batch(examples, config_.model);
+  Random noise = stream(kNoise);
+  Random coins = stream(kCoins);
+  const double forcing_ratio = config_.sampling.forcing_ratio(step);
+  batch["noise"] = drawn({rows, config_.model.latent}, [&] { return noise.normal(); });
+  if (forcing_ratio < 1) batch["coins"] = drawn({rows, config_.model.length()}, [&] { return coins.uniform(); });
+  batch["forcing_ratio"] = at::scalar_tensor(forcing_ratio);
+  batch["kl_weight"] = at::scalar_tensor(config_.loss.kl_weight(step));
+  return batch;
+}
+
+int64_t VaeTask::evaluation_rows(engine::Split split) const { return std::ssize(part(split)); }
+
+engine::Batch VaeTask::evaluation_batch(engine::Split split, int64_t first, int64_t rows) const {
+  return to_batch({part(split).begin() + first, part(split).begin() + first + rows}, config_.model);
+}
+
+std::string VaeTask::locate(const engine::Batch& batch, guards::Place place) const {
+  const auto line = batch.at("source")[place.row].item<int64_t>();
+  const std::string formula = spelled(batch.at("labels")[place.row]);
+  if (line == kRandomFormula) return concat("a random formula (", formula, ")");
+  if (synthetic_) return concat("synthetic formula ", line, " (", formula, ")");
+  return concat(table_.source.empty() ? config_.data.path.string() : table_.source, ", line ", line, " (", formula,
+                ")");
+}
+
+void VaeTask::prepare(engine::Batch& batch, guards::Checks& checks, const guards::GuardConfig& config) const {
+  const int64_t length = config_.model.length();
+  const auto guard = [&](const char* name, const guards::TokenField& field) {
+    batch[name] = guards::check_tokens(checks, config, field, batch.at(name));
+  };
+  guard("inputs", {"input token", chem::kVocabularySize, chem::kUnknown});
+  guard("labels", {"label", chem::kVocabularySize, chem::kUnknown, true});
+  guard("positions", {"position", length});
+  guard("elements", {"element", chem::kElementCount + 1});
+  const at::Tensor lengths = guards::check_lengths(checks, config, batch.at("lengths"), length);
+  batch["counted"] = at::arange(length, lengths.options()) < lengths.unsqueeze(1);
+  const at::Tensor real = batch["counted"].select(1, 0);
+  batch["has_tc"] = batch.at("has_tc") & real;
+  batch["rows"] = real.sum().clamp_min(1);
+  batch["rows_with_tc"] = batch["has_tc"].sum().clamp_min(1);
+}
+
+engine::Outcome VaeTask::forward(const engine::Batch& batch, const nn::Pass& pass) const {
+  return training_loss(model_, config_, batch, pass);
+}
+
+engine::Sums VaeTask::evaluate(const engine::Batch& batch, const nn::Pass& pass) const {
+  return evaluation_sums(model_, config_, batch, pass);
+}
+
+engine::Metrics VaeTask::summarize(const engine::Totals& totals, bool evaluation) const {
+  engine::Metrics metrics = summarize_totals(config_, totals, evaluation);
+  if (synthetic_) metrics.set("data", "synthetic");
+  return metrics;
+}
+
+std::vector<std::string> VaeTask::headline_metrics() const {
+  return {"exact_match", "exact_match_forced", "token_accuracy", "tc_mae", "kl"};
+}
+
+std::optional<guards::Verdict> VaeTask::review(const engine::Metrics& metrics, int64_t step,
+                                               const guards::GuardConfig& config) const {
+  if (step < config_.loss.kl_warmup_steps) return std::nullopt;
+  return guards::check_posterior(config, {metrics.number("kl"), static_cast<int64_t>(metrics.number("active_units")),
+                                          metrics.number("formula_loss"), metrics.number("shuffled_formula_loss")});
+}
+
+void VaeTask::show_samples(const engine::Runtime& runtime, const fs::path& run, std::ostream& out) const {
+  const size_t count = std::min<size_t>(val_.size(), 6);
+  std::vector<Example> examples;
+  for (size_t i = 0; i < count; ++i) examples.push_back(val_[i * val_.size() / count]);
+  const at::NoGradGuard no_gradients;
+  const ops::Autocast autocast(runtime.autocast());
+  const nn::Pass pass = runtime.pass(false);
+  const at::Tensor latent =
+      model_.encode(engine::to_device(to_batch(examples, config_.model), runtime.device()), pass).mean;
+  const at::Tensor tokens = model_.decoder.spell(latent, pass).cpu();
+  const at::Tensor tc = model_.tc_scaling.restored(model_.predict_tc(latent, pass)).clamp_min(0).cpu();
+
+  const auto print = [&](const std::string& given, const std::string& spelt, const char* verdict,
+                         const std::string& measured, const std::string& predicted) {
+    out << "  " << std::left << std::setw(31) << given << " " << std::setw(31) << spelt << " " << std::setw(6)
+        << verdict << std::right << std::setw(7) << measured << std::setw(11) << predicted << "\n";
+  };
+  out << "\nReconstructions of validation "
+      << (synthetic_ ? "formulas (synthetic, with made-up Tc):\n" : "formulas:\n");
+  print("formula", "from its latent", "", "Tc/K", "predicted");
+  for (int64_t i = 0; i < std::ssize(examples); ++i) {
+    const std::string given = chem::to_string(examples[i].formula);
+    print(given, spelled(tokens[i]), given == spelled(tokens[i]) ? "exact" : "",
+          examples[i].tc ? fixed(*examples[i].tc, 1) : "-", fixed(tc[i].item<double>(), 1));
+  }
+  out << "\nNext: scripts/keel eval " << run.string() << (test_.empty() ? "" : " --split test") << "\n";
+}
+
+}  // namespace keel::tasks::vae

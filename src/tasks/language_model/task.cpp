@@ -1,0 +1,187 @@
+#include "keel/tasks/language_model/task.hpp"
+
+#include <ATen/ATen.h>
+
+#include <numbers>
+#include <ostream>
+
+#include "keel/core/log.hpp"
+#include "keel/core/random.hpp"
+#include "keel/core/sha256.hpp"
+#include "keel/guards/tokens.hpp"
+#include "keel/tasks/language_model/generation.hpp"
+#include "keel/text/utf8_stream.hpp"
+
+namespace keel::tasks::lm {
+namespace {
+
+constexpr int64_t kUsualNewTokens = 200;
+
+std::string names_of(const std::vector<fs::path>& paths) { return join({paths.begin(), paths.end()}, ", "); }
+
+}  // namespace
+
+LmTask::LmTask(const LmConfig& config, nn::Weights weights)
+    : config_(config),
+      tokenizer_(text::load_tokenizer(config.data.tokenizer)),
+      weights_(std::move(weights)),
+      model_(weights_, config.model, tokenizer_->size()) {
+  require(!config.data.separate_documents || tokenizer_->end_of_text().has_value(),
+          "data.separate_documents needs an end-of-text token, and ", config.data.tokenizer, " has none");
+}
+
+Corpus LmTask::open(const std::vector<fs::path>& paths) const {
+  const text::TokenStream stream = text::TokenStream::open(
+      paths, *tokenizer_, {is_synthetic() && !held_out_is_given_ ? "text" : config_.data.text_field});
+  require(stream.size() >= 2, names_of(paths), " has a single token, and so nothing to predict");
+  return {stream, 0, stream.size()};
+}
+
+std::string LmTask::load_data() {
+  const LmDataConfig& data = config_.data;
+  require(!is_synthetic() || data.synthetic_documents > 0,
+          "data.path is missing: name text files, JSON Lines or token shards, or set data.synthetic_documents");
+  const std::vector<fs::path> paths =
+      is_synthetic() ? std::vector{synthetic_stories(data.synthetic_documents)} : data.paths;
+  const Corpus all = open(paths);
+  if (data.validation_paths.empty()) {
+    const auto share = static_cast<int64_t>(static_cast<double>(all.size()) * data.validation_share);
+    const int64_t split = all.size() - std::clamp<int64_t>(share, 2, data.validation_tokens);
+    train_.emplace(all.stream(), 0, split);
+    held_out_.emplace(all.stream(), split, all.size());
+  } else {
+    train_ = all;
+    held_out_ = open(data.validation_paths);
+  }
+  require(train_->size() > data.sequence_length, names_of(paths), " has ", train_->size(),
+          " tokens for training, but one sequence takes ", data.sequence_length + 1,
+          ". Add text, or lower data.sequence_length");
+  log::info(is_synthetic() ? "synthetic stories" : names_of(paths), ": ", with_commas(train_->size()),
+            " tokens for training; ", with_commas(held_out_->size()), " for validation, from ",
+            data.validation_paths.empty() ? "the end" : names_of(data.validation_paths));
+  return sha256_hex(tokenizer_->fingerprint() + train_->stream().fingerprint() + held_out_->stream().fingerprint());
+}
+
+void LmTask::load_evaluation_data(const fs::path& file, bool /*by_split*/) {
+  held_out_is_given_ = true;
+  held_out_ = open({file});
+}
+
+void LmTask::write_files(const fs::path& folder) const {
+  const fs::path source = config_.data.tokenizer;
+  if (source != "bytes")
+    write_file(folder / "tokenizer.json", read_file(fs::is_directory(source) ? source / "tokenizer.json" : source));
+}
+
+engine::Batch LmTask::train_batch(uint64_t seed, int64_t step, int64_t rows) const {
+  std::vector<int64_t> starts;
+  for (int64_t i = (step - 1) * rows; i < step * rows; ++i)
+    starts.push_back(train_->shuffled_start(i, config_.data.sequence_length, seed));
+  return train_->batch(starts, config_.data, *tokenizer_);
+}
+
+int64_t LmTask::evaluation_rows(engine::Split split) const {
+  require(split == engine::Split::val || held_out_is_given_,
+          "a language model's data has no test part; name a file with --data");
+  return held_out_->sequence_count(config_.data.sequence_length);
+}
+
+engine::Batch LmTask::evaluation_batch(engine::Split /*split*/, int64_t first, int64_t rows) const {
+  std::vector<int64_t> starts;
+  for (int64_t i = first; i < first + rows; ++i)
+    starts.push_back(held_out_->ordered_start(i, config_.data.sequence_length));
+  return held_out_->batch(starts, config_.data, *tokenizer_);
+}
+
+std::string LmTask::locate(const engine::Batch& batch, guards::Place place) const {
+  const int64_t index = batch.at("source")[place.row].item<int64_t>() + place.column + (place.is_label ? 1 : 0);
+  const std::optional<Corpus>& corpus =
+      batch.contains("lr") ? train_ : held_out_;  // Only training has a learning rate.
+  if (!corpus)
+    return concat("token ", index, " of ", is_synthetic() ? "the synthetic stories" : names_of(config_.data.paths));
+  return corpus->stream().locate(std::clamp<int64_t>(index, 0, corpus->stream().size() - 1));
+}
+
+void LmTask::prepare(engine::Batch& batch, guards::Checks& checks, const guards::GuardConfig& config) const {
+  const int64_t length = batch.at("inputs").size(1);
+  // Byte-level tokenizers have no unknown token; GPT-2's convention is to use the end-of-text token.
+  const std::optional<int64_t> unknown = tokenizer_->end_of_text();
+  batch["inputs"] = guards::check_tokens(checks, config, {"input token", vocabulary(), unknown}, batch.at("inputs"));
+  batch["labels"] = guards::check_tokens(checks, config, {"label", vocabulary(), unknown, true}, batch.at("labels"));
+  if (batch.contains("document_ends")) guards::check_document_ends(checks, config, batch.at("document_ends"), length);
+  const at::Tensor lengths = guards::check_lengths(checks, config, batch.at("lengths"), length);
+  batch["counted"] = at::arange(length, lengths.options()) < lengths.unsqueeze(1);
+  batch["tokens"] = lengths.sum().clamp_min(1);
+  const at::Tensor cut = batch.at("cut").sum();
+  checks.add(
+      "document_limit", config.offsets == guards::Action::off ? guards::Action::off : guards::Action::warn, cut > 0,
+      {cut}, [](guards::Record::Values values) {
+        return guards::Finding{concat(
+            values[0],
+            " tokens are left out of the loss, since their sequence has more documents than data.max_documents")};
+      });
+}
+
+engine::Outcome LmTask::forward(const engine::Batch& batch, const nn::Pass& pass) const {
+  const at::Tensor& inputs = batch.at("inputs");
+  const ops::Documents documents = batch.contains("document_ends")
+                                       ? ops::Documents::packed(batch.at("document_ends"), inputs.size(1))
+                                       : ops::Documents::plain(inputs.size(0), inputs.size(1), inputs.device());
+  const at::Tensor losses = model_.losses(model_.states(inputs, documents, pass), batch.at("labels"), pass);
+  const at::Tensor nats = at::where(batch.at("counted").flatten(), losses, 0).sum();
+  return {nats / batch.at("tokens"),
+          {{"nats", nats}, {"tokens", batch.at("counted").sum()}, {"bytes", batch.at("bytes").sum()}}};
+}
+
+engine::Sums LmTask::evaluate(const engine::Batch& batch, const nn::Pass& pass) const {
+  return forward(batch, pass).sums;
+}
+
+engine::Metrics LmTask::summarize(const engine::Totals& totals, bool evaluation) const {
+  const double loss = totals.mean("nats", "tokens");
+  engine::Metrics metrics;
+  if (evaluation) metrics.set("loss", loss);
+  metrics.set("perplexity", std::exp(loss))
+      .set("bits_per_byte", totals.mean("nats", "bytes") / std::numbers::ln2)
+      .set("tokens", static_cast<int64_t>(totals["tokens"]));
+  if (is_synthetic() && !held_out_is_given_) metrics.set("data", "synthetic");
+  return metrics;
+}
+
+std::vector<std::string> LmTask::headline_metrics() const { return {"perplexity", "bits_per_byte"}; }
+
+void LmTask::show_samples(const engine::Runtime& runtime, const fs::path& run, std::ostream& out) const {
+  if (tokenizer_->end_of_text()) {
+    out << (is_synthetic() ? "\nA sample, after training on synthetic stories:\n" : "\nA sample:\n");
+    generate({.sampling = {.temperature = 0.7}}, runtime, out);
+  }
+  out << "\nNext: scripts/keel generate " << run.string() << " --prompt 'The '\n";
+}
+
+void LmTask::generate(const TextRequest& request, const engine::Runtime& runtime, std::ostream& out) const {
+  const std::optional<int32_t> end_of_text = tokenizer_->end_of_text();
+  std::vector<int32_t> prompt = tokenizer_->encode(request.prompt);
+  require(!prompt.empty() || end_of_text.has_value(),
+          "this tokenizer has no end-of-text token to start from; give a --prompt");
+  if (prompt.empty()) prompt = {*end_of_text};
+  const int64_t room = config_.model.max_length - std::ssize(prompt);
+  const int64_t new_tokens = request.max_tokens.value_or(std::clamp<int64_t>(room, 1, kUsualNewTokens));
+  require(new_tokens <= room, "the prompt has ", prompt.size(), " tokens, and with ", new_tokens,
+          " more that is past the model's limit of ", config_.model.max_length,
+          " (model.max_length). Shorten the prompt or lower --max-tokens");
+
+  Generator generator(model_, runtime, request.sampling, std::ssize(prompt) + new_tokens, request.use_cache);
+  for (int64_t sample = 0; sample < request.count; ++sample) {
+    generator.start(prompt, Random({request.seed, static_cast<uint64_t>(sample)}).next());
+    text::Utf8Stream characters;
+    out << (sample > 0 ? "\n" : "") << characters.push(request.prompt) << std::flush;
+    for (int64_t i = 0; i < new_tokens; ++i) {
+      const int32_t token = generator.next();
+      if (token == end_of_text) break;
+      out << characters.push(tokenizer_->decode({&token, 1})) << std::flush;
+    }
+    out << characters.finish() << "\n";
+  }
+}
+
+}  // namespace keel::tasks::lm

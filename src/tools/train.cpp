@@ -1,0 +1,99 @@
+#include <iostream>
+
+#include "keel/core/log.hpp"
+#include "keel/engine/trainer.hpp"
+#include "keel/tools/job.hpp"
+
+namespace keel::tools {
+namespace {
+
+/// runs/NAME, runs/NAME-2, and so on: the first that is free, or the last that is not.
+fs::path default_folder(const TrainCommand& command) {
+  const auto numbered = [&](int number) {
+    return fs::path("runs") / (command.config.stem().string() + (number > 1 ? concat("-", number) : ""));
+  };
+  int free = 1;
+  while (fs::exists(numbered(free))) ++free;
+  return numbered((command.resume || command.overwrite) && free > 1 ? free - 1 : free);
+}
+
+void require_usable(const fs::path& out, const TrainCommand& command) {
+  if (engine::RunFolder::is_run(out)) {
+    require(command.resume || command.overwrite, out.string(),
+            " already holds a run. Go on with --resume, replace it with --overwrite, or choose another --out");
+    return;
+  }
+  require(!command.resume, "there is no run to resume in ", out.string());
+  // A run that was killed as it began may have left its lock and a partial file.
+  const auto is_hidden = [](const fs::directory_entry& entry) {
+    return entry.path().filename().string().starts_with('.');
+  };
+  require(!fs::exists(out) ||
+              (fs::is_directory(out) && std::all_of(fs::directory_iterator(out), fs::directory_iterator(), is_hidden)),
+          out.string(), " exists and is not a run, so keel will not write there; choose another --out");
+}
+
+/// The model and the data must stay as they were. Files may move, since their content is compared apart.
+void compare_with_stored(const Config& now, const engine::RunFolder& run) {
+  if (!fs::exists(run.config_file())) return;
+  const Settings stored(Config::load(run.config_file()));
+  const std::map<std::string, std::string> before(stored.config.resolved().begin(), stored.config.resolved().end());
+  Words refused;
+  Words allowed;
+  for (const auto& [key, value] : now.resolved()) {
+    if (!before.contains(key) || before.at(key) == value) continue;
+    const bool is_file = key == "data.path" || key == "data.validation_path" || key == "data.tokenizer";
+    const bool is_fixed = key == "task" || key.starts_with("model.") || (key.starts_with("data.") && !is_file);
+    (is_fixed ? refused : allowed).push_back(concat(key, " was ", before.at(key), " and is now ", value));
+  }
+  require(refused.empty(), "cannot resume ", run.path().string(),
+          " with another model or other data: ", join(refused, "; "));
+  for (const std::string& change : allowed) log::info("changed on resuming: ", change);
+}
+
+}  // namespace
+
+int run(const TrainCommand& command, const engine::RuntimeOptions& options) {
+  Settings settings(Config::load(command.config, command.overrides));
+  const fs::path out = command.out.empty() ? default_folder(command) : command.out;
+  require_usable(out, command);
+  std::optional<engine::RunWriter> writer;
+  if (command.resume) {
+    writer.emplace(out, false);
+    compare_with_stored(settings.config, writer->folder());
+  }
+
+  const Job job(std::move(settings), options);
+  engine::Task& task = *job.task;
+  log::info(job.runtime.describe());
+  engine::Training training{task,
+                            job.runtime,
+                            job.settings.train,
+                            job.settings.guards,
+                            job.settings.config.resolved_yaml(),
+                            task.load_data()};
+  training.stop_after = command.stop_after;
+  training.injections = command.injections;
+  engine::check_before_training(training);
+
+  if (command.resume) training.start = writer->folder().newest_checkpoint(engine::Checkpoint::Parts::all);
+  if (training.start) {
+    const engine::Progress& progress = training.start->progress;
+    require(progress.data_fingerprint == training.data_fingerprint, "cannot resume ", out.string(),
+            " with other data: the content of data.path, or the tokenizer, has changed (fingerprint ",
+            progress.data_fingerprint.substr(0, 12), " then, ", training.data_fingerprint.substr(0, 12), " now)");
+    training.start_folder = writer->folder().checkpoint_folder(progress.step);
+    log::info("resuming after step ", progress.step);
+  } else {
+    if (command.resume) log::warning(out.string(), " has no checkpoint yet, so it starts again at step 1");
+    task.fit_statistics();
+  }
+  if (!writer) writer.emplace(out, command.overwrite);
+  task.write_files(out);
+
+  const engine::TrainingEnd end = engine::train(std::move(training), *writer);
+  if (end.complete) task.show_samples(job.runtime, out, std::cout);
+  return end.exit_code;
+}
+
+}  // namespace keel::tools

@@ -1,0 +1,150 @@
+#include <ATen/autocast_mode.h>
+
+#include "keel/engine/failure.hpp"
+#include "keel/guards/collapse.hpp"
+#include "keel/guards/error_catalog.hpp"
+#include "keel/guards/gates.hpp"
+#include "keel/guards/memory_growth.hpp"
+#include "support/jobs.hpp"
+
+namespace keel::testing {
+namespace {
+
+class Guards : public OnEachDevice {
+ protected:
+  static Trial trial(const char* precision, const Words& overrides = {}) {
+    return Trial(kSmallLm, overrides + Words{concat("train.precision=", precision)}, {.device = GetParam()});
+  }
+  static at::Tensor weight(const Trial& of, const std::string& name) {
+    return of.job.task->weights().by_name().at(name).detach();
+  }
+};
+KEEL_ON_EACH_DEVICE(Guards);
+
+TEST_P(Guards, AnOverflowingLayerIsNamedInFp16AndPassesInBf16) {
+  for (const std::string precision : {"fp16", "bf16"}) {
+    Trial model = trial(precision.c_str(), {"guards.loss_spike=off", "guards.gradient_spike=off"});
+    for (int64_t step = 1; step <= 2; ++step) ASSERT_TRUE(model.run(step).applied);
+    weight(model, "decoder.blocks.1.feed_forward.up.weight").sign_().mul_(3e4);
+    const nn::TensorMap before = model.snapshot();
+    EXPECT_EQ(guard_names(model.run(3)), precision == "fp16" ? Words{"non_finite_loss"} : Words{});
+    if (precision == "bf16") continue;
+    EXPECT_TRUE(same_bits(model.snapshot(), before));
+    EXPECT_THAT(model.step.trace_non_finite(3, model.step.host_batch(3)),
+                AllOf(HasSubstr("is decoder.blocks.1.feed_forward.up ("), HasSubstr("65,504")));
+  }
+}
+
+TEST_P(Guards, TheLossScaleHalvesOnOverflowGrowsWhenCalmAndStopsAtItsFloor) {
+  Trial model =
+      trial("fp16", {"train.loss_scale.initial=8", "train.loss_scale.floor=2", "train.loss_scale.growth_steps=2"});
+  model.step.loss_hook = [](const at::Tensor& loss, const engine::Batch& batch) {
+    return loss + (loss - loss.detach()) * batch.at("steepness");
+  };
+  int64_t step = 0;
+  const auto expect_step = [&](double steepness, double scale, const Words& alarms) {
+    engine::Batch batch = model.step.host_batch(++step);
+    batch["steepness"] = at::scalar_tensor(steepness);
+    const nn::TensorMap before = model.snapshot();
+    const engine::StepResult result = model.run(step, batch);
+    EXPECT_EQ(result.metrics.number("loss_scale"), scale) << step;
+    EXPECT_EQ(guard_names(result), alarms) << step;
+    EXPECT_EQ(static_cast<bool>(same_bits(model.snapshot(), before)), !alarms.empty()) << step;
+  };
+  expect_step(0, 8, {});
+  expect_step(1e10, 8, {"fp16_overflow"});
+  expect_step(0, 4, {});
+  expect_step(0, 4, {});
+  expect_step(1e10, 8, {"fp16_overflow"});
+  expect_step(1e10, 4, {"fp16_overflow"});
+  expect_step(1e10, 2, {"loss_scale_floor", "fp16_overflow"});
+}
+
+TEST_P(Guards, ARunOfSkippedStepsStops) {
+  Trial model = trial("fp32", {"guards.non_finite_loss=skip", "guards.max_skipped_steps=3"});
+  weight(model, "head.weight").fill_(NAN);
+  for (int64_t step = 1; step <= 2; ++step) EXPECT_EQ(guard_names(model.run(step)), Words{"non_finite_loss"});
+  EXPECT_EQ(guard_names(model.run(3)), (Words{"non_finite_loss", "skipped_steps"}));
+}
+
+TEST_P(Guards, ACacheThatOutlivesTheStepIsSeenOnTheHostAndThenOnTheDevice) {
+  Trial model = trial("bf16", {"guards.stale_cast=warn"});
+  at::autocast::increment_nesting();
+  const engine::StepResult first = model.run(1);
+  const engine::StepResult second = model.run(2);
+  at::autocast::decrement_nesting();
+  at::autocast::clear_cache();
+  EXPECT_THAT(first.verdicts.at(0).message, HasSubstr("still holds"));
+  EXPECT_THAT(second.verdicts.at(0).message, HasSubstr("older than the weight"));
+}
+
+TEST_P(Guards, AutocastLeftOnIsNamed) {
+  Trial model = trial("fp32");
+  const ops::Autocast left_on({model.job.runtime.device().type(), at::kBFloat16, true});
+  EXPECT_THAT(model.run(1).verdicts.at(0).message, HasSubstr("autocast is on (BFloat16) at the start"));
+}
+
+TEST_P(Guards, AnAllPaddingStepIsSkippedAndNotCalledDivergence) {
+  Trial model = trial("fp32");
+  const engine::Batch batch = model.step.host_batch(1);
+  batch.at("lengths").zero_();
+  const engine::StepResult result = model.run(1, batch);
+  EXPECT_EQ(guard_names(result), (Words{"empty_batch", "empty_row"}));
+  EXPECT_FALSE(result.applied);
+  EXPECT_TRUE(model.run(2).applied);
+}
+
+TEST_P(Guards, ADeadGateIsNamedAfterItsWindow) {
+  Trial model = trial("bf16", {"guards.dead_gate_steps=3"});
+  weight(model, "decoder.blocks.1.attention.gate.1.bias").chunk(3)[1].fill_(-20);
+  for (int64_t step = 1; step <= 2; ++step) EXPECT_EQ(guard_names(model.run(step)), Words{});
+  EXPECT_THAT(model.run(3).verdicts.at(0).message, HasSubstr("blocks.1.attention.gate, selected branch"));
+}
+
+TEST(GateWeights, ZeroConstantAndNanAreNamedAndCanBeDrawnAfresh) {
+  const Trial model(kSmallLm);
+  const nn::Weights& weights = model.job.task->weights();
+  const nn::TensorMap healthy = model.snapshot();
+  EXPECT_TRUE(guards::inspect_gate_weights(weights, {}).empty());
+  for (const auto& [value, words] : {std::pair{0.0, "all zero"}, {0.5, "all 0.5"}, {NAN, "not finite"}}) {
+    weights.by_name().at("decoder.blocks.1.attention.gate.0.weight").detach().fill_(value);
+    const guards::Verdict verdict = guards::inspect_gate_weights(weights, {}).at(0);
+    EXPECT_EQ(verdict.action, guards::Action::stop);
+    EXPECT_THAT(verdict.message, HasSubstr(concat("blocks.1.attention.gate.0.weight is ", words)));
+    EXPECT_EQ(guards::inspect_gate_weights(weights, {.reinitialize_gates = true}).at(0).action, guards::Action::warn);
+    EXPECT_TRUE(same_bits(model.snapshot(), healthy));
+  }
+}
+
+TEST(MemoryGrowth, ALeakIsNamedAndAJumpIsNot) {
+  guards::MemoryGrowth leaking({.memory_growth_steps = 10});
+  guards::MemoryGrowth jumping({.memory_growth_steps = 10});
+  for (int64_t step = 0; step <= 10; ++step) {
+    EXPECT_EQ(leaking.observe(1000 + step).has_value(), step == 10);
+    EXPECT_FALSE(jumping.observe(step < 5 ? 1000 : 9000).has_value());
+  }
+}
+
+TEST(PosteriorCollapse, NeedsAnEmptyLatentThatTheDecoderIgnores) {
+  EXPECT_TRUE(guards::check_posterior({}, {0.01, 0, 20, 20.1}).has_value());
+  EXPECT_FALSE(guards::check_posterior({}, {0.3, 2, 10, 20}).has_value());
+  EXPECT_FALSE(guards::check_posterior({}, {40, 30, 20, 20.1}).has_value());
+}
+
+TEST(ErrorCatalog, NamesTheCauseAndNotItsEcho) {
+  const auto name = [](const char* text) -> std::string {
+    const auto known = guards::recognize_error(text);
+    return known ? known->name : "unknown";
+  };
+  EXPECT_EQ(name("CUDA error: CUBLAS_STATUS_EXECUTION_FAILED\nCUDA error: device-side\n  assert triggered"),
+            "device_assert");
+  EXPECT_EQ(name("CUDA error: unspecified launch failure"), "illegal_access");
+  EXPECT_EQ(name("ValueError: no such column"), "unknown");
+  const engine::Failure hidden =
+      engine::diagnose(std::runtime_error("NVML_SUCCESS == r INTERNAL ASSERT FAILED at CUDACachingAllocator.cpp:830"));
+  EXPECT_THAT(hidden.message, HasSubstr("probably out of memory"));
+  EXPECT_EQ(hidden.code, ExitCode::device);
+}
+
+}  // namespace
+}  // namespace keel::testing

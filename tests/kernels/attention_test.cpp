@@ -1,0 +1,184 @@
+#include "kernels/fixture.hpp"
+
+namespace keel::testing {
+namespace {
+
+using tools::AttentionCase;
+
+const std::vector<ops::HeadShape> kHeadSizes = {{2, 1, 32, 32}, {2, 2, 64, 64}, {3, 1, 128, 128}, {2, 1, 192, 128}};
+
+class AttentionKernels : public Kernels {
+ protected:
+  void check_boundary_lengths(AttentionCase which) const {
+    for (const int64_t length : sizes<int64_t>({1, 31, 32, 33, 63, 64, 65, 128}, {512, 1000, 1024, 2048, 8191})) {
+      for (const int64_t group : {1, 3, 6, 16}) {
+        const int64_t size = emulated() ? 32 : length % 2 == 0 ? 64 : 128;
+        const int64_t count = emulated() || length > 2048 ? 1 : 2;
+        expect_agreement(
+            which,
+            {{count * group, count, size, size}, {}, plain(count, length), group == 3 ? at::kHalf : at::kBFloat16});
+      }
+    }
+  }
+};
+KEEL_ON_KERNELS(AttentionKernels);
+
+TEST_P(AttentionKernels, WindowAtBoundaryLengths) { check_boundary_lengths(AttentionCase::window); }
+TEST_P(AttentionKernels, CompressedAtBoundaryLengths) { check_boundary_lengths(AttentionCase::compressed); }
+TEST_P(AttentionKernels, SelectedAtBoundaryLengths) { check_boundary_lengths(AttentionCase::selected); }
+TEST_P(AttentionKernels, SparseAtBoundaryLengths) { check_boundary_lengths(AttentionCase::sparse); }
+
+TEST_P(AttentionKernels, WindowOfAnyWidth) {
+  for (const ops::HeadShape& heads : kHeadSizes) {
+    for (const int64_t window : sizes<int64_t>({1, 2, 64, 65, 1000}, {31, 32, 33, 63, 127, 128, 129})) {
+      for (const c10::ScalarType dtype :
+           sizes({window % 2 == 0 ? at::kHalf : at::kBFloat16}, {window % 2 == 0 ? at::kBFloat16 : at::kHalf})) {
+        expect_agreement(AttentionCase::window, {heads, {.window = window}, plain(2, emulated() ? 131 : 259), dtype});
+      }
+    }
+  }
+}
+
+TEST_P(AttentionKernels, EveryGroupSize) {
+  for (int64_t group = 1; group <= 16; ++group) {
+    expect_agreement(
+        AttentionCase::sparse,
+        {{group, 1, 32, 32}, {.selected = 3, .window = 40}, plain(1, emulated() ? 70 : 700), at::kBFloat16});
+  }
+  expect_agreement(AttentionCase::window, {{32, 1, 192, 128}, {.window = 9}, plain(1, 20), at::kBFloat16});
+}
+
+TEST_P(AttentionKernels, SparseAtEveryHeadSize) {
+  for (const ops::HeadShape& heads : kHeadSizes) {
+    for (const c10::ScalarType dtype : sizes({at::kBFloat16}, {at::kHalf})) {
+      expect_agreement(AttentionCase::sparse, {heads, {.selected = 4, .window = 50}, plain(1, 400), dtype});
+    }
+  }
+}
+
+// Long documents with few blocks and large groups take the path that gathers each token's blocks. Block 0 then has a
+// list of more than one chunk.
+TEST_P(AttentionKernels, GatheredBlocks) {
+  expect_agreement(AttentionCase::selected, {{16, 1, 32, 32}, {.selected = 4}, plain(1, 1601), at::kBFloat16});
+  if (emulated()) return;
+  for (const ops::HeadShape& heads : kHeadSizes) {
+    for (const int64_t group : {6, 16}) {
+      expect_agreement(AttentionCase::sparse,
+                       {{2 * group, 2, heads.key_size, heads.value_size}, {.selected = 4}, plain(1, 4500), at::kHalf});
+    }
+  }
+}
+
+TEST_P(AttentionKernels, OtherCompressionShapes) {
+  for (const auto& [span, stride] : {std::pair{1, 1}, {8, 2}, {16, 16}, {96, 32}, {64, 64}}) {
+    const ops::SparseShape shape{.span = span, .stride = stride, .selected = 4, .window = 8};
+    expect_agreement(AttentionCase::sparse, {{3, 1, 32, 32}, shape, plain(1, emulated() ? 333 : 2500), at::kBFloat16});
+  }
+}
+
+TEST_P(AttentionKernels, PackedDocuments) {
+  const at::Tensor ends =
+      at::tensor({1, 1, 34, 99, 450, 450, 0, 333, 340, 405, 449, 450}, at::kLong).view({2, 6}).to(device);
+  for (const AttentionCase which : {AttentionCase::full, AttentionCase::sparse}) {
+    expect_agreement(which,
+                     {{6, 2, 32, 32}, {.selected = 4, .window = 70}, ops::Documents::packed(ends, 450), at::kBFloat16});
+  }
+}
+
+TEST_P(AttentionKernels, DecodingAndPrefillFromACache) {
+  for (const ops::HeadShape& heads : kHeadSizes) {
+    for (const int64_t capacity : {96, 640}) {
+      for (const auto& [position, length] :
+           {std::pair<int64_t, int64_t>{0, 1}, {31, 1}, {64, 1}, {capacity - 1, 1}, {capacity - 50, 37}}) {
+        const at::Tensor at_position = at::full({}, position, at::dtype(at::kInt).device(device));
+        const ops::Documents documents = ops::Documents::cached(2, length, at_position, capacity);
+        expect_agreement(AttentionCase::sparse, {heads, {.selected = 5, .window = 45}, documents, at::kBFloat16});
+      }
+    }
+  }
+}
+
+TEST_P(AttentionKernels, FullAttention) {
+  for (const ops::HeadShape& heads : kHeadSizes) {
+    for (const int64_t length : sizes<int64_t>({1, 65}, {2, 1000}))
+      expect_agreement(AttentionCase::full, {heads, {}, plain(2, length), at::kBFloat16});
+  }
+}
+
+TEST_P(AttentionKernels, ChoiceEqualsTheReferenceAndTiesGoToTheLowerBlock) {
+  const tools::AttentionProblem problem{{3, 1, 32, 32}, {.selected = 6}, plain(1, 2300), at::kBFloat16};
+  ops::Tensors x = tools::random_attention_inputs(AttentionCase::compressed, problem);
+  const auto choose = [&](ops::Backend backend) {
+    return ops::choose_blocks(x[0], {x[1], x[2]}, problem.sparse, problem.documents, backend);
+  };
+  EXPECT_GT((choose(ops::Backend::cuda) == choose(ops::Backend::reference)).to(at::kFloat).mean().item<double>(),
+            0.995);
+  x[0].zero_();
+  EXPECT_TRUE(choose(ops::Backend::cuda)[-1][0].cpu().equal(at::tensor({0, 34, 35, 1, 2, 3}, at::kInt)));
+}
+
+TEST_P(AttentionKernels, QueriesWithoutKeysAndClosedGatesGiveZeros) {
+  const tools::AttentionProblem problem{{2, 1, 32, 32}, {}, plain(1, 100), at::kBFloat16};
+  ops::Tensors x = tools::random_attention_inputs(AttentionCase::sparse, problem);
+  x[7].slice(0, 1).zero_();
+  x = ops::fresh_leaves(x);
+  const at::Tensor out = tools::run_attention(AttentionCase::sparse, problem, x, {}, ops::Backend::cuda);
+  EXPECT_FALSE(out.slice(0, 0, 31).any().item<bool>());
+  EXPECT_TRUE(out[31].all().item<bool>());
+  const ops::Tensors gradients = ops::gradients({out}, x, {at::randn_like(out)});
+  for (const at::Tensor& gradient : gradients) EXPECT_TRUE(gradient.isfinite().all().item<bool>());
+  for (const size_t closed : {3, 4, 5, 6}) EXPECT_FALSE(gradients[closed].any().item<bool>());
+}
+
+TEST_P(AttentionKernels, EveryRunGivesTheSameBits) {
+  const tools::AttentionProblem problem{
+      {emulated() ? 1 : 12, 1, 32, 32}, {}, plain(1, emulated() ? 200 : 9000), at::kBFloat16};
+  const ops::Tensors x = ops::fresh_leaves(tools::random_attention_inputs(AttentionCase::sparse, problem));
+  const auto run = [&] {
+    return ops::gradients({tools::run_attention(AttentionCase::sparse, problem, x, {}, ops::Backend::cuda)}, x,
+                          {x[0].detach()});
+  };
+  const ops::Tensors first = run();
+  const ops::Tensors second = run();
+  for (size_t i = 0; i < x.size(); ++i) EXPECT_TRUE(first[i].equal(second[i])) << "input " << i;
+}
+
+TEST_P(AttentionKernels, BadIndicesAreReportedAndNotFollowed) {
+  const tools::AttentionProblem problem{{1, 1, 32, 32}, {.selected = 3}, plain(1, 70), at::kBFloat16};
+  const ops::Tensors x = tools::random_attention_inputs(AttentionCase::selected, problem);
+  const auto attend = [&](const ops::Documents& documents, const at::Tensor& blocks, ops::Backend backend) {
+    const at::Tensor q = x[0].slice(0, 0, documents.tokens());
+    return error_of<DeviceError>([&] {
+      ops::selected_attention(q, {x[1], x[2]}, blocks.slice(0, 0, q.size(0)), problem.sparse, documents, backend);
+    });
+  };
+  const at::Tensor blocks = at::tensor({0, 1, -1}, at::kInt).to(device).expand({70, 1, 3});
+  EXPECT_THAT(attend(problem.documents, blocks, ops::Backend::checked), HasSubstr("a selected block out of bounds"));
+  const ops::Documents past_the_end = ops::Documents::cached(1, 1, at::full({}, 70, blocks.options()), 70);
+  EXPECT_THAT(attend(past_the_end, blocks, ops::Backend::checked), HasSubstr("the cache's position out of bounds"));
+}
+
+TEST_P(AttentionKernels, OffsetsPast32Bits) {
+  if (emulated() || ops::memory(device, true).capacity < int64_t{40} << 30) GTEST_SKIP() << "needs a GPU with 40 GiB";
+  const int64_t length = 2048;
+  const tools::AttentionProblem all{{64, 4, 128, 128}, {}, plain(129, length), at::kBFloat16};
+  const ops::Tensors x = ops::fresh_leaves(tools::random_attention_inputs(AttentionCase::sparse, all));
+  ASSERT_GT(x[0].numel(), int64_t{1} << 31);
+  const auto last_document = [&](const ops::Tensors& tensors) {
+    ops::Tensors parts;
+    for (const at::Tensor& t : tensors) parts.push_back(t.detach().chunk(129, t.size(0) == 3 ? 1 : 0).back());
+    return parts;
+  };
+  const auto run = [](const tools::AttentionProblem& problem, const ops::Tensors& inputs) {
+    const at::Tensor out = tools::run_attention(AttentionCase::sparse, problem, inputs, {}, ops::Backend::cuda);
+    ops::Tensors results = ops::gradients({out}, inputs, {inputs[0].detach()});
+    results.push_back(out);
+    return results;
+  };
+  const ops::Tensors large = last_document(run(all, x));
+  const ops::Tensors small = run({all.heads, {}, plain(1, length), all.dtype}, ops::fresh_leaves(last_document(x)));
+  for (size_t i = 0; i < small.size(); ++i) EXPECT_TRUE(large[i].equal(small[i])) << "result " << i;
+}
+
+}  // namespace
+}  // namespace keel::testing

@@ -1,0 +1,48 @@
+#include "keel/tasks/language_model/model.hpp"
+
+#include "keel/ops/autocast.hpp"
+#include "kernels/fixture.hpp"
+
+namespace keel::testing {
+namespace {
+
+class ModelKernels : public Kernels {};
+KEEL_ON_KERNELS(ModelKernels);
+
+TEST_P(ModelKernels, PointwiseAtBoundarySizes) {
+  for (const c10::ScalarType dtype : {at::kBFloat16, at::kHalf}) {
+    for (const auto& [rows, width] :
+         sizes<std::pair<int, int>>({{1, 8}, {5, 264}, {33, 768}}, {{9000, 512}, {7, 6144}})) {
+      EXPECT_NO_THROW(tools::check_pointwise(rows, width, at::dtype(dtype).device(device))) << rows << " x " << width;
+    }
+  }
+}
+
+TEST_P(ModelKernels, CachedLogitsEqualTheFullPassAndTheReference) {
+  for (const char* attention : {"window", "nsa"}) {
+    Config config = Config::parse(
+        concat("model: {attention: ", attention, ", layers: 2, width: 64, heads: 2, kv_heads: 1, window: 20, ",
+               "nsa: {span: 16, stride: 8, compression: mlp}}"),
+        "test");
+    nn::Weights weights(device, 1);
+    const tasks::lm::LanguageModel model(weights, tasks::lm::LmConfig::read(config).model, 256);
+    const at::Tensor tokens = at::randint(256, {2, 70}, at::dtype(at::kLong).device(device));
+    const at::NoGradGuard no_gradients;
+    const at::Tensor expected = model.logits(model.states(tokens, plain(2, 70), {}), {}).view({2, 70, -1});
+
+    const ops::Autocast autocast({device.type(), at::kHalf, true});
+    const nn::Pass pass{ops::Backend::cuda, at::kHalf};
+    EXPECT_TRUE(close(model.logits(model.states(tokens, plain(2, 70), pass), pass).view_as(expected), expected, 1e-2));
+    nn::Cache cache = model.decoder().make_cache(2, 70, pass);
+    for (int64_t position = 0; position < 70;) {
+      const int64_t end = position + (position == 18 ? 41 : 1);
+      const at::Tensor logits = model.logits(model.extend(tokens.slice(1, position, end), cache, pass), pass);
+      EXPECT_TRUE(close(logits.view({2, end - position, -1}), expected.slice(1, position, end), 1e-2))
+          << attention << " at " << position;
+      position = end;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace keel::testing

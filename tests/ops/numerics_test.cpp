@@ -1,0 +1,102 @@
+#include "keel/ops/autocast.hpp"
+#include "keel/ops/cross_entropy.hpp"
+#include "keel/ops/pointwise.hpp"
+#include "support/tensors.hpp"
+
+namespace keel::testing {
+namespace {
+
+TEST(Comparison, FailsOnNanAndOnShape) {
+  const at::Tensor x = at::ones({3});
+  EXPECT_TRUE(close(x, x, 0));
+  EXPECT_FALSE(close(x * NAN, x, 1e9));
+  EXPECT_FALSE(close(x, x * NAN, 1e9));
+  EXPECT_FALSE(close(x * NAN, x * NAN, 1e9));
+  EXPECT_FALSE(close(x, at::ones({1}), 1e9));
+}
+
+TEST(Comparison, CheckedBackendCatchesAWrongOutputOrGradient) {
+  const auto check = [](const ops::Operation& kernel) {
+    return error_of<DeviceError>([&] {
+      ops::dispatch("twice", ops::Backend::checked, {at::randn({9})}, kernel,
+                    [](const ops::Tensors& x) { return ops::Tensors{2 * x[0]}; });
+    });
+  };
+  EXPECT_THAT(check([](const ops::Tensors& x) { return ops::Tensors{2 * x[0] + 1}; }),
+              AllOf(HasSubstr("twice"), HasSubstr("output 0")));
+  EXPECT_THAT(check([](const ops::Tensors& x) { return ops::Tensors{x[0] + x[0].detach()}; }),
+              HasSubstr("gradient of input 0"));
+}
+
+TEST(Rotary, AnglesAreExactUnderAutocastUpToTheLongestSequence) {
+  const ops::Autocast autocast({at::kCPU, at::kBFloat16, true});
+  const std::vector<int64_t> positions{0, 256, 257, 65535, (1 << 20) - 1};
+  const at::Tensor angles = ops::rotary_angles(at::tensor(positions), 64, 1e4);
+  for (int64_t row = 0; row < std::ssize(positions); ++row) {
+    for (int i = 0; i < 32; ++i) {
+      const double angle = static_cast<double>(positions[row]) * std::pow(1e4, -i / 32.0);
+      EXPECT_NEAR(angles[row][i].item<double>(), std::cos(angle), 1e-7);
+      EXPECT_NEAR(angles[row][32 + i].item<double>(), std::sin(angle), 1e-7);
+    }
+  }
+}
+
+TEST(Rotary, ProductsDependOnTheDistanceAlone) {
+  const at::Tensor pair = at::randn({2, 1, 16});
+  const auto product = [&](int64_t first, int64_t second) {
+    return ops::rotary(pair, ops::rotary_angles(at::tensor({first, second}), 16, 1e4), ops::Backend::reference)
+        .prod(0)
+        .sum();
+  };
+  EXPECT_NEAR(product(3, 10).item<double>(), product(60'003, 60'010).item<double>(), 1e-4);
+  EXPECT_FALSE(close(product(3, 10), product(3, 11), 1e-4));
+}
+
+TEST(Pointwise, ReferencesEqualLibTorchsOwn) {
+  const at::Tensor x = at::randn({5, 16});
+  const at::Tensor weight = at::randn({16});
+  const ops::Normed result = ops::add_norm(x, 2 * x, weight, 1e-5, at::kFloat, ops::Backend::reference);
+  EXPECT_TRUE(close(result.sum, 3 * x, 1e-6));
+  EXPECT_TRUE(close(result.normed, at::rms_norm(3 * x, {16}, weight, 1e-5), 1e-6));
+  EXPECT_TRUE(close(ops::swiglu(x, ops::Backend::reference), at::glu(x.roll(8, 1)) * x.slice(1, 0, 8), 1e-6));
+}
+
+TEST(CrossEntropy, ChunksGiveThePlainLossAndGradientsAndIgnorePadding) {
+  const ops::Tensors x = ops::fresh_leaves({random_doubles({37, 6}), random_doubles({16, 6})});
+  const at::Tensor labels = at::randint(13, {37}, at::kLong);
+  const auto chunked = [&] { return ops::linear_cross_entropy(x[0], x[1], labels, 13, 128); };
+  EXPECT_TRUE(close(chunked(),
+                    at::cross_entropy_loss(at::linear(x[0], x[1].slice(0, 0, 13)), labels, {}, at::Reduction::None),
+                    1e-12));
+  expect_gradients_match_differences(x, chunked);
+}
+
+TEST(CrossEntropy, NeverHoldsAllLogits) {
+  const c10::Device cpu = ops::open_device("cpu");
+  const ops::Tensors x = ops::fresh_leaves({at::randn({2048, 8}), at::randn({2048, 8})});
+  const int64_t before = ops::memory(cpu).allocated;
+  ops::reset_peak_memory(cpu);
+  const at::Tensor losses = ops::linear_cross_entropy(x[0], x[1], at::zeros({2048}, at::kLong), 2048, 1 << 17);
+  ops::gradients({losses}, x, {at::ones_like(losses)});
+  EXPECT_LT(ops::memory(cpu).peak - before, 2048 * 2048);  // A quarter of them.
+}
+
+TEST(Autocast, LeavingTheOutermostScopeForgetsOldWeights) {
+  const at::Tensor weight = at::ones({1, 1}).requires_grad_();
+  const auto output = [&] {
+    const ops::Autocast autocast({at::kCPU, at::kBFloat16, true});
+    return at::linear(at::ones({1, 1}), weight);
+  };
+  EXPECT_EQ(output().scalar_type(), at::kBFloat16);
+  weight.detach().fill_(2);
+  EXPECT_EQ(output().item<double>(), 2);
+  EXPECT_FALSE(ops::AutocastState::current(at::kCPU).enabled());
+}
+
+TEST(NumericMode, PoisonFillsNewTensors) {
+  const ops::NumericMode poisoned(false, true);
+  EXPECT_TRUE(at::empty({100}).isnan().all().item<bool>());
+}
+
+}  // namespace
+}  // namespace keel::testing

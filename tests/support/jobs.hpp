@@ -1,0 +1,86 @@
+#pragma once
+
+#include "keel/engine/step_queue.hpp"
+#include "keel/tools/job.hpp"
+#include "support/tensors.hpp"
+
+namespace keel::testing {
+
+using tools::operator+;  // NOLINT(misc-unused-using-decls): not every test joins overrides.
+using tools::Words;
+
+inline constexpr const char* kSmallVae = R"(
+task: formula_vae
+data: {synthetic_rows: 600}
+model: {width: 32, heads: 1, layers: 2, encoder_layers: 1, feed_forward: 64, latent: 16, memory_tokens: 4, window: 6,
+        max_elements: 5, max_digits: 4, max_tokens: 18}
+scheduled_sampling: {schedule: constant, final_ratio: 0.5}
+train: {batch_size: 8, warmup_steps: 0, lr: 3e-3}
+)";
+
+inline constexpr const char* kSmallLm = R"(
+task: language_model
+data: {synthetic_documents: 100, sequence_length: 96}
+model: {width: 32, heads: 2, kv_heads: 1, head_size: 32, layers: 2, window: 16, nsa: {span: 16, stride: 8, selected: 3}}
+train: {batch_size: 2, warmup_steps: 0, lr: 3e-3}
+)";
+
+/// A small model with its data, ready for steps.
+struct Trial {
+  explicit Trial(const char* yaml, const Words& overrides = {},
+                 const engine::RuntimeOptions& options = {.device = "cpu"})
+      : job(tools::Settings(Config::parse(yaml, "test.yaml", overrides)), options),
+        step(*job.task, job.runtime, job.settings.train, job.settings.guards),
+        queue(step) {
+    job.task->load_data();
+    job.task->fit_statistics();
+  }
+
+  engine::StepResult run(int64_t number, const engine::Batch& batch) {
+    queue.submit(number, batch);
+    return queue.take();
+  }
+  engine::StepResult run(int64_t number) { return run(number, step.host_batch(number)); }
+
+  [[nodiscard]] engine::Batch prepared(const engine::Batch& host_batch) const {
+    engine::Batch batch = engine::to_device(host_batch, job.runtime.device());
+    nn::TensorMap state;
+    guards::Checks checks(job.runtime.device(), state);
+    job.task->prepare(batch, checks, job.settings.guards);
+    return batch;
+  }
+
+  [[nodiscard]] ops::Tensors gradients(const at::Tensor& loss) const {
+    return ops::gradients({loss}, job.task->weights().trained_under(""), {at::ones_like(loss)});
+  }
+
+  /// Copies of the weights and the optimizer's state.
+  [[nodiscard]] nn::TensorMap snapshot() const {
+    nn::TensorMap all = job.task->weights().by_name();
+    all.merge(step.state());
+    std::erase_if(all, [](const auto& entry) { return entry.first.starts_with("guards."); });
+    for (auto& entry : all) entry.second = entry.second.detach().clone();
+    return all;
+  }
+
+  tools::Job job;
+  engine::Step step;
+  engine::StepQueue queue;
+};
+
+inline ::testing::AssertionResult same_bits(const nn::TensorMap& actual, const nn::TensorMap& expected) {
+  if (actual.size() != expected.size()) return ::testing::AssertionFailure() << "the tensors differ in number";
+  for (const auto& [name, tensor] : expected) {
+    const auto bytes = [](const at::Tensor& x) { return x.flatten().view(at::kByte); };
+    if (!bytes(actual.at(name)).equal(bytes(tensor))) return ::testing::AssertionFailure() << name << " differs";
+  }
+  return ::testing::AssertionSuccess();
+}
+
+inline Words guard_names(const engine::StepResult& result) {
+  Words names;
+  for (const guards::Verdict& verdict : result.verdicts) names.push_back(verdict.guard);
+  return names;
+}
+
+}  // namespace keel::testing
