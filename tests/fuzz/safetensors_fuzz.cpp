@@ -1,0 +1,27 @@
+#include "harness.hpp"
+#include "keel/engine/safetensors.hpp"
+
+namespace keel::fuzz {
+namespace {
+
+void check(std::string_view file) {
+  const std::string written = engine::to_safetensors(engine::from_safetensors(file, "input"));
+  try {
+    expect(engine::to_safetensors(engine::from_safetensors(written, "output")) == written, "a round trip is exact");
+  } catch (const std::runtime_error&) {
+    expect(false, "what keel writes, it can read");
+  }
+}
+
+}  // namespace
+
+/// The input is a whole file, or a header and data with a newline between: few mutations of a whole file leave the
+/// length of its header right.
+void read(std::string_view input) {
+  if (!input.starts_with('{')) return check(input);
+  const uint64_t length = std::min(input.find('\n'), input.size());
+  std::string file(reinterpret_cast<const char*>(&length), sizeof length);
+  check(file.append(input).erase(sizeof length + length, 1));
+}
+
+}  // namespace keel::fuzz
