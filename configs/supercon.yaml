@@ -15,6 +15,10 @@ model:
   feed_forward: 1024
   latent: 128
   memory_tokens: 16
+  composition:
+    latent: 16
+    width: 512
+    dropout: 0.2
   max_elements: 8
   max_digits: 8
   max_tokens: 39
@@ -24,7 +28,7 @@ loss:
   tc: 5
   magpie: 1
   stoichiometry: 1
-  kl: 0.02
+  kl: 0.01
   kl_warmup_steps: 500
 
 scheduled_sampling:
@@ -32,10 +36,10 @@ scheduled_sampling:
   schedule: linear
   final_ratio: 0.5
   delay_steps: 1000
-  steps: 3000
+  steps: 5000
 
 train:
-  steps: 6000
+  steps: 10000
   batch_size: 512
   precision: bf16
   lr: 1e-3

@@ -143,6 +143,7 @@ std::string Config::word(const std::string& key, const std::optional<std::string
   const Entry* entry = scalar(key, expected);
   if (entry == nullptr && !fallback) {
     std::vector<std::string> given;
+    given.reserve(entries_.size());
     for (const auto& pair : entries_) given.push_back(pair.first);
     const std::string similar = nearest(key, given);
     const bool is_slip = !similar.empty() && similar.size() <= key.size() + 1;

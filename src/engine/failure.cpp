@@ -19,11 +19,12 @@ std::string essence(const std::exception& error) {
 
 }  // namespace
 
-Failure diagnose(const std::exception& error) {
+Failure diagnose(const std::exception& error, bool with_advice) {
   if (const auto* stop = dynamic_cast<const guards::Stop*>(&error)) return {stop->verdict.guard, stop->verdict.message};
   const std::string text = essence(error);
   if (const auto known = guards::recognize_error(text)) {
-    return {known->name, concat(text, ". ", known->cause, " ", known->next_step), known->code, known->ends_context};
+    return {known->name, concat(text, ". ", known->cause, with_advice ? concat(" ", known->next_step) : ""),
+            known->code, known->ends_context};
   }
   const bool from_cuda = text.find("CUDA") != std::string::npos;
   return {from_cuda ? "device_error" : "unexpected_error", text, ExitCode::device, from_cuda};

@@ -37,9 +37,11 @@ MemoryFit find_fitting_micro_batch(Step& step, const nn::Weights& weights, const
     try {
       // Two micro-batches, since the second runs beside the first one's gradients.
       step.rehearse(to_device(slice_rows(host_batch, 0, 2 * rows), device));
-      return {rows,
-              concat(account, "train.batch_size=", rows, " with train.accumulation=", inputs.size(0) / rows,
-                     " fits, and is the same effective batch; it peaked at ", bytes_text(ops::memory(device).peak))};
+      const gpu::Memory used = ops::memory(device, true);
+      if (rows > 1 && used.peak > used.capacity / 10 * 8)
+        continue;  // Leaves room for batches, the optimizer and a graph.
+      return {rows, concat(account, "train.batch_size=", rows, " with train.accumulation=", inputs.size(0) / rows,
+                           " fits, and is the same effective batch; it peaked at ", bytes_text(used.peak))};
     } catch (const std::exception& error) {
       if (diagnose(error).guard != "out_of_memory") throw;
       rows = rows / 2 + 1;  // Next: at most half as many.

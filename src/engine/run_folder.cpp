@@ -41,8 +41,10 @@ const fs::path& marked_as_run(const fs::path& path, bool erase) {
 }
 
 /// Lines are in order of step. A killed run may have left the last one unfinished.
-void drop_lines_after(const fs::path& file, int64_t step) {
-  if (!fs::exists(file)) return;
+/// Returns the last line that is kept.
+Json drop_lines_after(const fs::path& file, int64_t step) {
+  Json last = Json::object();
+  if (!fs::exists(file)) return last;
   const std::string text = read_file(file);
   size_t kept = 0;
   for (size_t end = text.find('\n'), line = 1; end != std::string::npos; end = text.find('\n', kept), ++line) {
@@ -51,8 +53,10 @@ void drop_lines_after(const fs::path& file, int64_t step) {
             ": expected a JSON object with a step; mend or remove the line");
     if (entry["step"].get<int64_t>() > step) break;
     kept = end + 1;
+    last = entry;
   }
   fs::resize_file(file, kept);
+  return last;
 }
 
 }  // namespace
@@ -116,8 +120,8 @@ RunWriter::RunWriter(const fs::path& path, bool erase)
   for (const char* below : {".", "checkpoints", "crashes"}) StagedPath::sweep(path / below);
 }
 
-void RunWriter::start_after(int64_t step, const std::string& config_yaml) {
-  drop_lines_after(folder_.metrics_file(), step);
+bool RunWriter::start_after(int64_t step, const std::string& config_yaml) {
+  const Json last = drop_lines_after(folder_.metrics_file(), step);
   drop_lines_after(folder_.events_file(), step);
   for (const int64_t later : folder_.checkpoint_steps()) {
     if (later <= step) continue;
@@ -128,6 +132,7 @@ void RunWriter::start_after(int64_t step, const std::string& config_yaml) {
   write_file(folder_.config_file(), config_yaml);
   metrics_.emplace(folder_.metrics_file(), OutputFile::Mode::append);
   events_.emplace(folder_.events_file(), OutputFile::Mode::append);
+  return last.value("split", Json()) == "val" && last["step"] == step;
 }
 
 void RunWriter::log_metrics(const Metrics& line) { metrics_->write(line.json() + "\n"); }

@@ -58,7 +58,7 @@ class Trainer {
       saved_step_ = progress_.step;
       t_.start.reset();
     }
-    run_.start_after(progress_.step, t_.config_yaml);
+    if (run_.start_after(progress_.step, t_.config_yaml)) validated_step_ = progress_.step;
   }
 
   TrainingEnd run() {
@@ -82,8 +82,8 @@ class Trainer {
     for (int64_t step = progress_.step + 1; step <= last && !(request = interruption_.requested()); ++step) {
       submit(step, fetch_batch(step, last));
       if (queue_.is_full()) take();
-      const bool evaluates = !t_.is_replay && (is_every(step, t_.train.eval_every) || step == t_.train.steps);
-      const bool saves = !t_.is_replay && is_every(step, t_.train.checkpoint_every);
+      const bool evaluates = !t_.is_replay && is_every(step, t_.train.eval_every);
+      const bool saves = !t_.is_replay && is_every(step, t_.train.checkpoint_every) && step < t_.train.steps;
       if (!evaluates && !saves) continue;
       drain();
       display_.excluding([&] {
@@ -95,8 +95,9 @@ class Trainer {
       if (t_.replayed_batch.empty() && progress_.step == t_.replayed_step) validate();
       return {};
     }
+    const bool complete = progress_.step == t_.train.steps;
+    if (complete && validated_step_ != progress_.step) validate();
     save();
-    const bool complete = progress_.step >= t_.train.steps;
     log::info(complete ? "finished " : concat("stopped by ", request ? request->cause : "--stop-after", " after "),
               progress_.step, " steps (", progress_.skipped_steps, " skipped, ", queue_.graph_replays(),
               " as a graph) in ", duration_text(display_.seconds()), "; the run is in ", run_.folder().path().string(),
@@ -137,14 +138,15 @@ class Trainer {
       try {
         return queue_.submit(step, batch);
       } catch (const std::exception& error) {
-        failure = diagnose(error);
+        failure = diagnose(error, /*with_advice=*/false);
         if (failure.guard != "out_of_memory") throw;
       }
       drain();
       watchdog_.enter(step, "forward and backward pass");
       queue_.reset();
       const MemoryFit fit = find_fitting_micro_batch(step_, t_.task.weights(), batch);
-      failure.message += " " + fit.account;
+      failure.message +=
+          concat(" ", fit.account, fit.rows > 0 ? ". guards.out_of_memory=split takes that and goes on" : "");
       if (fit.rows == 0 || !t_.guards.split_on_out_of_memory) throw place(failure);
       judge(step, {{failure.guard, Action::warn, fit.account + ". Going on with that"}}, "");
       step_.micro_batch_rows = fit.rows;
@@ -204,7 +206,7 @@ class Trainer {
 
   /// Returns whether the model is the best so far.
   bool validate() {
-    const int64_t step = progress_.step;
+    const int64_t step = validated_step_ = progress_.step;
     const auto alive = [&] { watchdog_.enter(step, "evaluation"); };
     alive();
     const Metrics metrics = evaluate(t_.task, t_.runtime, t_.guards, Split::val, t_.train.eval_batch_size, alive);
@@ -217,6 +219,7 @@ class Trainer {
     if (!std::isfinite(loss) || (progress_.best_step > 0 && loss >= progress_.best_loss)) return false;
     progress_.best_step = step;
     progress_.best_loss = loss;
+    saved_step_ = -1;  // A checkpoint of this step would not know that.
     return true;
   }
 
@@ -258,7 +261,7 @@ class Trainer {
     if (readable && (failure.guard == "non_finite_loss" || failure.guard == "gate_non_finite") &&
         failure.phase == "step") {
       queue_.reset();
-      failure.message += ": " + step_.trace_non_finite(failure.step, reporter_.batch(failure.step));
+      failure.message += "; " + step_.trace_non_finite(failure.step, reporter_.batch(failure.step));
     }
     // A planted fault may have changed the weights, and so may whatever upset the gates.
     const bool resumable = readable && !t_.is_replay && progress_.step > 0 && progress_.step < t_.train.steps &&
@@ -299,6 +302,7 @@ class Trainer {
   StepQueue queue_;
   Progress progress_;
   int64_t saved_step_ = -1;
+  int64_t validated_step_ = -1;
   CrashReporter reporter_;
   ProgressDisplay display_;
   guards::MemoryGrowth memory_growth_;

@@ -54,7 +54,8 @@ std::vector<CatalogEntry> catalog() {
       {{"index out of range", "is out of bounds", "index_select(): index"},
        {"device_assert",
         "An index lies outside its table: a token id or a label. On a GPU this is a device-side assert.",
-        "Check the tokenizer against the model's vocabulary, and leave guards.token_bounds on."}},
+        "Check the tokenizer against the model's vocabulary. If guards.token_bounds is on, the index was not a "
+        "token."}},
       {{"no kernel image is available", "unsupported toolchain"},
        {"wrong_architecture", "The program holds no code that this GPU and driver can run.",
         "keel doctor lists what was built. Build with -DCMAKE_CUDA_ARCHITECTURES=native, or update the driver."}},

@@ -71,7 +71,7 @@ GateSummary check_gates(Checks& checks, const GuardConfig& config, const std::ve
 
   check_layers(checks, "gate_non_finite", config.gate_non_finite,
                ~means.sum(1).isfinite() & at::stack(inputs).isfinite().all(1), modules,
-               "the gates are not finite, though their input is");
+               "the gates are not finite, though their input is finite");
   const at::Tensor highest = sample.amax(2);
   const at::Tensor saturated =
       ((sample - 0.5).abs() > 0.5 - kSaturation).flatten(1).mean(1, false, at::kFloat) > kSaturatedShare;

@@ -47,10 +47,11 @@ at::Tensor check_lengths(Checks& checks, const GuardConfig& config, const at::Te
     return concat("a row's length is ", length, ", outside 0 to ", limit);
   });
   const at::Tensor empty = lengths == 0;
-  checks.add("empty_batch", config.empty_batch, empty.all(), {}, [](Record::Values) {
+  const at::Tensor all_empty = empty.all();
+  checks.add("empty_batch", config.empty_batch, all_empty, {}, [](Record::Values) {
     return Finding{"every row of the batch is padding, so there is nothing to learn from it"};
   });
-  check_elements(checks, "empty_row", config.empty_row, lengths, empty, [](int64_t, int64_t count) {
+  check_elements(checks, "empty_row", config.empty_row, lengths, empty & ~all_empty, [](int64_t, int64_t count) {
     return concat("a row is all padding and adds nothing to the loss (", count, " such in the batch)");
   });
   return clamped;

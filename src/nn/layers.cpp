@@ -21,14 +21,13 @@ at::Tensor Linear::operator()(const at::Tensor& x, const Pass& pass) const {
 }
 
 Mlp::Mlp(Weights& weights, const std::string& name, const std::vector<int64_t>& sizes, const LinearOptions& options) {
-  LinearOptions with_bias = options;
-  with_bias.bias = true;
   for (size_t i = 1; i < sizes.size(); ++i)
-    layers_.emplace_back(weights, concat(name, ".", i - 1), sizes[i - 1], sizes[i], with_bias);
+    layers_.emplace_back(weights, concat(name, ".", i - 1), sizes[i - 1], sizes[i], options);
 }
 
-at::Tensor Mlp::operator()(at::Tensor x, const Pass& pass) const {
-  for (size_t i = 0; i < layers_.size(); ++i) x = layers_[i](i == 0 ? x : at::gelu(x), pass);
+at::Tensor Mlp::operator()(at::Tensor x, const Pass& pass, double dropout) const {
+  for (size_t i = 0; i < layers_.size(); ++i)
+    x = layers_[i](i == 0 ? x : at::dropout(at::gelu(x), dropout, pass.training), pass);
   return x;
 }
 

@@ -33,7 +33,7 @@ Placement::Placement(const ops::Documents& layout, const AttentionConfig& attent
 Compressor::Compressor(Weights& weights, const std::string& name, const AttentionConfig& config, int64_t size) {
   if (config.compression == Compression::mean) return;
   place_code_ = weights.add(name + ".place_code", {config.sparse.span, size}, {.deviation = 0.02}, Role::vector);
-  mlp_.emplace(weights, name, std::vector{config.sparse.span * size, 2 * size, size});
+  mlp_.emplace(weights, name, std::vector{config.sparse.span * size, 2 * size, size}, LinearOptions{});
 }
 
 at::Tensor Compressor::operator()(const at::Tensor& x, const ops::CompressionPlan& plan, const Pass& pass) const {
@@ -47,6 +47,7 @@ Gates::Gates(Weights& weights, const std::string& name, const AttentionConfig& c
       config_(config),
       mlp_(weights, name, {width, config.gate_width, 3 * config.heads.heads},
            {.gain = 0.5,
+            .bias = true,
             .bias_init = {.deviation = 0.02},
             .role = config.gate_override == GateOverride::none ? Role::gate : Role::untrained}) {}
 

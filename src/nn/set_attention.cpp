@@ -22,10 +22,18 @@ ops::KeyValue SetAttention::keys_of(const at::Tensor& members, const Pass& pass)
 at::Tensor SetAttention::operator()(const at::Tensor& x, const ops::KeyValue& keys, int64_t batch,
                                     const at::Tensor& present, const Pass& pass) const {
   const auto heads_first = [&](const at::Tensor& rows) { return rows.unflatten(0, {batch, -1}).transpose(1, 2); };
+  const at::Tensor q = heads_first(query_(x, pass).unflatten(1, {heads_, -1}));
   const std::optional<at::Tensor> mask =
       present.defined() ? std::optional(present.view({batch, 1, 1, -1})) : std::nullopt;
-  const at::Tensor mixed = at::scaled_dot_product_attention(heads_first(query_(x, pass).unflatten(1, {heads_, -1})),
-                                                            heads_first(keys.k), heads_first(keys.v), mask);
+  at::Tensor mixed;
+  if (pass.backend == ops::Backend::reference) {
+    // Spelled out, since LibTorch's fused CPU kernel turns NaN keys into a finite result.
+    at::Tensor scores = ops::widened(at::matmul(q / std::sqrt(q.size(3)), heads_first(keys.k).transpose(2, 3)));
+    if (mask) scores = scores.masked_fill(~*mask, -INFINITY);
+    mixed = at::matmul(scores.softmax(3), heads_first(keys.v));
+  } else {
+    mixed = at::scaled_dot_product_attention(q, heads_first(keys.k), heads_first(keys.v), mask);
+  }
   return out_(pass.seen(name_, mixed).transpose(1, 2).reshape({x.size(0), -1}), pass);
 }
 

@@ -13,7 +13,7 @@ namespace {
 /// Values between -1 and 1 with no pattern that a kernel could depend on. The run's random numbers stay untouched.
 at::Tensor probe_gradient(const at::Tensor& like) {
   const at::Tensor index = at::arange(like.numel(), like.options().dtype(at::kDouble));
-  return (index * (index * 1e-3 + 1.7)).sin().view(like.sizes()).to(like.scalar_type());
+  return ((index + 1).sin() * 43758.5453).frac().view(like.sizes()).to(like.scalar_type());
 }
 
 double root_mean_square(const at::Tensor& x) { return widened(x).square().mean().sqrt().item<double>(); }

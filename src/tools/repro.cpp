@@ -135,10 +135,10 @@ void read_while_capturing(const RuntimeOptions& options) {
   gpu::Graph(update).replay();
 }
 
-// Either model trains in about 0.6 of the cap.
-constexpr const char* kTwoModelCap = "1400MiB";
+// Either model trains in about two thirds of the cap.
+constexpr const char* kTwoModelCap = "300MiB";
 constexpr const char* kWideModel =
-    "task: language_model\nmodel: {layers: 4, width: 1024, heads: 16, attention: window}\ndata: {sequence_length: "
+    "task: language_model\nmodel: {layers: 4, width: 512, heads: 8, attention: window}\ndata: {sequence_length: "
     "16}\ntrain: {batch_size: 1}\n";
 
 void hold_two_models(const RuntimeOptions& options) {

@@ -82,6 +82,8 @@ int run(const TrainCommand& command, const engine::RuntimeOptions& options) {
     require(progress.data_fingerprint == training.data_fingerprint, "cannot resume ", out.string(),
             " with other data: the content of data.path, or the tokenizer, has changed (fingerprint ",
             progress.data_fingerprint.substr(0, 12), " then, ", training.data_fingerprint.substr(0, 12), " now)");
+    job.settings.config.check(progress.step <= training.train.steps, "train.steps",
+                              concat("the run has already done ", progress.step, " steps"));
     training.start_folder = writer->folder().checkpoint_folder(progress.step);
     log::info("resuming after step ", progress.step);
   } else {

@@ -89,7 +89,7 @@ TEST_P(Guards, AnAllPaddingStepIsSkippedAndNotCalledDivergence) {
   const engine::Batch batch = model.step.host_batch(1);
   batch.at("lengths").zero_();
   const engine::StepResult result = model.run(1, batch);
-  EXPECT_EQ(guard_names(result), (Words{"empty_batch", "empty_row"}));
+  EXPECT_EQ(guard_names(result), Words{"empty_batch"});
   EXPECT_FALSE(result.applied);
   EXPECT_TRUE(model.run(2).applied);
 }

@@ -31,8 +31,8 @@ TEST_P(AttentionKernels, SparseAtBoundaryLengths) { check_boundary_lengths(Atten
 TEST_P(AttentionKernels, WindowOfAnyWidth) {
   for (const ops::HeadShape& heads : kHeadSizes) {
     for (const int64_t window : sizes<int64_t>({1, 2, 64, 65, 1000}, {31, 32, 33, 63, 127, 128, 129})) {
-      for (const c10::ScalarType dtype :
-           sizes({window % 2 == 0 ? at::kHalf : at::kBFloat16}, {window % 2 == 0 ? at::kBFloat16 : at::kHalf})) {
+      for (const c10::ScalarType dtype : sizes<c10::ScalarType>({window % 2 == 0 ? at::kHalf : at::kBFloat16},
+                                                                {window % 2 == 0 ? at::kBFloat16 : at::kHalf})) {
         expect_agreement(AttentionCase::window, {heads, {.window = window}, plain(2, emulated() ? 131 : 259), dtype});
       }
     }
@@ -50,7 +50,7 @@ TEST_P(AttentionKernels, EveryGroupSize) {
 
 TEST_P(AttentionKernels, SparseAtEveryHeadSize) {
   for (const ops::HeadShape& heads : kHeadSizes) {
-    for (const c10::ScalarType dtype : sizes({at::kBFloat16}, {at::kHalf})) {
+    for (const c10::ScalarType dtype : sizes<c10::ScalarType>({at::kBFloat16}, {at::kHalf})) {
       expect_agreement(AttentionCase::sparse, {heads, {.selected = 4, .window = 50}, plain(1, 400), dtype});
     }
   }
@@ -100,8 +100,10 @@ TEST_P(AttentionKernels, DecodingAndPrefillFromACache) {
 
 TEST_P(AttentionKernels, FullAttention) {
   for (const ops::HeadShape& heads : kHeadSizes) {
-    for (const int64_t length : sizes<int64_t>({1, 65}, {2, 1000}))
-      expect_agreement(AttentionCase::full, {heads, {}, plain(2, length), at::kBFloat16});
+    for (const int64_t length : sizes<int64_t>({1, 65}, {2, 1000})) {
+      // Two tokens have a single attention weight to differentiate, so it takes many sequences to measure an error.
+      expect_agreement(AttentionCase::full, {heads, {}, plain(length == 2 ? 64 : 2, length), at::kBFloat16});
+    }
   }
 }
 

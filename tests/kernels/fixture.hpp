@@ -29,8 +29,10 @@ class Kernels : public ::testing::TestWithParam<int> {
         << found.where << " of case " << static_cast<int>(which) << ": " << problem.documents.batch() << " x "
         << problem.documents.length() << " tokens, heads " << heads.heads << "/" << heads.kv_heads << " of "
         << heads.key_size << ", window " << problem.sparse.window << ", " << problem.dtype;
-    worst = std::max(worst, found.error);
-    RecordProperty("worst_relative_error", concat(worst));
+    if (found.error < worst) return;
+    worst = found.error;
+    RecordProperty("worst_relative_error", concat(worst, " in ", found.where, " at ", problem.documents.length(),
+                                                  " tokens, ", heads.heads, " heads"));
   }
 
   void TearDown() override { worst = 0; }

@@ -17,6 +17,6 @@ struct Failure {
 };
 
 /// Names what was thrown and says what to do about it. `step` and `phase` are left for the caller.
-Failure diagnose(const std::exception& error);
+Failure diagnose(const std::exception& error, bool with_advice = true);
 
 }  // namespace keel::engine

@@ -45,8 +45,8 @@ class RunWriter {
   [[nodiscard]] const RunFolder& folder() const { return folder_; }
 
   /// Starts the logs after `step`: lines of later steps, from a run that died, are dropped. Later checkpoints, which
-  /// must have been damaged, are renamed out of the way.
-  void start_after(int64_t step, const std::string& config_yaml);
+  /// must have been damaged, are renamed out of the way. Returns whether `step` has its validation line.
+  bool start_after(int64_t step, const std::string& config_yaml);
 
   void log_metrics(const Metrics& line);
   void log_event(int64_t step, const guards::Verdict& verdict);

@@ -25,11 +25,12 @@ class Linear {
   at::Tensor bias_;
 };
 
-/// Linear layers with biases, and GELU between them. `sizes` runs from the input's to the output's.
+/// Linear layers with GELU between them. `sizes` runs from the input's to the output's.
 class Mlp {
  public:
-  Mlp(Weights& weights, const std::string& name, const std::vector<int64_t>& sizes, const LinearOptions& options = {});
-  at::Tensor operator()(at::Tensor x, const Pass& pass) const;
+  Mlp(Weights& weights, const std::string& name, const std::vector<int64_t>& sizes,
+      const LinearOptions& options = {.bias = true});
+  at::Tensor operator()(at::Tensor x, const Pass& pass, double dropout = 0) const;
 
  private:
   std::vector<Linear> layers_;

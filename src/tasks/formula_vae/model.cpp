@@ -43,7 +43,7 @@ Posterior bounded_posterior(const at::Tensor& mean, const at::Tensor& raw, doubl
   return {ops::widened(mean), relative.tanh() * limit, relative.detach().abs() > 2};
 }
 
-// Slot 0 is always present. It holds the Magpie features, and keeps an empty row from being a softmax over nothing.
+// Slot 0 is always present. It keeps an empty row from being a softmax over nothing.
 Encoder::Encoder(nn::Weights& weights, const ModelConfig& config)
     : config_(config),
       elements_(weights.add("encoder.elements", {chem::kElementCount + 1, width_of(config)}, kEmbeddingInit,
@@ -52,12 +52,13 @@ Encoder::Encoder(nn::Weights& weights, const ModelConfig& config)
           weights.add("encoder.slots", {config.max_elements + 1, width_of(config)}, kEmbeddingInit, nn::Role::vector)),
       amounts_(weights, "encoder.amounts", config.max_digits * kDigitSymbols + 2 * kFrequencies, width_of(config),
                {.gain = 2}),
-      magpie_(config.magpie_input
-                  ? std::optional(nn::Linear(weights, "encoder.magpie", chem::kMagpieCount, width_of(config)))
-                  : std::nullopt),
       body_(weights, "encoder", config.decoder.attention.heads.heads, config.decoder.attention.heads.value_size,
             encoder_shape(config)),
-      mean_(weights, "encoder.mean", (config.max_elements + 1) * width_of(config), config.latent, {.bias = true}),
+      mean_(weights, "encoder.mean", (config.max_elements + 1) * width_of(config),
+            config.latent - config.composition_latent, {.bias = true}),
+      composition_(weights, "encoder.composition",
+                   {chem::kMagpieCount + chem::kElementCount, config.composition_width, config.composition_width,
+                    config.composition_width, config.composition_latent}),
       log_variance_(weights, "encoder.log_variance", (config.max_elements + 1) * width_of(config), config.latent,
                     {.gain = 0.1, .bias = true, .bias_init = {.mean = -4}}) {}
 
@@ -72,14 +73,17 @@ Posterior Encoder::operator()(const engine::Batch& batch, const at::Tensor& stan
       batch.at("fractions").unsqueeze(2) * (at::arange(kFrequencies, digits.options()).exp2() * (std::numbers::pi / 2));
   const at::Tensor terms =
       at::embedding(elements_, elements) + amounts_(at::cat({digits, angles.sin(), angles.cos()}, 2), pass);
-  const at::Tensor whole = magpie_ ? (*magpie_)(standardized_magpie, pass).to(terms.scalar_type())
-                                   : at::zeros({rows, terms.size(2)}, terms.options());
 
   const at::Tensor present = at::constant_pad_nd(elements, {1, 0}, 1) > 0;
   const at::Tensor slots =
-      pass.seen("encoder.embedding", (at::cat({whole.unsqueeze(1), terms}, 1) + slots_).flatten(0, 1));
+      pass.seen("encoder.embedding", (at::constant_pad_nd(terms, {0, 0, 1, 0}) + slots_).flatten(0, 1));
   const at::Tensor all = (body_(slots, present, pass) * present.view({-1, 1})).view({rows, -1});
-  return bounded_posterior(mean_(all, pass), log_variance_(all, pass), config_.log_variance_limit);
+  // On a logarithmic scale, since a dopant of one percent can change Tc as much as the host does.
+  const at::Tensor shares = (batch.at("composition") * 200).log1p();
+  const at::Tensor of_composition =
+      composition_(at::cat({standardized_magpie, shares}, 1), pass, config_.composition_dropout);
+  return bounded_posterior(at::cat({mean_(all, pass), of_composition}, 1), log_variance_(all, pass),
+                           config_.log_variance_limit);
 }
 
 FormulaDecoder::FormulaDecoder(nn::Weights& weights, const ModelConfig& config)
@@ -130,11 +134,12 @@ at::Tensor FormulaDecoder::spell(const at::Tensor& latent, const nn::Pass& pass)
 }
 
 VaeModel::VaeModel(nn::Weights& weights, const ModelConfig& config)
-    : tc_scaling(weights, "scaling.tc", {}),
+    : composition_latent(config.composition_latent),
+      tc_scaling(weights, "scaling.tc", {}),
       magpie_scaling(weights, "scaling.magpie", {chem::kMagpieCount}),
       encoder(weights, config),
       decoder(weights, config),
-      tc_head(weights, "heads.tc", {config.latent, width_of(config), width_of(config), 1}),
+      tc_head(weights, "heads.tc", {config.composition_latent, width_of(config), 1}),
       magpie_head(weights, "heads.magpie", {config.latent, width_of(config), chem::kMagpieCount}),
       stoichiometry_head(weights, "heads.stoichiometry", {config.latent, width_of(config), chem::kElementCount}) {}
 
@@ -145,7 +150,7 @@ Posterior VaeModel::encode(const engine::Batch& batch, const nn::Pass& pass) con
 
 at::Tensor VaeModel::predict_tc(const at::Tensor& latent, const nn::Pass& pass) const {
   const ops::Autocast exact = ops::Autocast::off(latent.device());
-  return tc_head(latent, pass).squeeze(1);
+  return tc_head(latent.slice(1, -composition_latent), pass).squeeze(1);
 }
 
 }  // namespace keel::tasks::vae

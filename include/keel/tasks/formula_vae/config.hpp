@@ -11,7 +11,11 @@ struct ModelConfig {
   int64_t latent = 128;
   int64_t memory_tokens = 16;
   double log_variance_limit = 10;
-  bool magpie_input = true;
+
+  /// The last latent units come from the composition alone, through an MLP. Only they feed the Tc head.
+  int64_t composition_latent = 16;
+  int64_t composition_width = 256;
+  double composition_dropout = 0;
 
   int64_t max_elements = 10;
   int64_t max_digits = 8;

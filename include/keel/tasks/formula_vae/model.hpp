@@ -26,7 +26,10 @@ struct Posterior {
 /// Squeezes `raw` log-variances into -limit to limit, so that their exponential is finite in any precision.
 Posterior bounded_posterior(const at::Tensor& mean, const at::Tensor& raw, double limit);
 
-/// From a formula's terms, one slot each, and its Magpie features, to the posterior. It is never given Tc.
+/// From a formula to the posterior. It is never given Tc.
+///
+/// A transformer over the terms, one slot each, gives the units that spell the formula. An MLP over the element shares
+/// and the Magpie features gives the rest. Tc is predicted from those alone: from the spelling, it is learned by heart.
 class Encoder {
  public:
   Encoder(nn::Weights& weights, const ModelConfig& config);
@@ -37,9 +40,10 @@ class Encoder {
   at::Tensor elements_;
   at::Tensor slots_;
   nn::Linear amounts_;
-  std::optional<nn::Linear> magpie_;
+
   nn::SetEncoder body_;
   nn::Linear mean_;
+  nn::Mlp composition_;
   nn::Linear log_variance_;
 };
 
@@ -81,6 +85,7 @@ struct VaeModel {
   /// Standardized, [rows]. It is computed in fp32: bf16 would round 130 K by a quarter of a kelvin.
   [[nodiscard]] at::Tensor predict_tc(const at::Tensor& latent, const nn::Pass& pass) const;
 
+  int64_t composition_latent;
   Scaling tc_scaling;
   Scaling magpie_scaling;
   Encoder encoder;
