@@ -49,7 +49,7 @@ TEST_P(Stopping, CheckpointsTheLastStepAndResumesExactly) {
 }
 
 TEST_F(LiveRun, HasAHeartbeatAndOneWriterButManyReaders) {
-  const std::string flags = endless() + "--set train.checkpoint_every=20 ";
+  const std::string flags = endless() + "--set train.checkpoint_every=20 --set train.keep_checkpoints=100 ";
   Child child(command(training("lm", "run", flags)));
   ASSERT_TRUE(eventually([&] { return newest_checkpoint() > 0; }));
   const Json beat = json("run/heartbeat.json");

@@ -70,6 +70,14 @@ TEST_F(Resume, AFailedWriteExits5AndLeavesTheLastCheckpoint) {
   EXPECT_EQ(metrics("run"), metrics("healthy"));
 }
 
+TEST_F(Resume, WeightsThatAreNotFiniteNeverDisplaceAGoodCheckpoint) {
+  const std::string lenient =
+      "--set train.steps=9 --set train.checkpoint_every=1 --set guards.non_finite_loss=skip --set "
+      "guards.max_skipped_steps=5 ";
+  ASSERT_TRUE(exits(train("lm", "run", lenient + "--inject nan-weight@4"), 3, {"skipped_steps at step 8"}));
+  EXPECT_TRUE(exits(train("lm", "run", lenient + "--resume"), 0, {"resuming after step 3", "9 steps (0 skipped"}));
+}
+
 TEST_F(Resume, AnotherModelOrOtherDataIsRefusedButDataMayMove) {
   const std::string table = "formula,tc,split\nMgB2,39,train\nNb3Sn,18,train\nNb3Ge,23,val\n";
   folder.write("table.csv", table);

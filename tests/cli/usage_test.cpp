@@ -41,6 +41,7 @@ TEST_F(Usage, BadArgumentsExit2AndLeaveNothingBehind) {
       {"train lm.yaml --device cpu --memory-limit 8", {"--memory-limit 8", "8GiB"}},
       {"train lm.yaml --device cpu --inject nan-grad", {"FAULT@STEP"}},
       {"train lm.yaml --device cpu --inject nan-grads@2", {"the nearest is nan-grad"}},
+      {"train lm.yaml --device cpu --inject nan-grad@99", {"nan-grad@99", "train.steps"}},
       {"train vae.yaml --device cpu --inject zero-gate@2", {"model.attention=nsa"}},
       {"train lm.yaml --resume --overwrite", {"--resume", "--overwrite"}},
       {"train lm.yaml --resume", {"no run to resume"}},
