@@ -78,6 +78,22 @@ TEST_F(Resume, WeightsThatAreNotFiniteNeverDisplaceAGoodCheckpoint) {
   EXPECT_TRUE(exits(train("lm", "run", lenient + "--resume"), 0, {"resuming after step 3", "9 steps (0 skipped"}));
 }
 
+TEST_F(Resume, AStopInAValidationKeepsTheTrainingAndTheValidationIsMadeUp) {
+  std::vector<uint16_t> ids(4000, 'a');
+  ids[3950] = 999;
+  folder.write("corpus.bin", {reinterpret_cast<const char*>(ids.data()), ids.size() * sizeof(uint16_t)});
+  for (const std::string step : {"3", "6"}) {
+    const std::string flags = "--set data.path=corpus.bin --set train.eval_every=" + step;
+    const std::string repairing = flags + " --set guards.token_bounds=clamp";
+    const std::string run = "stopped-" + step;
+    ASSERT_TRUE(exits(train("lm", run, flags), 3, {"in the val part", "corpus.bin, token 3950"}));
+    EXPECT_TRUE(exits(keel(concat("replay ", run, "/crashes/step-", step)), 0));
+    EXPECT_TRUE(exits(train("lm", run, repairing + " --resume"), 0, {"resuming after step " + step}));
+    ASSERT_TRUE(exits(train("lm", "whole", repairing + " --overwrite"), 0));
+    EXPECT_EQ(metrics(run), metrics("whole"));
+  }
+}
+
 TEST_F(Resume, AnotherModelOrOtherDataIsRefusedButDataMayMove) {
   const std::string table = "formula,tc,split\nMgB2,39,train\nNb3Sn,18,train\nNb3Ge,23,val\n";
   folder.write("table.csv", table);
