@@ -197,9 +197,20 @@ bool FaultInjector::acts_before(int64_t step) const {
   });
 }
 
+void FaultInjector::require_within(int64_t last_step) const {
+  for (const Injection& injection : injections_) {
+    require(injection.step <= last_step, "--inject ", injection.fault->name, "@", injection.step,
+            " would never be planted: train.steps is ", last_step);
+  }
+}
+
+void FaultInjector::undo() {
+  for (const auto& take_back : std::exchange(context_->undo, {})) take_back();
+}
+
 void FaultInjector::prepare(int64_t step) {
   if (std::exchange(context_->step, step) == step) return;
-  for (const auto& undo : std::exchange(context_->undo, {})) undo();
+  undo();
   for (const Injection& injection : injections_) {
     if (!injection.is_due(step) || injection.fault->in_weights == nullptr) continue;
     injection.fault->in_weights(*context_);

@@ -47,8 +47,9 @@ MemoryFit find_fitting_micro_batch(Step& step, const nn::Weights& weights, const
       rows = rows / 2 + 1;  // Next: at most half as many.
     }
   }
-  return {0,
-          account + "Not even one sequence fits: use shorter ones, a smaller model or train.activation_checkpointing"};
+  return {0, account +
+                 "Not even one sequence fits: use shorter ones, a smaller model or, for a language model, "
+                 "train.activation_checkpointing"};
 }
 
 }  // namespace keel::engine

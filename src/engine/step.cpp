@@ -131,7 +131,9 @@ IssuedStep Step::issue(const Batch& batch, bool first_of_its_kind) {
   const at::Tensor norm = norms.norm();
 
   guards::check_loss(*checks, guards_, gradients.loss);
-  const at::Tensor bad_gradients = ~norm.isfinite() & gradients.loss.isfinite();
+  at::Tensor bad_gradients = ~norm.isfinite();
+  if (guards_.non_finite_loss != guards::Action::off)
+    bad_gradients &= gradients.loss.isfinite();  // One cause, one verdict.
   const bool scaled = runtime_.precision() == at::kHalf;
   if (scaled) {
     guards::check_overflow(*checks, guards_, train_.loss_scale, bad_gradients, norms, optimizer_.weights());

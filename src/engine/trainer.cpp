@@ -79,6 +79,10 @@ class Trainer {
     const int64_t last = std::min(t_.train.steps, t_.stop_after.value_or(t_.train.steps));
     std::optional<Interruption::Request> request;
     if (progress_.step < last) inspect_gates();
+    // A run that stopped in a validation makes up for it.
+    if (!t_.is_replay && progress_.step > 0 && is_every(progress_.step, t_.train.eval_every) &&
+        validated_step_ != progress_.step && validate())
+      save();
     for (int64_t step = progress_.step + 1; step <= last && !(request = interruption_.requested()); ++step) {
       submit(step, fetch_batch(step, last));
       if (queue_.is_full()) take();
@@ -86,11 +90,13 @@ class Trainer {
       const bool saves = !t_.is_replay && is_every(step, t_.train.checkpoint_every) && step < t_.train.steps;
       if (!evaluates && !saves) continue;
       drain();
+      injector_.undo();
       display_.excluding([&] {
         if ((evaluates && validate()) || saves) save();
       });
     }
     drain();
+    injector_.undo();
     if (t_.is_replay) {
       if (t_.replayed_batch.empty() && progress_.step == t_.replayed_step) validate();
       return {};
@@ -98,12 +104,12 @@ class Trainer {
     const bool complete = progress_.step == t_.train.steps;
     if (complete && validated_step_ != progress_.step) validate();
     save();
-    log::info(complete ? "finished " : concat("stopped by ", request ? request->cause : "--stop-after", " after "),
+    log::info(complete ? "finished " : concat("stopped by ", request ? request->cause : "--stop-after", ", after "),
               progress_.step, " steps (", progress_.skipped_steps, " skipped, ", queue_.graph_replays(),
               " as a graph) in ", duration_text(display_.seconds()), "; the run is in ", run_.folder().path().string(),
               complete ? "" : ", and --resume goes on");
     for (const auto& [guard, count] : alarms_)
-      log::info("the guard ", guard, " objected ", count, " times; events.jsonl has each");
+      log::info("the guard ", guard, " objected ", count == 1 ? "once" : concat(count, " times"), "; see events.jsonl");
     return {request ? request->exit_code : 0, complete};
   }
 
@@ -204,12 +210,28 @@ class Trainer {
     }
   }
 
+  Metrics validation_metrics() {
+    const auto alive = [&] { watchdog_.enter(progress_.step, "evaluation"); };
+    for (int64_t& rows = t_.train.eval_batch_size;; rows /= 2) {
+      alive();
+      Failure failure;
+      try {
+        return evaluate(t_.task, t_.runtime, t_.guards, Split::val, rows, alive);
+      } catch (const std::exception& error) {
+        failure = diagnose(error, /*with_advice=*/false);
+        if (failure.guard != "out_of_memory") throw;
+      }
+      const std::string account = concat("Validating ", rows, " rows at a time does not fit. ");
+      failure.message += concat(" ", account, "Lower train.eval_batch_size");
+      if (rows == 1 || !t_.guards.split_on_out_of_memory) throw place(failure);
+      judge(progress_.step, {{failure.guard, Action::warn, account + "Trying half as many"}}, "");
+    }
+  }
+
   /// Returns whether the model is the best so far.
   bool validate() {
     const int64_t step = validated_step_ = progress_.step;
-    const auto alive = [&] { watchdog_.enter(step, "evaluation"); };
-    alive();
-    const Metrics metrics = evaluate(t_.task, t_.runtime, t_.guards, Split::val, t_.train.eval_batch_size, alive);
+    const Metrics metrics = validation_metrics();
     run_.log_metrics(Metrics().set("step", step).set("split", "val").merge(metrics));
     log::info("val at step ", step, "  ", metrics.text({"loss"}), "  ", metrics.text(t_.task.headline_metrics()));
     if (const auto verdict = t_.task.review(metrics, step, t_.guards)) judge(step, {*verdict}, "evaluation");
@@ -225,16 +247,30 @@ class Trainer {
 
   [[nodiscard]] Checkpoint state() const { return {progress_, t_.task.weights().by_name(), step_.state()}; }
 
-  void save() {
-    if (saved_step_ == progress_.step) return;
+  /// Returns false for weights that are not finite, which must not displace a good checkpoint.
+  bool save() {
+    if (saved_step_ == progress_.step) return true;
     watchdog_.enter(progress_.step, "writing a checkpoint");
+    if (const std::string broken = guards::first_non_finite_weight(t_.task.weights()); !broken.empty()) {
+      log::warning("no checkpoint of step ", progress_.step, " is written, since ", broken);
+      return false;
+    }
     run_.save(state(), t_.train.keep_checkpoints);
     saved_step_ = progress_.step;
     reporter_.note_checkpoint(progress_.step, run_.folder().checkpoint_folder(progress_.step));
+    return true;
   }
 
   /// Finds the step that a thrown failure belongs to. An earlier step that is still queued may be the real cause.
   Stopped place(Failure failure) {
+    if (failure.device_lost) {
+      // A library may have been the first to stumble. The device itself keeps reporting the original error.
+      try {
+        ops::synchronize(t_.runtime.device());
+      } catch (const std::exception& original) {
+        failure = diagnose(original);
+      }
+    }
     const Watchdog::Position position = watchdog_.position();
     failure.step = position.step;
     failure.phase = position.phase;
@@ -258,22 +294,21 @@ class Trainer {
     Failure& failure = stopped.failure;
     watchdog_.enter(failure.step, "writing a crash bundle");
     const bool readable = !failure.device_lost && failure.guard != "master_weights";
-    if (readable && (failure.guard == "non_finite_loss" || failure.guard == "gate_non_finite") &&
-        failure.phase == "step") {
+    const auto is_traceable = [](const std::string& text) {
+      return text.starts_with("non_finite_loss") || text.starts_with("gate_non_finite");
+    };
+    if (readable && failure.phase == "step" &&
+        (is_traceable(failure.guard) || std::ranges::any_of(stopped.also, is_traceable))) {
       queue_.reset();
       failure.message += "; " + step_.trace_non_finite(failure.step, reporter_.batch(failure.step));
     }
     // A planted fault may have changed the weights, and so may whatever upset the gates.
-    const bool resumable = readable && !t_.is_replay && progress_.step > 0 && progress_.step < t_.train.steps &&
-                           !injector_.has_changed_weights() && !failure.guard.starts_with("gate_") &&
-                           guards::first_non_finite_weight(t_.task.weights()).empty();
+    const bool resumable = readable && !t_.is_replay && progress_.step > 0 && !injector_.has_changed_weights() &&
+                           failure.guard != "gate_constant" && failure.guard != "gate_non_finite";
     std::string note;
     try {
       run_.log_event(failure.step, {failure.guard, Action::stop, failure.message});
-      if (resumable) {
-        save();
-        note = concat("\n  Nothing is lost: --resume goes on after step ", progress_.step);
-      }
+      if (resumable && save()) note = concat("\n  Nothing is lost: --resume goes on after step ", progress_.step);
     } catch (const WriteError& error) {
       note = concat("\n  ", error.what());
     }
@@ -316,6 +351,7 @@ class Trainer {
 
 void check_before_training(const Training& training) {
   const FaultInjector injector(training.injections, training.task, training.runtime, training.train.batch_size);
+  injector.require_within(training.train.steps);
   const nn::Weights& weights = training.task.weights();
   require_memory(weights);
   log::info(with_commas(weights.trained_count()), " parameters; ", training.train.steps, " steps of ",

@@ -35,8 +35,12 @@ Watchdog::Position Watchdog::position() {
 void Watchdog::watch() {
   const auto period = std::clamp(limit_ / 4, std::chrono::duration<double>(0.01), std::chrono::duration<double>(2));
   std::unique_lock lock(mutex_);
+  auto last_look = std::chrono::steady_clock::now();
   do {
-    const std::chrono::duration<double> idle = std::chrono::steady_clock::now() - entered_;
+    const auto now = std::chrono::steady_clock::now();
+    // If this thread has not run either, the whole process was suspended, which is no stall.
+    if (now - std::exchange(last_look, now) > 3 * period) entered_ = now;
+    const std::chrono::duration<double> idle = now - entered_;
     if (idle > limit_ && !std::exchange(reported_, true)) on_stall_(position_);
     const Position position = position_;
     lock.unlock();

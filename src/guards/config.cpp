@@ -19,6 +19,7 @@ std::vector<Policy> policies() {
       {"offsets", &GuardConfig::offsets, {stop, skip}},
       {"empty_row", &GuardConfig::empty_row, all},
       {"empty_batch", &GuardConfig::empty_batch, {stop, skip}},
+      {"document_limit", &GuardConfig::document_limit, {stop, skip, warn}},
       {"autocast_state", &GuardConfig::autocast_state, {stop, warn, off}},
       {"stale_cast", &GuardConfig::stale_cast, {stop, warn, off}},
       {"master_weights", &GuardConfig::master_weights, {stop, off}},

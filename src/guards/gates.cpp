@@ -41,7 +41,8 @@ std::vector<Verdict> inspect_gate_weights(const nn::Weights& weights, const Guar
     } else if (value.numel() > 1 && value.max().equal(value.min())) {
       const auto constant = value.max().item<double>();
       verdict = {"gate_constant", config.gate_constant,
-                 concat(weight.name, " is all ", constant == 0 ? "zero" : concat(constant), ". ", kConstantGateHarm)};
+                 concat(weight.name, " is all ", constant == 0 ? "zero" : concat(constant),
+                        found.empty() ? concat(". ", kConstantGateHarm) : "")};
     } else {
       continue;
     }

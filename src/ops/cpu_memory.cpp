@@ -63,7 +63,7 @@ void install() {
   mallopt(M_TRIM_THRESHOLD, 512 << 20);
 }
 
-gpu::Memory usage() { return {held_bytes, peak_bytes, peak_bytes, limit_bytes}; }
+gpu::Memory usage() { return {held_bytes, peak_bytes, limit_bytes}; }
 void reset_peak() { peak_bytes = held_bytes.load(); }
 void limit(int64_t bytes) { limit_bytes = std::min(bytes, machine_bytes()); }
 

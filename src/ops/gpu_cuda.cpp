@@ -52,7 +52,7 @@ void* stream(c10::Device device) {
 
 Memory memory(c10::Device device, bool with_capacity) {
   const auto stats = allocator::getDeviceStats(device.index());
-  Memory found{stats.allocated_bytes[0].current, stats.allocated_bytes[0].peak, stats.reserved_bytes[0].peak};
+  Memory found{stats.allocated_bytes[0].current, stats.allocated_bytes[0].peak};
   if (with_capacity) {
     const auto [free, total] = free_and_total();
     const auto limit = static_cast<int64_t>(allocator::getMemoryFraction(device.index()) * static_cast<double>(total));

@@ -150,6 +150,10 @@ int run(const ReplayCommand& command, const RuntimeOptions& options) {
   const engine::Failure& failure = report.failure;
   log::info("replaying ", failure.guard, " at step ", failure.step,
             report.injections.empty() ? "" : ", planted by --inject " + join(report.injections, " "));
+  if (!command.overrides.empty())
+    log::warning(
+        "--set does not change what the bundle's batch holds: its rows and noise, learning rate, KL weight and forcing "
+        "ratio");
   const RuntimeOptions merged = replay_options(report.options, options);
   const Attempt attempt = attempt_in_child(command, report, merged, {});
   std::cerr << attempt.child.err;

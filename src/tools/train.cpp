@@ -34,13 +34,13 @@ void require_usable(const fs::path& out, const TrainCommand& command) {
 }
 
 /// The model and the data must stay as they were. Files may move, since their content is compared apart.
-void compare_with_stored(const Config& now, const engine::RunFolder& run) {
+void compare_with_stored(const Settings& now, const engine::RunFolder& run) {
   if (!fs::exists(run.config_file())) return;
   const Settings stored(Config::load(run.config_file()));
   const std::map<std::string, std::string> before(stored.config.resolved().begin(), stored.config.resolved().end());
   Words refused;
   Words allowed;
-  for (const auto& [key, value] : now.resolved()) {
+  for (const auto& [key, value] : now.config.resolved()) {
     if (!before.contains(key) || before.at(key) == value) continue;
     const bool is_file = key == "data.path" || key == "data.validation_path" || key == "data.tokenizer";
     const bool is_fixed = key == "task" || key.starts_with("model.") || (key.starts_with("data.") && !is_file);
@@ -49,6 +49,11 @@ void compare_with_stored(const Config& now, const engine::RunFolder& run) {
   require(refused.empty(), "cannot resume ", run.path().string(),
           " with another model or other data: ", join(refused, "; "));
   for (const std::string& change : allowed) log::info("changed on resuming: ", change);
+  if (now.train.rows_per_step() != stored.train.rows_per_step() || now.train.seed != stored.train.seed) {
+    log::warning(
+        "the place in the data follows from the seed and from train.batch_size x train.accumulation. These have "
+        "changed, so some rows will be repeated or skipped");
+  }
 }
 
 }  // namespace
@@ -60,7 +65,7 @@ int run(const TrainCommand& command, const engine::RuntimeOptions& options) {
   std::optional<engine::RunWriter> writer;
   if (command.resume) {
     writer.emplace(out, false);
-    compare_with_stored(settings.config, writer->folder());
+    compare_with_stored(settings, writer->folder());
   }
 
   const Job job(std::move(settings), options);
@@ -90,7 +95,10 @@ int run(const TrainCommand& command, const engine::RuntimeOptions& options) {
     if (command.resume) log::warning(out.string(), " has no checkpoint yet, so it starts again at step 1");
     task.fit_statistics();
   }
-  if (!writer) writer.emplace(out, command.overwrite);
+  if (!writer) {
+    require_usable(out, command);  // Another run may have taken the folder while the data was being read.
+    writer.emplace(out, command.overwrite);
+  }
   task.write_files(out);
 
   const engine::TrainingEnd end = engine::train(std::move(training), *writer);

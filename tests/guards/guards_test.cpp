@@ -94,6 +94,21 @@ TEST_P(Guards, AnAllPaddingStepIsSkippedAndNotCalledDivergence) {
   EXPECT_TRUE(model.run(2).applied);
 }
 
+TEST_P(Guards, MoreDocumentsThanARowHoldsAreNamed) {
+  const Words packed{"data.separate_documents=true", "data.sequence_length=512"};
+  EXPECT_EQ(guard_names(trial("bf16", packed).run(1)), Words{});
+  const engine::StepResult crowded =
+      trial("bf16", packed + Words{"data.max_documents=2", "guards.document_limit=skip"}).run(1);
+  EXPECT_EQ(guard_names(crowded), Words{"document_limit"});
+  EXPECT_FALSE(crowded.applied);
+}
+
+TEST_P(Guards, WithoutThemFp16StillSkipsAnOverflowInTheForwardPass) {
+  Trial model(kSmallLm, {"train.precision=fp16"}, {.device = GetParam(), .no_guards = true});
+  weight(model, "decoder.blocks.1.feed_forward.up.weight").sign_().mul_(3e4);
+  EXPECT_FALSE(model.run(1).applied);
+}
+
 TEST_P(Guards, ADeadGateIsNamedAfterItsWindow) {
   Trial model = trial("bf16", {"guards.dead_gate_steps=3"});
   weight(model, "decoder.blocks.1.attention.gate.1.bias").chunk(3)[1].fill_(-20);

@@ -21,6 +21,12 @@ class FaultInjector {
   /// changes nothing more.
   void prepare(int64_t step);
 
+  /// Takes back what was meant for one step only. That step must have ended.
+  void undo();
+
+  /// Throws an InputError if a fault is due after `last_step`, and so would never be planted.
+  void require_within(int64_t last_step) const;
+
   [[nodiscard]] bool has_changed_weights() const { return changed_weights_; }
 
   /// Plants this step's faults in the batch, and marks it with those that act in the forward pass.

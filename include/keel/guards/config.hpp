@@ -19,6 +19,7 @@ struct GuardConfig {
   Action offsets = Action::stop;
   Action empty_row = Action::warn;
   Action empty_batch = Action::skip;
+  Action document_limit = Action::warn;
 
   Action autocast_state = Action::stop;
   Action stale_cast = Action::stop;

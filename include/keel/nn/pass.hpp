@@ -20,7 +20,7 @@ struct GateReading {
 struct Pass {
   ops::Backend backend = ops::Backend::reference;
   c10::ScalarType dtype = c10::kFloat;  ///< Of the activations between matrix products.
-  bool training = false;                ///< Dropout and latent noise.
+  bool training = false;                ///< Whether dropout is on.
   std::vector<GateReading>* gates = nullptr;
   std::function<void(const std::string& module, const at::Tensor& output)> probe;
 

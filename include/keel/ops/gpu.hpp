@@ -30,10 +30,10 @@ void select(c10::Device device);
 void* stream(c10::Device device);
 
 struct Memory {
-  int64_t allocated = 0;      ///< In tensors, now.
-  int64_t peak = 0;           ///< Of `allocated`, since reset_peak().
-  int64_t reserved_peak = 0;  ///< Including what the allocator and graphs keep at hand.
-  int64_t capacity = 0;       ///< What this process could hold at most.
+  int64_t allocated = 0;  ///< In tensors, now.
+  int64_t peak = 0;       ///< Of `allocated`, since reset_peak().
+
+  int64_t capacity = 0;  ///< What this process could hold at most.
 };
 
 /// Leaves `capacity` unset unless asked: finding it out takes a call to the driver.

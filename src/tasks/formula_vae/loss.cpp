@@ -111,8 +111,8 @@ engine::Outcome training_loss(const VaeModel& model, const VaeConfig& config, co
   const at::Tensor inputs =
       samples ? mixed_inputs(model.decoder, config.sampling.mode, batch, replace, memory, pass) : truth;
 
-  // A row is all right on the mixed input exactly if it is under teacher forcing: up to its first mistake, the model's
-  // tokens are the true ones. So the forced exact match needs no pass of its own.
+  // Dropout aside, a row is all right on the mixed input exactly if it is under teacher forcing: up to its first
+  // mistake, the model's tokens are the true ones. So the forced exact match needs no pass of its own.
   Scored s(model, config.loss, batch, posterior, latent,
            model.decoder.logits(inputs, batch.at("positions"), memory, pass), pass);
   s.sums.insert(s.sums.end(), {{"eligible", eligible.sum()},
@@ -135,15 +135,18 @@ engine::Sums evaluation_sums(const VaeModel& model, const VaeConfig& config, con
     return model.decoder.logits(batch.at("inputs"), batch.at("positions"), model.decoder.remember(z, pass), pass);
   };
   Scored s(model, config.loss, batch, posterior, latent, logits_from(latent), pass);
+  const bool can_shuffle = latent.size(0) > 1;
   const at::Tensor tc_error =
       at::where(batch.at("has_tc"), model.tc_scaling.restored(s.predicted_tc).clamp_min(0) - batch.at("tc"), 0)
           .to(at::kDouble);
-  s.sums.insert(s.sums.end(), {{"exact", exact_rows(model.decoder.spell(latent, pass), batch)},
-                               {"tc_absolute", tc_error.abs().sum()},
-                               {"tc_squares", tc_error.square().sum()},
-                               {"latent_sum", latent.to(at::kDouble).sum(0)},
-                               {"latent_squares", latent.to(at::kDouble).square().sum(0)},
-                               {"shuffled", formula_loss(logits_from(latent.roll(latent.size(0) / 2, 0)), batch)}});
+  s.sums.insert(s.sums.end(),
+                {{"exact", exact_rows(model.decoder.spell(latent, pass), batch)},
+                 {"tc_absolute", tc_error.abs().sum()},
+                 {"tc_squares", tc_error.square().sum()},
+                 {"latent_sum", latent.to(at::kDouble).sum(0)},
+                 {"latent_squares", latent.to(at::kDouble).square().sum(0)},
+                 {"shuffled", formula_loss(logits_from(latent.roll(latent.size(0) / 2, 0)), batch) * can_shuffle},
+                 {"shuffled_rows", batch.at("rows") * can_shuffle}});
   return s.sums;
 }
 
@@ -166,7 +169,7 @@ engine::Metrics summarize_totals(const VaeConfig& config, const engine::Totals& 
     metrics.set("tc_mae", totals.mean("tc_absolute", "rows_with_tc"))
         .set("tc_rmse", std::sqrt(totals.mean("tc_squares", "rows_with_tc")))
         .set("active_units", count_active_units(totals))
-        .set("shuffled_formula_loss", per_row("shuffled"));
+        .set("shuffled_formula_loss", totals.mean("shuffled", "shuffled_rows"));
   } else {
     metrics.set("forcing_ratio", totals.mean("forcing_ratio", "passes"))
         .set("replaced_share", totals.mean("replaced", "eligible"))

@@ -62,7 +62,8 @@ std::string LmTask::load_data() {
   return sha256_hex(tokenizer_->fingerprint() + train_->stream().fingerprint() + held_out_->stream().fingerprint());
 }
 
-void LmTask::load_evaluation_data(const fs::path& file, bool /*by_split*/) {
+void LmTask::load_evaluation_data(const fs::path& file, bool by_split) {
+  require(!by_split, "a language model takes all of --data, so leave out --split");
   held_out_is_given_ = true;
   held_out_ = open({file});
 }
@@ -113,13 +114,11 @@ void LmTask::prepare(engine::Batch& batch, guards::Checks& checks, const guards:
   batch["counted"] = at::arange(length, lengths.options()) < lengths.unsqueeze(1);
   batch["tokens"] = lengths.sum().clamp_min(1);
   const at::Tensor cut = batch.at("cut").sum();
-  checks.add(
-      "document_limit", config.offsets == guards::Action::off ? guards::Action::off : guards::Action::warn, cut > 0,
-      {cut}, [](guards::Record::Values values) {
-        return guards::Finding{concat(
-            values[0],
-            " tokens are left out of the loss, since their sequence has more documents than data.max_documents")};
-      });
+  checks.add("document_limit", config.document_limit, cut > 0, {cut}, [](guards::Record::Values values) {
+    return guards::Finding{
+        concat(values[0],
+               " tokens are left out of the loss, since their sequence has more documents than data.max_documents")};
+  });
 }
 
 engine::Outcome LmTask::forward(const engine::Batch& batch, const nn::Pass& pass) const {

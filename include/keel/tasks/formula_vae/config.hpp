@@ -12,7 +12,7 @@ struct ModelConfig {
   int64_t memory_tokens = 16;
   double log_variance_limit = 10;
 
-  /// The last latent units come from the composition alone, through an MLP. Only they feed the Tc head.
+  /// The means of the last latent units come from the composition alone, through an MLP. Only they feed the Tc head.
   int64_t composition_latent = 16;
   int64_t composition_width = 256;
   double composition_dropout = 0;
