@@ -64,6 +64,19 @@ TEST_F(LiveRun, HasAHeartbeatAndOneWriterButManyReaders) {
   EXPECT_EQ(logged_lines(), newest_checkpoint());
 }
 
+TEST_F(LiveRun, BeingSuspendedIsNoStall) {
+  Child child(command(training("lm", "run", endless() + "--set guards.stall_seconds=3")));
+  ASSERT_TRUE(eventually([&] { return logged_lines() > 0; }));
+  child.send(SIGSTOP);
+  std::this_thread::sleep_for(std::chrono::seconds(4));
+  const Json suspended = json("run/heartbeat.json");
+  child.send(SIGCONT);
+  EXPECT_TRUE(eventually([&] { return has("run/crashes") || json("run/heartbeat.json") != suspended; }));
+  child.send(SIGTERM);
+  EXPECT_TRUE(exits(child.wait(kPatienceSeconds), 128 + SIGTERM));
+  EXPECT_FALSE(has("run/crashes"));
+}
+
 TEST_F(LiveRun, KillsAtRandomMomentsLoseNoCheckpoint) {
   const char* asked = std::getenv("KEEL_TEST_KILLS");
   const int kills = asked != nullptr ? std::stoi(asked) : 12;

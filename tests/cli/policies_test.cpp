@@ -52,6 +52,34 @@ TEST_F(Policy, ARunOfSkippedStepsStopsAndReplays) {
   EXPECT_TRUE(exits(keel("replay run/crashes/step-4"), 0));
 }
 
+TEST_F(Policy, ARunOfSkippedNanLossesIsTracedToItsModule) {
+  EXPECT_TRUE(exits(
+      train("lm", "run", "--inject nan-weight@2 --set guards.non_finite_loss=skip --set guards.max_skipped_steps=3"), 3,
+      {"skipped_steps at step 4", "the first module with a non-finite output is decoder.blocks.0."}));
+}
+
+TEST_F(Policy, AValidationThatDoesNotFitIsNamedOrSplit) {
+  folder.write("long.txt", std::string(8000, 'a'));
+  const std::string large = "--set data.validation_path=long.txt --set train.eval_batch_size=100 ";
+  const std::string capped = large + "--memory-limit 8MiB ";
+  ASSERT_TRUE(exits(train("lm", "whole", large), 0));
+  EXPECT_TRUE(
+      exits(train("lm", "run", capped), 4, {"out_of_memory at step 6", "train.eval_batch_size", "Nothing is lost"}));
+  ASSERT_TRUE(
+      exits(train("lm", "run", capped + "--resume --set guards.out_of_memory=split"), 0, {"Trying half as many"}));
+  EXPECT_THAT(losses("run"), ::testing::Pointwise(::testing::DoubleNear(1e-4), losses("whole")));
+}
+
+TEST_F(Policy, TooManyDocumentsInASequenceWarnOrStop) {
+  std::string lines;
+  for (int i = 0; i < 200; ++i) lines += "{\"text\": \"Short.\"}\n";
+  folder.write("short.jsonl", lines);
+  const std::string packed =
+      "--set data.path=short.jsonl --set data.separate_documents=true --set data.max_documents=4 ";
+  EXPECT_TRUE(exits(train("lm", "lenient", packed), 0, {"warning: document_limit at step 1"}));
+  EXPECT_TRUE(exits(train("lm", "run", packed + "--set guards.document_limit=stop"), 3, {"document_limit at step 1"}));
+}
+
 TEST_F(Policy, AHugeKlWeightCollapsesThePosteriorAndTheUsualOneDoesNot) {
   const std::string common =
       "--set train.steps=150 --set train.lr=1e-2 --set train.log_every=50 --set scheduled_sampling.mode=off "
