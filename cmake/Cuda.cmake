@@ -29,9 +29,10 @@ if(NOT KEEL_WITH_CUDA)
   return()
 endif()
 
-# sm_86 and sm_89 run the sm_80 code; later GPUs compile the PTX of sm_90.
+# sm_86 and sm_89 run the sm_80 code; later GPUs compile its PTX. 90a has Hopper's own matrix instruction; plain 90
+# runs the sm_80 path on Hopper.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+  set(CMAKE_CUDA_ARCHITECTURES 80 90a-real)
 endif()
 set(CMAKE_CUDA_STANDARD 17)  # The newest that CMake 3.25 knows for CUDA.
 set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)

@@ -17,7 +17,7 @@ std::optional<int64_t> whole_number(std::string_view text) {
   return error == std::errc{} && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
 }
 
-const fs::path& existing_folder(const fs::path& path) {
+fs::path existing_folder(const fs::path& path) {
   make_folders(path);
   return path;
 }
@@ -28,7 +28,7 @@ void remove_whole(const fs::path& path) {
   fs::rename(path, doomed.path());
 }
 
-const fs::path& marked_as_run(const fs::path& path, bool erase) {
+fs::path marked_as_run(const fs::path& path, bool erase) {
   if (erase) {
     // Only what keel put there.
     for (const char* name :

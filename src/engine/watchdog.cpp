@@ -17,7 +17,6 @@ Watchdog::~Watchdog() {
   }
   wake_.notify_one();
   thread_.join();
-  beat({position_.step, "ended"}, 0);
 }
 
 void Watchdog::enter(int64_t step, const char* phase) {
@@ -47,6 +46,7 @@ void Watchdog::watch() {
     beat(position, idle.count());
     lock.lock();
   } while (!wake_.wait_for(lock, period, [&] { return finished_; }));
+  beat({position_.step, "ended"}, 0);
 }
 
 void Watchdog::beat(const Position& position, double idle_seconds) {

@@ -6,12 +6,13 @@
 // thread blocks, whose fp32 sums are then added in a fixed order.
 
 #include "kernels/documents.cuh"
-#include "kernels/tiles.cuh"
+#include "kernels/products.cuh"
 
 namespace keel::kernels {
 namespace {
 
-constexpr int kKeyThreads = 128;
+constexpr int kKeyWarps = 4;
+constexpr int kKeyThreads = 32 * kKeyWarps;
 
 /// Shared memory: keys and values, then two stages of queries, d_out, statistics and each row's last key.
 template <typename H>
@@ -21,9 +22,9 @@ struct KeyShape : H {
   static constexpr int kStages = 2 * kBlockTokens * kWidth;
   static constexpr int kStatistics = 2 * kRows * kWidth;
   static constexpr int kLastKeys = kStatistics + 8 * kRows;
-  static constexpr int kStageBytes = kLastKeys + 4 * kRows;
+  static constexpr int kStageBytes = kStatistics + 1024;  // Keeps the tiles aligned.
   static constexpr int kSharedBytes = kStages + 2 * kStageBytes;
-  static_assert(kSharedBytes <= kMaxSharedBytes);
+  static_assert(kLastKeys + 4 * kRows <= kStageBytes && kSharedBytes <= kMaxSharedBytes);
 };
 
 /// 64 keys of one document and head.
@@ -78,7 +79,7 @@ template <Element E, int Size>
 KEEL_DEVICE void store_sums(const Attention& a, const KeyWork& work, const float (&sums)[1][Size / 8][4], float factor,
                             uint16_t* gradient, int partial_column) {
   KEEL_UNROLL for (int r = 0; r < 2; ++r) {
-    const int key = 16 * warp_index() + held_row(r);
+    const int key = held_row<kKeyWarps>(r);
     if (key >= work.keys.count) continue;
     const int64_t row = work.keys.document.key_row + work.keys.first + key;
     KEEL_UNROLL for (int n = 0; n < Size / 8; ++n) {
@@ -94,9 +95,10 @@ KEEL_DEVICE void store_sums(const Attention& a, const KeyWork& work, const float
 }
 
 template <typename S>
-KEEL_KERNEL(kKeyThreads, S::kKeySize <= 64 ? 3 : 2) backward_keys_kernel(Attention a, AttentionGradients g, int slots) {
+KEEL_KERNEL(kKeyThreads, 2) backward_keys_kernel(Attention a, AttentionGradients g, int slots) {
   constexpr Element kE = S::kElement;
-  const int32_t* list = g.lists.queries;
+  using Product = Products<kE, kKeyWarps, S::kKeySize>;
+ const int32_t* list = g.lists.queries;
   const KeyWork work = list != nullptr ? list_work(a, g, slots, S::kWidth) : band_work(a, g, S::kWidth);
   if (work.keys.count <= 0) return;
   const Document& document = work.keys.document;
@@ -107,6 +109,12 @@ KEEL_KERNEL(kKeyThreads, S::kKeySize <= 64 ? 3 : 2) backward_keys_kernel(Attenti
   const auto key_row = [&](int row) { return document.key_row + work.keys.first + min(row, work.keys.count - 1); };
   load_tile<kBlockTokens, kKeyThreads>(keys, work.keys.count, [&](int row) { return head_address<S::kKeySize>(a.k, key_row(row), kv_head); });
   load_tile<kBlockTokens, kKeyThreads>(values, work.keys.count, [&](int row) { return head_address<S::kValueSize>(a.v, key_row(row), kv_head); });
+
+  // This also brings the list into the cache, from where each round's addresses then come quickly.
+  for (int place = work.begin + thread_index(); list != nullptr && place < work.end; place += kKeyThreads) {
+    const int token = list[place] - document.start;
+    in_bounds(a, token >= 0 && token < document.length, BoundsFault::list_entry);
+  }
 
   // Rows past the end get zeros for q, d_out and the statistics, so they add nothing.
   const GroupedRows rows(a.group);
@@ -128,7 +136,7 @@ KEEL_KERNEL(kKeyThreads, S::kKeySize <= 64 ? 3 : 2) backward_keys_kernel(Attenti
     if (const int row = thread_index(); row < S::kRows) {
       copy_async<8>(stage + S::kStatistics + 8 * row, g.statistics + 2 * head_number(a, token(row), 0, head(row)), row < valid);
       shared<int>(stage + S::kLastKeys + 4 * row) = last_key(a.band, token(row) - document.start) - work.keys.first;
-      if (list != nullptr && row < valid) in_bounds(a, token(row) == list[begin + rows.token(row)], BoundsFault::list_entry);
+      
     }
   };
 
@@ -138,19 +146,22 @@ KEEL_KERNEL(kKeyThreads, S::kKeySize <= 64 ? 3 : 2) backward_keys_kernel(Attenti
   load_queries(work.begin, S::kStages);
   for (int begin = work.begin, stage = S::kStages; begin < work.end; begin += step) {
     const int other_stage = 2 * S::kStages + S::kStageBytes - stage;
-    wait_copies();
-    sync_block();
-    load_queries(begin + step, other_stage);
+    Product::await_tiles();
+    
     const Tile<S::kKeySize> queries{stage};
     const Tile<S::kValueSize> d_out{queries.from_row(S::kRows).start};
     const auto last_key_of = [&](int row) { return shared<int>(stage + S::kLastKeys + 4 * row); };
     const auto statistics_of = [&](int piece) { return shared<float4>(stage + S::kStatistics + 8 * (8 * piece + first_held_column())); };
 
     float weights[1][S::kRows / 8][4];
-    multiply_transposed<kE>(weights, keys.from_row(16 * warp_index()), queries);
+    float d_scores[1][S::kRows / 8][4];
+ Product::multiply_transposed(weights, keys, queries);
+ Product::multiply_transposed(d_scores, values, d_out);
+ load_queries(begin + step, other_stage);
+ Product::finish(weights, d_scores);
     if (last_key_of(0) < kBlockTokens - 1 || last_key_of(S::kRows - 1) >= a.band.window) {
       KEEL_UNROLL for (int r = 0; r < 2; ++r) {
-        const int key = 16 * warp_index() + held_row(r);
+        const int key = held_row<kKeyWarps>(r);
         for_row(weights, r, [&](float& score, int column) {
           const int age = last_key_of(first_held_column() + column) - key;
           if (static_cast<unsigned>(age) >= static_cast<unsigned>(a.band.window)) score = -kInfinity;
@@ -159,17 +170,14 @@ KEEL_KERNEL(kKeyThreads, S::kKeySize <= 64 ? 3 : 2) backward_keys_kernel(Attenti
     }
     KEEL_UNROLL for (int n = 0; n < S::kRows / 8; ++n) {
       const float4 pair = statistics_of(n);
-      KEEL_UNROLL for (int i = 0; i < 4; ++i) weights[0][n][i] = fast_exp2(weights[0][n][i] * scale - (i % 2 == 0 ? pair.x : pair.z));
+      KEEL_UNROLL for (int i = 0; i < 4; ++i) {
+        weights[0][n][i] = fast_exp2(weights[0][n][i] * scale - (i % 2 == 0 ? pair.x : pair.z));
+        d_scores[0][n][i] = weights[0][n][i] * (d_scores[0][n][i] - (i % 2 == 0 ? pair.y : pair.w));
+      }
     }
-    multiply_add<kE>(dv, weights, d_out);
-
-    float d_scores[1][S::kRows / 8][4];
-    multiply_transposed<kE>(d_scores, values.from_row(16 * warp_index()), d_out);
-    KEEL_UNROLL for (int n = 0; n < S::kRows / 8; ++n) {
-      const float4 pair = statistics_of(n);
-      KEEL_UNROLL for (int i = 0; i < 4; ++i) d_scores[0][n][i] = weights[0][n][i] * (d_scores[0][n][i] - (i % 2 == 0 ? pair.y : pair.w));
-    }
-    multiply_add<kE>(dk, d_scores, queries);
+    Product::multiply_add(dv, weights, d_out);
+    Product::multiply_add(dk, d_scores, queries);
+    Product::finish(dv, dk);
     stage = other_stage;
   }
   wait_copies();

@@ -10,8 +10,9 @@ namespace keel::kernels {
 namespace {
 
 template <typename S>
-KEEL_KERNEL(S::kThreads, 2) backward_queries_kernel(Attention a, AttentionGradients g, int words) {
+KEEL_KERNEL(S::kThreads, S::kBlocksPerSm) backward_queries_kernel(Attention a, AttentionGradients g, int words) {
   constexpr Element kE = S::kElement;
+  using Product = typename KeyWalk<S>::Product;
   constexpr int kHeldRows = 2 * S::kPieces;
   const TokenRun run = find_tokens(a, S::kRows / a.group);
   if (run.count <= 0) return;
@@ -26,7 +27,7 @@ KEEL_KERNEL(S::kThreads, 2) backward_queries_kernel(Attention a, AttentionGradie
   float lse[kHeldRows];
   float delta[kHeldRows];
   KEEL_UNROLL for (int r = 0; r < kHeldRows; ++r) {
-    const int row = walk.warp_row() + held_row(r);
+    const int row = held_row<S::kWarps>(r);
     const int64_t number = walk.number(row);
     float sum = 0;
     KEEL_UNROLL for (int first = 0; first < S::kValueSize / 8; first += 4) {
@@ -43,21 +44,22 @@ KEEL_KERNEL(S::kThreads, 2) backward_queries_kernel(Attention a, AttentionGradie
   walk.for_tiles([&](int key, Tile<S::kKeySize> keys, Tile<S::kValueSize> values) {
     float scores[S::kPieces][S::kKeys / 8][4];
     float d_weights[S::kPieces][S::kKeys / 8][4];
-    multiply_transposed<kE>(scores, queries.from_row(walk.warp_row()), keys);
-    walk.mask(scores, key);
-    multiply_transposed<kE>(d_weights, d_out.from_row(walk.warp_row()), values);
+    Product::multiply_transposed(scores, queries, keys);
+ Product::multiply_transposed(d_weights, d_out, values);
+ Product::finish(scores, d_weights);
+ walk.mask(scores, key);
     KEEL_UNROLL for (int r = 0; r < kHeldRows; ++r) {
       for_row(scores, r, [&](float& score, int column) {
         const float d_weight = d_weights[r / 2][column / 8][2 * (r % 2) + column % 2];
         score = fast_exp2(score * scale - lse[r]) * (d_weight - delta[r]);
       });
     }
-    multiply_add<kE>(dq, scores, keys);
+    Product::multiply_add(dq, scores, keys);
+ Product::finish(dq);
   });
 
   KEEL_UNROLL for (int r = 0; r < kHeldRows; ++r) for_row(dq, r, [&](float& value, int) { value *= a.scale; });
-  write_rows<kE>(dq, queries.from_row(walk.warp_row()), [&](int own_row, int column, const uint4& bits) {
-    const int row = walk.warp_row() + own_row;
+  write_rows<kE, S::kWarps>(dq, queries, [&](int row, int column, const uint4& bits) {
     if (walk.has_row(row)) store_scaled<kE>(g.dq + walk.number(row) * S::kKeySize + column, 1, widen<kE>(bits), a.accumulate);
   });
 }
@@ -73,7 +75,7 @@ void attention_backward_queries(const Attention& attention, const AttentionGradi
   with_heads(attention, [&](auto heads) {
     using H = decltype(heads);
     constexpr int kQueryWidth = H::kKeySize + H::kValueSize;
-    using Wide = WalkShape<H, 4, H::kKeySize == 192 ? 1 : 2, H::kKeySize >= 128 ? 32 : 64, kQueryWidth>;
+    using Wide = WalkShape<H, 4, 1, H::kKeySize == 192 ? 32 : 64, kQueryWidth>;
     using Gather = WalkShape<H, 1, 1, H::kKeySize >= 128 ? 16 : 32, kQueryWidth>;
     if (should_gather<Wide>(attention)) return launch_backward_queries<Gather>(attention, gradients, stream);
     launch_backward_queries<Wide>(attention, gradients, stream);

@@ -7,15 +7,16 @@ namespace keel::kernels {
 namespace {
 
 template <typename S>
-KEEL_KERNEL(S::kThreads, 2) forward_kernel(Attention a, uint16_t* mixed, int words) {
+KEEL_KERNEL(S::kThreads, S::kBlocksPerSm) forward_kernel(Attention a, uint16_t* mixed, int words) {
   constexpr Element kE = S::kElement;
+  using Product = typename KeyWalk<S>::Product;
   constexpr int kHeldRows = 2 * S::kPieces;
   const TokenRun run = find_tokens(a, S::kRows / a.group);
   if (run.count <= 0) return;
 
   KeyWalk<S> walk(a, run, words);
   const Tile<S::kKeySize> queries{0};
-  const Tile<S::kKeySize> own_queries = queries.from_row(walk.warp_row());
+
   walk.load_queries(queries, a.q);
   walk.begin();
 
@@ -27,7 +28,8 @@ KEEL_KERNEL(S::kThreads, 2) forward_kernel(Attention a, uint16_t* mixed, int wor
 
   walk.for_tiles([&](int key, Tile<S::kKeySize> keys, Tile<S::kValueSize> values) {
     float scores[S::kPieces][S::kKeys / 8][4];
-    multiply_transposed<kE>(scores, own_queries, keys);
+    Product::multiply_transposed(scores, queries, keys);
+ Product::finish(scores);
     walk.mask(scores, key);
     KEEL_UNROLL for (int r = 0; r < kHeldRows; ++r) {
       float top = peak[r];
@@ -41,20 +43,20 @@ KEEL_KERNEL(S::kThreads, 2) forward_kernel(Attention a, uint16_t* mixed, int wor
       for_row(out, r, [&](float& value, int) { value *= decay; });
       for_row(scores, r, [&](float& score, int) { total[r] += score = fast_exp2(score * scale - shift); });
     }
-    multiply_add<kE>(out, scores, values);
+    Product::multiply_add(out, scores, values);
+ Product::finish(out);
   });
 
   KEEL_UNROLL for (int r = 0; r < kHeldRows; ++r) {
     const float sum = lanes_sum<4>(total[r]);
     const float inverse = sum == 0 ? 0 : fast_divide(1, sum);
     for_row(out, r, [&](float& value, int) { value *= inverse; });
-    const int row = walk.warp_row() + held_row(r);
+    const int row = held_row<S::kWarps>(r);
     if (first_held_column() == 0 && walk.has_row(row)) {
       a.lse[walk.number(row)] = sum == 0 ? kInfinity : peak[r] * scale + log2f(sum);
     }
   }
-  write_rows<kE>(out, Tile<S::kValueSize>{own_queries.start}, [&](int own_row, int column, const uint4& bits) {
-    const int row = walk.warp_row() + own_row;
+  write_rows<kE, S::kWarps>(out, Tile<S::kValueSize>{queries.start}, [&](int row, int column, const uint4& bits) {
     if (!walk.has_row(row)) return;
     const int64_t number = walk.number(row);
     const int64_t at = number * S::kValueSize + column;
@@ -73,7 +75,7 @@ void launch_forward(const Attention& a, uint16_t* mixed, Stream stream) {
 void attention_forward(const Attention& attention, uint16_t* mixed, Stream stream) {
   with_heads(attention, [&](auto heads) {
     using H = decltype(heads);
-    using Wide = WalkShape<H, 4, 2, H::kKeySize == 192 ? 32 : 64, H::kKeySize>;
+    using Wide = WalkShape<H, 4, H::kKeySize <= 64 ? 1 : 2, H::kKeySize == 192 ? 32 : 64, H::kKeySize>;
     using Gather = WalkShape<H, 1, 1, 32, H::kKeySize>;
     if (attention.layout.longest == 1) return launch_decode<H>(attention, mixed, stream);
     if (should_gather<Wide>(attention)) return launch_forward<Gather>(attention, mixed, stream);

@@ -65,6 +65,7 @@ KEEL_KERNEL(kChoiceThreads, H::kKeySize == 192 ? 3 : 4) choose_blocks_kernel(Att
 
   const int lane = lane_index();
   const int token = lane >> 2;
+  const int first_value = 8 * (lane & 3);
   const int heads = (a.group + 1) & ~1;
   const auto fragment = [&](int head, int step) { return kChoiceQueries + 16 * (32 * (head * kSteps + step) + lane); };
   const auto lse = [&](int head) -> float& { return shared<float>(kChoiceLse + 4 * (head * kChoiceTokens + token)); };
@@ -73,7 +74,7 @@ KEEL_KERNEL(kChoiceThreads, H::kKeySize == 192 ? 3 : 4) choose_blocks_kernel(Att
     const int row = run.start + (valid ? token : 0);
     const int query_head = run.kv_head * a.group + (valid ? head : 0);
   KEEL_UNROLL for (int step = 0; step < kSteps; ++step) {
-      copy_async<16>(fragment(head, step), head_address<H::kKeySize>(a.q, row, query_head) + 32 * step + 8 * (lane & 3), valid);
+      copy_async<16>(fragment(head, step), head_address<H::kKeySize>(a.q, row, query_head) + (32 * step + first_value), valid);
     }
     if ((lane & 3) == 0) lse(head) = valid ? a.lse[head_number(a, row, 0, query_head)] : kInfinity;
   }
@@ -90,8 +91,8 @@ KEEL_KERNEL(kChoiceThreads, H::kKeySize == 192 ? 3 : 4) choose_blocks_kernel(Att
   const auto load_keys = [&](int first) {
     KEEL_UNROLL for (int n = 0; n < 4; ++n) {
       const int key = first + 32 * warp_index() + 8 * n + (lane >> 2);
-      const uint16_t* source = head_address<H::kKeySize>(a.k, run.key_row + key, run.kv_head) + 8 * (lane & 3);
-      KEEL_UNROLL for (int step = 0; step < kSteps; ++step) keys[n][step] = key < key_count ? load_bits(source + 32 * step) : uint4{};
+      const uint16_t* source = head_address<H::kKeySize>(a.k, run.key_row + key, run.kv_head);
+      KEEL_UNROLL for (int step = 0; step < kSteps; ++step) keys[n][step] = key < key_count ? load_bits(source + (32 * step + first_value)) : uint4{};
     }
   };
   load_keys(0);
@@ -126,7 +127,7 @@ KEEL_KERNEL(kChoiceThreads, H::kKeySize == 192 ? 3 : 4) choose_blocks_kernel(Att
     KEEL_UNROLL for (int i = 0; i < 2; ++i) {
       const int ranked = 2 * warp_index() + i;
       const int current = (run.position + ranked) / kBlockTokens;
-      for (int first_block = first / block_strides; first_block < end_block; first_block += 32) {
+      for (int first_block = first / block_strides; ranked < run.count && first_block < end_block; first_block += 32) {
         const int block = first_block + lane;
         float score = -1;
         if (block < end_block && block <= current) {

@@ -126,7 +126,8 @@ KEEL_DEVICE int64_t head_number(const Attention& a, int token, int kv_head, int 
 
 template <int Size>
 KEEL_DEVICE const uint16_t* head_address(const Rows& rows, int row, int head) {
-  return rows.data + row * rows.stride + head * Size;
+  const int column = head * Size;
+  return rows.data + row * rows.stride + column;
 }
 
 }  // namespace keel::kernels

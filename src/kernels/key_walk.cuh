@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "kernels/documents.cuh"
-#include "kernels/tiles.cuh"
+#include "kernels/products.cuh"
 
 namespace keel::kernels {
 
@@ -14,8 +14,10 @@ namespace keel::kernels {
 /// kept per query row. After the two stages of keys and values come the bit masks of a Selection.
 template <typename H, int Warps, int Pieces, int Keys, int QueryWidth>
 struct WalkShape : H {
+  static constexpr int kWarps = Warps;
   static constexpr int kThreads = 32 * Warps;
   static constexpr int kPieces = Pieces;
+  static constexpr int kBlocksPerSm = H::kKeySize <= 64 ? 4 : 2;
   static constexpr int kRows = 16 * Pieces * Warps;
   static constexpr int kKeys = Keys;
   static constexpr int kStages = 2 * kRows * QueryWidth;
@@ -49,16 +51,18 @@ bool should_gather(const Attention& a) {
 template <typename S>
 class KeyWalk {
  public:
+  using Product = Products<S::kElement, S::kWarps, S::kKeySize>;
+
   KEEL_DEVICE KeyWalk(const Attention& a, const TokenRun& run, int words)
       : a_(a), run_(run), rows_(a.group), words_(words) {
     KEEL_UNROLL for (int r = 0; r < 2 * S::kPieces; ++r) {
-      last_key_[r] = last_key(a.band, run.position + token_of(warp_row() + held_row(r)));
+      last_key_[r] = last_key(a.band, run.position + token_of(held_row<S::kWarps>(r)));
     }
     end_ = last_key(a.band, run.position + run.count - 1) + 1;
     if (words > 0) mark_blocks();
   }
 
-  [[nodiscard]] KEEL_DEVICE int warp_row() const { return warp_index() * 16 * S::kPieces; }
+  
   [[nodiscard]] KEEL_DEVICE bool has_row(int row) const { return row < run_.count * a_.group; }
 
   /// Of a row of the tile, in arrays of shape [tokens, heads].
@@ -77,8 +81,7 @@ class KeyWalk {
   KEEL_DEVICE void begin() {
     first_ = skip_unchosen(max(last_key(a_.band, run_.position) - a_.band.window + 1, 0));
     load_keys(first_, 0);
-    wait_copies();
-    sync_block();
+    Product::await_tiles();
   }
 
   /// Calls `visit(first key, keys, values)` for each tile of keys.
@@ -88,8 +91,7 @@ class KeyWalk {
       const int next = skip_unchosen(key + S::kKeys);
       load_keys(next, stage ^ 1);
       visit(key, key_tile(stage), value_tile(stage));
-      wait_copies();
-      sync_block();
+      Product::await_tiles();
       key = next;
     }
   }
@@ -99,7 +101,7 @@ class KeyWalk {
     int last[2 * S::kPieces];
     bool whole = true;
     KEEL_UNROLL for (int r = 0; r < 2 * S::kPieces; ++r) {
-      last[r] = words_ == 0 || chose(token_of(warp_row() + held_row(r)), key / kBlockTokens) ? last_key_[r] - key : -1;
+      last[r] = words_ == 0 || chose(token_of(held_row<S::kWarps>(r)), key / kBlockTokens) ? last_key_[r] - key : -1;
       whole = whole && last[r] >= S::kKeys - 1 && last[r] < a_.band.window;
     }
     if (ballot(!whole) == 0) return;
@@ -163,11 +165,15 @@ class KeyWalk {
   KEEL_DEVICE void load_keys(Tile<Size> tile, const Rows& source, int key) const {
     const uint16_t* first = head_address<Size>(source, run_.key_row + key, run_.kv_head);
     const auto stride = static_cast<unsigned>(source.stride);
-    const int valid = end_ - key;
+    const auto row_address = [&](int row) {
+ const unsigned offset = row * stride;  // A stride is under 2^24.
+ return first + offset;
+ };
+ const int valid = end_ - key;
     if (valid >= S::kKeys) {
-      load_tile<S::kKeys, S::kThreads>(tile, S::kKeys, [&](int row) { return first + row * stride; });
+      load_tile<S::kKeys, S::kThreads>(tile, S::kKeys, row_address);
     } else {
-      load_tile<S::kKeys, S::kThreads>(tile, valid, [&](int row) { return first + min(row, valid - 1) * stride; });
+      load_tile<S::kKeys, S::kThreads>(tile, valid, [&](int row) { return row_address(min(row, valid - 1)); });
     }
   }
 

@@ -46,7 +46,7 @@ KEEL_DEVICE float fast_exp2(float x) {
   return y;
 }
 
-extern __shared__ __align__(128) char shared_bytes[];
+extern __shared__ __align__(1024) char shared_bytes[];
 
 template <typename T>
 KEEL_DEVICE T& shared(int offset) {

@@ -7,7 +7,8 @@
 namespace keel::ops {
 
 CompressionPlan::CompressionPlan(const Documents& documents, const SparseShape& shape)
-    : span_strides_(shape.span / shape.stride) {
+    : stride_(shape.stride), span_strides_(shape.span / shape.stride) {
+  if (!documents.is_packed() && !documents.is_cached() && documents.length() % stride_ == 0) return;
   const at::TensorOptions longs = documents.offsets().options().dtype(at::kLong);
   const at::Tensor within = at::arange(shape.stride, longs);
   if (documents.is_cached()) {
@@ -34,13 +35,17 @@ CompressionPlan::CompressionPlan(const Documents& documents, const SparseShape& 
 }
 
 at::Tensor CompressionPlan::strides_of(const at::Tensor& x) const {
+  if (!token_rows_.defined()) return x.unflatten(0, {1, -1, stride_});
   return x.index_select(0, token_rows_.flatten()).unflatten(0, token_rows_.sizes());
 }
 
 Tensors CompressionPlan::shifted(const at::Tensor& strides) const {
+  // The last rows of keys, which no query sees, reach past the last token.
+  std::vector<int64_t> padding(2 * (strides.dim() - 1));
+  padding.back() = span_strides_ - 1;
+  const at::Tensor all = token_rows_.defined() ? strides : at::constant_pad_nd(strides, padding);
   Tensors parts;
-  for (int64_t i = 0; i < span_strides_; ++i)
-    parts.push_back(strides.narrow(1, i, strides.size(1) - span_strides_ + 1));
+  for (int64_t i = 0; i < span_strides_; ++i) parts.push_back(all.narrow(1, i, all.size(1) - span_strides_ + 1));
   return parts;
 }
 

@@ -62,7 +62,7 @@ int check_kernels(const std::string& check, const engine::RuntimeOptions& option
         worst = std::max(worst, found.error);
       }
     }
-    std::cout << name << ": relative error " << worst << std::endl;
+    std::cout << name << ": relative error " << worst << "\n" << std::flush;
   }
   return 0;
 }
@@ -111,7 +111,8 @@ int check_training(const std::vector<fs::path>& configs, const engine::RuntimeOp
     for (Patient& patient : patients) patient.train(patient.job.settings.train.steps);
     for (Patient& patient : patients) lengths.push_back(with_commas(patient.train(patient.job.settings.train.steps)));
     std::cout << "forward and backward at " << join(lengths, " and ") << " tokens; memory peaked at "
-              << bytes_text(ops::memory(patients.front().job.runtime.device()).peak) << std::endl;
+              << bytes_text(ops::memory(patients.front().job.runtime.device()).peak) << "\n"
+              << std::flush;
   }
   return 0;
 }

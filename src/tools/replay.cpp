@@ -133,7 +133,8 @@ void bisect(const ReplayCommand& command, const CrashReport& report, const Runti
         suspect.in_use ? std::optional(attempt_in_child(command, report, suspect.options, suspect.overrides))
                        : std::nullopt;
     std::cout << "  " << suspect.name << " (" << suspect.flag << "): " << (attempt ? attempt->outcome() : "not in use")
-              << std::endl;
+              << "\n"
+              << std::flush;
     if (attempt && !attempt->failure) cures.emplace_back(suspect.name);
   }
   std::cout << (cures.empty() ? "None of them makes it go away: look at the data and the weights"
@@ -162,7 +163,7 @@ int run(const ReplayCommand& command, const RuntimeOptions& options) {
               << (attempt.failure ? "it " + attempt.outcome() : concat("step ", failure.step, " passed")) << "\n";
     return static_cast<int>(ExitCode::check_failed);
   }
-  std::cout << "Reproduced: " << failure.guard << " at step " << attempt.failure->step << std::endl;
+  std::cout << "Reproduced: " << failure.guard << " at step " << attempt.failure->step << "\n" << std::flush;
   if (command.bisect) bisect(command, report, merged, attempt);
   return 0;
 }

@@ -148,7 +148,7 @@ void hold_two_models(const RuntimeOptions& options) {
     // The weight, its gradient and two moments.
     for (const nn::Weight& weight : job.task->weights().all())
       held.insert(held.end(), {weight.value, weight.value * 0, weight.value * 0, weight.value * 0});
-    std::cout << "model " << model + 1 << " is ready" << std::endl;
+    std::cout << "model " << model + 1 << " is ready" << "\n" << std::flush;
   }
 }
 

@@ -127,6 +127,14 @@ TEST(AttentionReference, CompressionTakesEachDocumentsOwnSpans) {
   EXPECT_TRUE(close(plan.means(x), plan.spans(x).mean(2), 1e-12));
 }
 
+TEST(AttentionReference, CompressionOfWholeStridesNeedsNoGathering) {
+  const at::Tensor x = random_doubles({24, 2, 3});
+  const ops::CompressionPlan plan(ops::Documents::plain(2, 12, at::kCPU), kSmallBlocks);
+  ASSERT_EQ(plan.spans(x).size(0), 6);
+  for (const int64_t row : {0, 1, 3, 4}) EXPECT_TRUE(plan.spans(x)[row].equal(x.narrow(0, 4 * row, 8).transpose(0, 1)));
+  EXPECT_TRUE(close(plan.means(x), plan.spans(x).mean(2), 1e-12));
+}
+
 TEST(AttentionReference, MemoryGrowsLinearlyWithTheLength) {
   const c10::Device cpu = ops::open_device("cpu");
   const auto peak = [&](int64_t length) {

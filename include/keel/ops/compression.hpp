@@ -27,8 +27,9 @@ class CompressionPlan {
   /// For each place in a span, the strides that the keys have there.
   [[nodiscard]] Tensors shifted(const at::Tensor& strides) const;
 
+  int64_t stride_;
   int64_t span_strides_;
-  at::Tensor token_rows_;  // [runs, strides, stride]
+  at::Tensor token_rows_;  // [runs, strides, stride]; undefined if the tokens already lie that way.
   at::Tensor cache_rows_;
 };
 

@@ -177,6 +177,7 @@ std::optional<guards::Verdict> VaeTask::review(const engine::Metrics& metrics, i
 void VaeTask::show_samples(const engine::Runtime& runtime, const fs::path& run, std::ostream& out) const {
   const size_t count = std::min<size_t>(val_.size(), 6);
   std::vector<Example> examples;
+  examples.reserve(count);
   for (size_t i = 0; i < count; ++i) examples.push_back(val_[i * val_.size() / count]);
   const at::NoGradGuard no_gradients;
   const ops::Autocast autocast(runtime.autocast());

@@ -36,7 +36,7 @@ bool Bench::begin(const std::string& label) {
 }
 
 void Bench::report(const engine::Metrics& line) const {
-  std::cout << (command_.json ? line.json() : line.text()) << std::endl;
+  std::cout << (command_.json ? line.json() : line.text()) << "\n" << std::flush;
 }
 
 double Bench::step_ms(const std::function<void()>& work, int warm_ups, int repeats) const {

@@ -80,7 +80,7 @@ void load_matrices(uint32_t (&out)[4], int offset) {
   const int row = (thread_index() & 31) / 4;
   const int column = 2 * (thread_index() & 3);
   for (int i = 0; i < 4; ++i) {
-    const Row* matrix = rows + 8 * i;
+    const Row* matrix = &rows[ptrdiff_t{8} * i];
     out[i] = Transposed ? matrix[column][row] | static_cast<uint32_t>(matrix[column + 1][row]) << 16
                         : matrix[row][column] | static_cast<uint32_t>(matrix[row][column + 1]) << 16;
   }
@@ -104,7 +104,7 @@ void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   const int lane = thread_index() & 31;
   for (int i = 0; i < 4; ++i) {
     const Fragments* row = lanes + (lane & ~3);
-    const Fragments* column = lanes + 4 * (2 * (lane & 3) + i % 2);
+    const Fragments* column = lanes + ptrdiff_t{4} * (2 * (lane & 3) + i % 2);
     for (int k = 0; k < 8; ++k) {
       const float2 left = row[k % 4][i / 2 + 2 * (k / 4)];
       const float2 right = column[k % 4][4 + k / 4];
