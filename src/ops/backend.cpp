@@ -11,9 +11,12 @@ namespace keel::ops {
 namespace {
 
 /// Values between -1 and 1 with no pattern that a kernel could depend on. The run's random numbers stay untouched.
-at::Tensor probe_gradient(const at::Tensor& like) {
+at::Tensor noise_like(const at::Tensor& like, size_t stream = 0) {
   const at::Tensor index = at::arange(like.numel(), like.options().dtype(at::kDouble));
-  return ((index + 1).sin() * 43758.5453).frac().view(like.sizes()).to(like.scalar_type());
+  return ((index + 1 + 0.1 * static_cast<double>(stream)).sin() * 43758.5453)
+      .frac()
+      .view(like.sizes())
+      .to(like.scalar_type());
 }
 
 double root_mean_square(const at::Tensor& x) { return widened(x).square().mean().sqrt().item<double>(); }
@@ -32,7 +35,6 @@ double relative_error(const at::Tensor& actual, const at::Tensor& expected, doub
 }
 
 Disagreement compare(const Tensors& inputs, const Operation& kernel, const Operation& reference) {
-  const at::AutoGradMode with_gradients(true);
   Tensors wide;
   for (const at::Tensor& input : inputs) wide.push_back(widened(input));
   const Tensors narrow_leaves = fresh_leaves(inputs);
@@ -48,10 +50,10 @@ Disagreement compare(const Tensors& inputs, const Operation& kernel, const Opera
   Tensors d_expected;
   for (size_t i = 0; i < actual.size(); ++i) {
     note(concat("output ", i), relative_error(actual[i], expected[i]));
-    d_actual.push_back(probe_gradient(actual[i]));
+    d_actual.push_back(noise_like(actual[i]));
     d_expected.push_back(d_actual.back().to(expected[i].scalar_type()));
   }
-  if (!actual[0].requires_grad()) return worst;
+  if (!at::GradMode::is_enabled()) return worst;
 
   const Tensors actual_gradients = gradients(actual, narrow_leaves, d_actual);
   const Tensors expected_gradients = gradients(expected, wide_leaves, d_expected);
@@ -71,11 +73,18 @@ Tensors dispatch(const char* name, Backend backend, const Tensors& inputs, const
   if (backend == Backend::reference) return reference(inputs);
   const auto finite = [](const at::Tensor& input) { return input.isfinite().all().item<bool>(); };
   if (backend == Backend::checked && std::ranges::all_of(inputs, finite)) {
-    const Disagreement worst = compare(inputs, kernel, reference);
+    // Trained keys and values share a large mean, which cancels in attention's gradients and leaves the rounding of
+    // any 16-bit kernel at a few percent. So gradients are compared on noise of the same shapes.
+    Disagreement worst = (at::NoGradGuard(), compare(inputs, kernel, reference));
+    if (worst.error <= kKernelTolerance && at::GradMode::is_enabled()) {
+      Tensors noise;
+      for (const at::Tensor& input : inputs)
+        noise.push_back(input.element_size() == 2 ? noise_like(input, noise.size() + 1) : input);
+      worst = compare(noise, kernel, reference);
+    }
     if (worst.error > kKernelTolerance) {
       throw DeviceError("kernel check: ", name, " on ", inputs[0].sizes(), " differs from its reference in ",
-                        worst.where, " by a relative ", worst.error, " (limit ", kKernelTolerance,
-                        "); go on with --backend reference");
+                        worst.where, " by a relative ", worst.error, " (limit ", kKernelTolerance, ")");
     }
   }
   return kernel(inputs);

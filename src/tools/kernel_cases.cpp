@@ -62,10 +62,10 @@ ops::Disagreement compare_attention(AttentionCase which, const AttentionProblem&
   const at::Tensor kernel_blocks = which == AttentionCase::sparse ? at::Tensor() : blocks;
   const auto on = [&](ops::Backend backend, const at::Tensor& given) {
     return [&, backend, given](const ops::Tensors& x) {
-      const at::AutoGradMode gradients(!problem.documents.is_cached());
       return ops::Tensors{run_attention(which, problem, x, given, backend)};
     };
   };
+  const at::AutoGradMode gradients(!problem.documents.is_cached());
   return ops::compare(inputs, on(ops::Backend::cuda, kernel_blocks), on(ops::Backend::reference, blocks));
 }
 

@@ -150,6 +150,15 @@ TEST_P(TrainingStep, EvaluationMemoryIsFlatFrom10To1000Batches) {
   EXPECT_EQ(peak(10), peak(1000));
 }
 
+TEST(CheckedKernelsOnGpu, RaiseNoAlarmInTrainingOrInARollout) {
+  if (gpu::count() == 0) GTEST_SKIP() << "needs a GPU";
+  for (const char* yaml : {kSmallVae, kSmallLm}) {
+    Trial model(yaml, {"train.precision=bf16"}, {.device = "cuda", .check_kernels = true});
+    ASSERT_EQ(model.job.runtime.backend(), ops::Backend::checked);
+    for (int64_t step = 1; step <= 2; ++step) EXPECT_TRUE(model.run(step).applied);
+  }
+}
+
 TEST(LearningRate, WarmsUpThenFollowsACosine) {
   const engine::TrainConfig config{.steps = 110, .lr = 2, .warmup_steps = 10, .final_lr_share = 0.1};
   EXPECT_DOUBLE_EQ(config.learning_rate(1), 0.2);

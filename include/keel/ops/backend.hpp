@@ -31,7 +31,8 @@ struct Disagreement {
   double error = 0;
 };
 
-/// The worst relative error of `kernel`'s outputs and gradients against `reference` on the same inputs in fp32.
+/// The worst relative error of `kernel` against `reference` on the same inputs in fp32: in the outputs and, unless
+/// gradients are turned off, in the gradients.
 Disagreement compare(const Tensors& inputs, const Operation& kernel, const Operation& reference);
 
 /// Runs an operation on the chosen backend. Under Backend::checked a disagreement is a DeviceError.

@@ -1,0 +1,87 @@
+// Workloads for compute-sanitizer: every kernel on its edge cases, without the slow reference, and without the poison
+// that would hide an unwritten value from initcheck. They call no cuBLAS, whose kernels the tools cannot follow.
+
+#include "keel/ops/pointwise.hpp"
+#include "kernels/fixture.hpp"
+
+namespace keel::testing {
+namespace {
+
+class Sanitizer : public Kernels {
+ protected:
+  void SetUp() override {
+    if (emulated()) GTEST_SKIP() << "needs a GPU";
+    Kernels::SetUp();
+  }
+
+  static void expect_finite(const at::Tensor& out, const ops::Tensors& inputs) {
+    ops::Tensors results = out.requires_grad() ? ops::gradients({out}, inputs, {out.detach()}) : ops::Tensors{};
+    results.push_back(out);
+    for (const at::Tensor& result : results) EXPECT_TRUE(result.isfinite().all().item<bool>());
+  }
+
+  static void attend(const tools::AttentionProblem& problem) {
+    const at::AutoGradMode gradients(!problem.documents.is_cached());
+    const ops::Tensors x = ops::fresh_leaves(tools::random_attention_inputs(tools::AttentionCase::sparse, problem));
+    expect_finite(tools::run_attention(tools::AttentionCase::sparse, problem, x, {}, ops::Backend::cuda), x);
+  }
+
+  static std::vector<ops::HeadShape> head_sizes(int64_t group) {
+    return {{group, 1, 32, 32}, {group, 1, 64, 64}, {group, 1, 128, 128}, {group, 1, 192, 128}};
+  }
+};
+KEEL_ON_KERNELS(Sanitizer);
+
+TEST_P(Sanitizer, ShortLengths) {
+  for (const int64_t length : {1, 31, 32, 33, 63, 64, 65, 128}) {
+    for (const int64_t group : {1, 3, 6, 16}) {
+      attend({head_sizes(group)[(length + group) % 4],
+              {.window = 40},
+              plain(2, length),
+              group == 3 ? at::kHalf : at::kBFloat16});
+    }
+  }
+}
+
+TEST_P(Sanitizer, LongLengths) {
+  for (const auto& [length, group] : {std::pair{512, 16}, {1000, 6}, {1024, 3}, {2048, 1}}) {
+    attend({head_sizes(group)[1 + group % 2], {}, plain(1, length), at::kBFloat16});
+  }
+}
+
+TEST_P(Sanitizer, LongestLength) { attend({{16, 1, 64, 64}, {}, plain(1, 8191), at::kBFloat16}); }
+
+TEST_P(Sanitizer, Gathering) {
+  for (const ops::HeadShape& heads : head_sizes(16))
+    attend({heads, {.selected = 3, .window = 1}, plain(1, 1153), at::kHalf});
+}
+
+TEST_P(Sanitizer, PackedAndCached) {
+  const at::Tensor ends = at::tensor({1, 1, 34, 99, 200}, at::kLong).view({1, 5}).to(device);
+  const at::Tensor position = at::full({}, 55, at::dtype(at::kInt).device(device));
+  for (const ops::HeadShape& heads : head_sizes(3)) {
+    for (const ops::Documents& documents :
+         {ops::Documents::packed(ends, 200), ops::Documents::cached(2, 41, position, 96),
+          ops::Documents::cached(2, 1, position, 64), ops::Documents::cached(2, 1, position, 640)}) {
+      attend({heads, {.selected = 3, .window = 20}, documents, at::kHalf});
+    }
+  }
+}
+
+TEST_P(Sanitizer, SlicesOfOneProjection) {
+  const at::TensorOptions halves = at::dtype(at::kHalf).device(device);
+  const at::TensorOptions floats = halves.dtype(at::kFloat);
+  const ops::Tensors x =
+      ops::fresh_leaves({at::randn({140, 512}, floats), at::randn({140, 512}, halves), at::randn({512}, floats)});
+  const at::Tensor normed = ops::add_norm(x[0], x[1], x[2], 1e-5, at::kHalf, ops::Backend::cuda).normed;
+  const ops::Documents documents = plain(2, 70);
+  const at::Tensor heads = ops::swiglu(normed, ops::Backend::cuda).view({140, 8, 32});
+  const at::Tensor turned =
+      ops::rotary(heads.slice(1, 0, 3), ops::rotary_angles(documents.positions(), 32, 1e4), ops::Backend::cuda);
+  expect_finite(ops::window_attention(turned.slice(1, 0, 2), {turned.slice(1, 2), heads.slice(1, 7)}, 20, documents,
+                                      ops::Backend::cuda),
+                x);
+}
+
+}  // namespace
+}  // namespace keel::testing
