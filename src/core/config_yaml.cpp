@@ -16,6 +16,13 @@ constexpr size_t kMaxBytes = 1 << 20;
 constexpr size_t kMaxNodes = 100'000;
 constexpr int kMaxDepth = 8;
 
+/// What editors and pasting do to YAML, and the parser's own message does not show.
+const char* likely_slip(const std::string& yaml) {
+  if (yaml.find("\n\t") != std::string::npos) return " (indent with spaces, not tabs)";
+  if (yaml.find("\u00a0") != std::string::npos) return " (the file has no-break spaces; use plain ones)";
+  return yaml.starts_with("```") ? " (remove the ``` lines)" : "";
+}
+
 struct Flattener {
   std::string name;
   bool has_lines;
@@ -31,9 +38,7 @@ struct Flattener {
     try {
       return YAML::LoadAll(yaml);
     } catch (const YAML::Exception& error) {
-      const bool tabs = yaml.find("\n\t") != std::string::npos;
-      throw InputError(place_of(error.mark), ": not valid YAML: ", error.msg,
-                       tabs ? " (indent with spaces, not tabs)" : "");
+      throw InputError(place_of(error.mark), ": not valid YAML: ", error.msg, likely_slip(yaml));
     }
   }
 

@@ -50,6 +50,8 @@ TEST(Config, WrongTypeOrRangeIsRefused) {
 
 TEST(Config, BrokenYamlIsRefused) {
   EXPECT_THAT(refusal("train: [1\n"), HasSubstr("not valid YAML"));
+  EXPECT_THAT(refusal("```yaml\ntrain: {}\n```\n"), HasSubstr("remove the ``` lines"));
+  EXPECT_THAT(refusal("task:\u00a0x\ntrain:\n  lr: 1\n"), HasSubstr("no-break spaces"));
   EXPECT_THAT(refusal(""), HasSubstr("key: value"));
   EXPECT_THAT(refusal("a: 1\n---\nb: 2\n"), HasSubstr("one YAML document"));
 }
