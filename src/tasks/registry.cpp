@@ -14,8 +14,7 @@ TaskConfig read_task_config(Config& config) {
 
 std::unique_ptr<engine::Task> make_task(const TaskConfig& config, const engine::Runtime& runtime, uint64_t seed) {
   const auto* language = std::get_if<lm::LmConfig>(&config);
-  const nn::DecoderConfig& decoder =
-      std::visit([](const auto& task) -> const nn::DecoderConfig& { return task.model.decoder; }, config);
+  const nn::DecoderConfig decoder = std::visit([](const auto& task) { return task.model.decoder; }, config);
   if (runtime.backend() != ops::Backend::reference) {
     decoder.require_kernel_support();
     if (decoder.attention.kind == nn::AttentionKind::full) {
