@@ -73,8 +73,8 @@ Tensors dispatch(const char* name, Backend backend, const Tensors& inputs, const
   if (backend == Backend::reference) return reference(inputs);
   const auto finite = [](const at::Tensor& input) { return input.isfinite().all().item<bool>(); };
   if (backend == Backend::checked && std::ranges::all_of(inputs, finite)) {
-    // Trained keys and values share a large mean, which cancels in attention's gradients and leaves the rounding of
-    // any 16-bit kernel at a few percent. So gradients are compared on noise of the same shapes.
+    // Attention's backward pass starts from the output rounded to 16 bits, and on trained activations its gradients
+    // can be off by more than the tolerance. So gradients are compared on noise of the same shapes.
     Disagreement worst = (at::NoGradGuard(), compare(inputs, kernel, reference));
     if (worst.error <= kKernelTolerance && at::GradMode::is_enabled()) {
       Tensors noise;
