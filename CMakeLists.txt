@@ -50,7 +50,8 @@ keel_torch_layer(tools PUBLIC keel_tasks)
 keel_embed_configs(keel_tools)
 
 # LibTorch is linked, but its headers stay out of the command line's way.
-add_executable(keel src/cli/command_line.cpp src/cli/main.cpp)
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+add_executable(keel ${cli_sources})
 target_link_libraries(keel PRIVATE $<LINK_ONLY:keel_tools> keel_core keel_kernels CLI11::CLI11)
 keel_compile_options(keel)
 target_compile_options(keel PRIVATE $<$<CONFIG:Release>:-O1>)
