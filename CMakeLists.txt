@@ -48,6 +48,7 @@ keel_torch_layer(engine PUBLIC keel_guards)
 keel_torch_layer(tasks PUBLIC keel_engine keel_chem keel_text)
 keel_torch_layer(tools PUBLIC keel_tasks)
 keel_embed_configs(keel_tools)
+keel_position_independent(keel_core keel_kernels keel_ops keel_nn keel_guards)
 
 # LibTorch is linked, but its headers stay out of the command line's way.
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)

@@ -40,3 +40,11 @@ function(keel_embed_configs target)
   target_include_directories(${target} PRIVATE ${PROJECT_BINARY_DIR}/generated)
   set_source_files_properties(src/tools/shipped_configs.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
+
+# For what also goes into the shared library. Nothing there is meant to be interposed, so calls stay direct.
+function(keel_position_independent)
+  foreach(target ${ARGN})
+    set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition>)
+  endforeach()
+endfunction()
