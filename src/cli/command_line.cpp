@@ -1,5 +1,7 @@
 #include "keel/cli/command_line.hpp"
 
+#include <iomanip>
+
 #include "cli/commands.hpp"
 
 namespace keel::cli {
@@ -49,6 +51,22 @@ void add_overrides(CLI::App& sub, tools::Words& overrides) {
   sub.add_option("--set", overrides, "Override a config key; may be repeated")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
+}
+
+void add_table_options(CLI::App& sub, tools::Words& overrides) {
+  const char* group = "Formula tables";
+  const auto add_column = [&](const char* flag, const char* key, const char* help) {
+    const auto set = [&overrides, key](const std::string& name) {
+      overrides.push_back(concat(key, "=", std::quoted(name)));
+    };
+    sub.add_option_function<std::string>(flag, set, help)->type_name("NAME")->group(group);
+  };
+  add_column("--formula-column", "data.formula_column", "The column of formulas: its name, or its number from 1");
+  add_column("--tc-column", "data.tc_column", "The column of Tc, likewise; none reads no Tc");
+  sub.add_flag_callback(
+         "--strict", [&overrides] { overrides.emplace_back("data.strict=true"); },
+         "Make the first row that cannot be used an error")
+      ->group(group);
 }
 
 void add_model(CLI::App& sub, tools::ModelChoice& model) {

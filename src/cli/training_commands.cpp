@@ -7,6 +7,7 @@ void train_options(CLI::App& sub, tools::TrainCommand& c) {
   sub.add_option("CONFIG", c.config, "A YAML config")->required();
   sub.add_option("--out", c.out, "The run's folder; by default a new one under runs/");
   add_overrides(sub, c.overrides);
+  add_table_options(sub, c.overrides);
   CLI::Option* resume = sub.add_flag("--resume", c.resume, "Go on from the run's last checkpoint");
   sub.add_flag("--overwrite", c.overwrite, "Replace the run that is in the folder")->excludes(resume);
   sub.add_option("--stop-after", c.stop_after, "Checkpoint and stop after this step, leaving the schedules as they are")

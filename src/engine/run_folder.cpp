@@ -31,10 +31,11 @@ void remove_whole(const fs::path& path) {
 fs::path marked_as_run(const fs::path& path, bool erase) {
   if (erase) {
     // Only what keel put there.
-    for (const char* name :
-         {"checkpoints", "crashes", "metrics.jsonl", "events.jsonl", "left_out.csv", "tokenizer.json", "config.yaml"}) {
+    for (const char* name : {"checkpoints", "crashes", "metrics.jsonl", "events.jsonl", "left_out.csv", "table.json",
+                             "tokenizer.json", "config.yaml"}) {
       if (fs::exists(path / name)) remove_whole(path / name);
     }
+    for (const fs::path& file : TensorBoardLog::files_in(path)) fs::remove(file);
   }
   if (!RunFolder::is_run(path)) write_file(path / kRunFile, json_text(kRunFormat.header()));
   return path;
@@ -132,10 +133,14 @@ bool RunWriter::start_after(int64_t step, const std::string& config_yaml) {
   write_file(folder_.config_file(), config_yaml);
   metrics_.emplace(folder_.metrics_file(), OutputFile::Mode::append);
   events_.emplace(folder_.events_file(), OutputFile::Mode::append);
+  tensorboard_.emplace(folder_.path(), step + 1);
   return last.value("split", Json()) == "val" && last["step"] == step;
 }
 
-void RunWriter::log_metrics(const Metrics& line) { metrics_->write(line.json() + "\n"); }
+void RunWriter::log_metrics(const Metrics& line) {
+  metrics_->write(line.json() + "\n");
+  tensorboard_->add_scalars(line);
+}
 
 void RunWriter::log_event(int64_t step, const guards::Verdict& verdict) {
   const Json line = {{"step", step},
@@ -143,6 +148,8 @@ void RunWriter::log_event(int64_t step, const guards::Verdict& verdict) {
                      {"action", guards::action_name(verdict.action)},
                      {"message", verdict.message}};
   events_->write(json_text(line, -1) + "\n");
+  tensorboard_->add_text(step, "guards/" + verdict.guard,
+                         concat(guards::action_name(verdict.action), ": ", verdict.message));
 }
 
 void RunWriter::save(const Checkpoint& checkpoint, int64_t keep) {

@@ -10,8 +10,10 @@ TEST_P(TrainedRun, HasTheFilesOfTheContractAndEvalRepeatsItsLastLine) {
   const ChildResult result = train(GetParam(), "run", "--set train.log_every=2 --set train.eval_every=4");
   ASSERT_TRUE(exits(result, 0, {"step 6/6", "finished 6 steps (0 skipped"}));
   EXPECT_THAT(result.out, AllOf(HasSubstr("synthetic"), HasSubstr("Next: "), Not(HasSubstr("step 6/6"))));
-  EXPECT_THAT(files_in("run"),
-              ElementsAre("checkpoints", "config.yaml", "events.jsonl", "heartbeat.json", "metrics.jsonl", "run.json"));
+  Words files = files_in("run");
+  std::erase(files, "table.json");
+  EXPECT_THAT(files, ElementsAre("checkpoints", "config.yaml", "events.jsonl", StartsWith("events.out.tfevents."),
+                                 "heartbeat.json", "metrics.jsonl", "run.json"));
   EXPECT_THAT(files_in("run/checkpoints/step-6"),
               ElementsAre("SHA256SUMS", "model.safetensors", "state.json", "training.safetensors"));
   for (const char* file : {"run/run.json", "run/heartbeat.json", "run/checkpoints/step-6/state.json"})

@@ -4,6 +4,7 @@
 
 #include "keel/engine/checkpoint.hpp"
 #include "keel/engine/metrics.hpp"
+#include "keel/engine/tensorboard.hpp"
 #include "keel/guards/verdict.hpp"
 
 namespace keel::engine {
@@ -59,6 +60,7 @@ class RunWriter {
   RunFolder folder_;
   std::optional<OutputFile> metrics_;
   std::optional<OutputFile> events_;
+  std::optional<TensorBoardLog> tensorboard_;
 };
 
 }  // namespace keel::engine
