@@ -115,8 +115,8 @@ size_t find_formula_column(const Sheet& sheet) {
   }
   if (found.empty()) found = best_named(sheet, all_columns(sheet), formula_name_rank);
   require(!found.empty(), top_of(sheet), ": found no formulas in ", column_labels(sheet, all_columns(sheet)),
-          "; set data.formula_column");
-  return *only_one(sheet, found, "the formulas", "choose one with data.formula_column");
+          "; set data.formula_column (--formula-column)");
+  return *only_one(sheet, found, "the formulas", "choose one with data.formula_column (--formula-column)");
 }
 
 /// Whether the column numbers the rows: whole numbers that rise by one or, before the formulas, merely rise.
@@ -132,7 +132,7 @@ bool is_index(const Sheet& sheet, size_t column, size_t formula_column) {
 }
 
 std::optional<size_t> find_tc_column(const Sheet& sheet, size_t formula_column) {
-  constexpr std::string_view kRemedy = "choose one with data.tc_column, or set it to none";
+  constexpr std::string_view kRemedy = "choose one with data.tc_column (--tc-column), or set it to none";
   const ColumnList others = columns_where(sheet, [&](size_t column) { return column != formula_column; });
   if (const ColumnList named = best_named(sheet, others, tc_name_rank); !named.empty())
     return only_one(sheet, named, "Tc", kRemedy);
@@ -146,7 +146,7 @@ std::optional<size_t> find_tc_column(const Sheet& sheet, size_t formula_column) 
   if (!formula_name_rank(column_name(sheet, formula_column))) return only_one(sheet, numeric, "Tc", kRemedy);
   if (!numeric.empty()) {
     log::warning(top_of(sheet), ": no column is named like Tc; if it is among ", column_labels(sheet, numeric),
-                 ", set data.tc_column");
+                 ", set data.tc_column (--tc-column)");
   }
   return std::nullopt;
 }
@@ -176,13 +176,18 @@ Columns choose_columns(const Sheet& sheet, const TableOptions& options) {
             column_label(sheet, columns.formula));
   }
   if (columns.tc) columns.kelvin_per_unit = kelvin_per_unit(sheet, *columns.tc);
-  columns.split = only_one(
-      sheet, columns_where(sheet, [&](size_t column) { return name_key(column_name(sheet, column)) == "split"; }),
-      "the split", "remove all but one");
+  const auto is_split = [&](size_t column) {
+    return options.splits && name_key(column_name(sheet, column)) == "split";
+  };
+  columns.split = only_one(sheet, columns_where(sheet, is_split), "the split", "remove all but one");
 
-  log::info(sheet.name, ": formulas from ", column_label(sheet, columns.formula), ", ",
-            columns.tc ? concat("Tc from ", column_label(sheet, *columns.tc)) : "no Tc", ", split ",
-            columns.split ? concat("from ", column_label(sheet, *columns.split)) : "by element set");
+  std::vector<std::string> choices{concat("formulas from ", column_label(sheet, columns.formula))};
+  if (columns.tc || options.splits)
+    choices.push_back(columns.tc ? concat("Tc from ", column_label(sheet, *columns.tc)) : "no Tc");
+  if (options.splits)
+    choices.push_back(columns.split ? concat("split from ", column_label(sheet, *columns.split))
+                                    : "split by element set");
+  log::info(sheet.name, ": ", join(choices, ", "));
   return columns;
 }
 

@@ -1,7 +1,7 @@
 #include "keel/chem/formula.hpp"
 
+#include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "keel/core/error.hpp"
 
@@ -25,12 +25,26 @@ std::array<double, kElementCount> fractions(const Formula& formula) {
   return shares;
 }
 
-std::string element_set(const Formula& formula) {
-  std::set<std::string> symbols;
+ElementSet elements_of(const Formula& formula) {
+  ElementSet elements;
   for (const Term& term : formula) {
-    if (term.amount > 0) symbols.emplace(element_symbol(term.element));
+    if (term.amount > 0) elements.set(term.element - 1);
   }
-  return join({symbols.begin(), symbols.end()}, "-");
+  return elements;
+}
+
+std::vector<std::string> symbols_of(const ElementSet& elements) {
+  std::vector<std::string> symbols;
+  for (int i = 0; i < kElementCount; ++i) {
+    if (elements[i]) symbols.emplace_back(element_symbol(i + 1));
+  }
+  return symbols;
+}
+
+std::string element_set(const Formula& formula) {
+  std::vector<std::string> symbols = symbols_of(elements_of(formula));
+  std::ranges::sort(symbols);
+  return join(symbols, "-");
 }
 
 std::string composition_key(const Formula& formula) {

@@ -1,8 +1,7 @@
-#include "chem/limits.hpp"
-
 #include <algorithm>
 #include <utility>
 
+#include "keel/chem/table.hpp"
 #include "keel/chem/vocabulary.hpp"
 #include "keel/core/strings.hpp"
 

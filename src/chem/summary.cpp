@@ -19,10 +19,14 @@ std::string summarize(const Table& table) {
   std::string text =
       concat(table.source, ": ", with_commas(std::ssize(table.rows)), " rows kept, ", with_commas(with_tc),
              " with Tc, ", with_commas(std::ssize(table.rows) - std::ssize(compositions)),
-             " repeating an earlier composition", "\n  train ", with_commas(per_split[Split::train]), ", val ",
-             with_commas(per_split[Split::val]), ", test ", with_commas(per_split[Split::test]));
-  if (table.left_out.empty()) return text;
+             " repeating an earlier composition (data.duplicates)", "\n  train ", with_commas(per_split[Split::train]),
+             ", val ", with_commas(per_split[Split::val]), ", test ", with_commas(per_split[Split::test]));
+  if (table.unreported > 0)
+    text += concat("\n  ", with_commas(table.unreported), " with a Tc of 0, read as none reported (data.zero_tc)");
+  return table.left_out.empty() ? text : concat(text, "\n  ", summarize_left_out(table));
+}
 
+std::string summarize_left_out(const Table& table) {
   struct Tally {
     int64_t count = 0;
     int64_t first_line = 0;
@@ -34,7 +38,7 @@ std::string summarize(const Table& table) {
   for (const auto& [reason, tally] : reasons) {
     parts.push_back(concat(with_commas(tally.count), " ", reason, " (first on line ", tally.first_line, ")"));
   }
-  return concat(text, "\n  ", with_commas(std::ssize(table.left_out)), " left out: ", join(parts, ", "));
+  return concat(with_commas(std::ssize(table.left_out)), " left out: ", join(parts, ", "));
 }
 
 std::string left_out_csv(const Table& table) {

@@ -3,7 +3,6 @@
 #include <cmath>
 #include <numbers>
 
-#include "chem/limits.hpp"
 #include "keel/core/error.hpp"
 #include "keel/core/random.hpp"
 

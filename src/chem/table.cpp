@@ -8,7 +8,6 @@
 #include "chem/cells.hpp"
 #include "chem/characters.hpp"
 #include "chem/columns.hpp"
-#include "chem/limits.hpp"
 #include "chem/notation.hpp"
 #include "keel/core/error.hpp"
 #include "keel/core/log.hpp"
@@ -59,9 +58,9 @@ std::variant<Row, LeftOut> read_row(const Record& record, const Columns& columns
       return leave_out("bad_tc",
                        concat("expected a Tc from 0 to below ", kMaxTc, " K, found '", record.cell(*columns.tc), "'"));
     }
-    if (*row.tc == 0 && options.zero_tc == ZeroTc::missing) row.tc.reset();
   }
 
+  if (!options.splits) return row;
   const std::optional<Split> split =
       columns.split ? read_split(record.cell(*columns.split)) : split_by_element_set(row.formula);
   if (!split)
@@ -101,12 +100,12 @@ void merge_duplicates(Table& table, Duplicates rule) {
   std::ranges::sort(table.left_out, {}, &LeftOut::line);
 }
 
+}  // namespace
+
 std::string describe(const Table& table, const LeftOut& row) {
   const std::string text = row.text.size() > kMaxFormulaBytes ? "" : concat("'", row.text, "': ");
   return concat(table.source, ":", row.line, ": ", text, row.message);
 }
-
-}  // namespace
 
 TableOptions TableOptions::read(Config& config) {
   TableOptions options;
@@ -135,12 +134,17 @@ Table read_table(const fs::path& path, const TableOptions& options) {
   for (const Record& record : sheet.rows) {
     std::variant<Row, LeftOut> outcome = read_row(record, columns, parse_options, options);
     if (Row* row = std::get_if<Row>(&outcome)) {
+      if (row->tc == 0.0 && options.zero_tc == ZeroTc::missing) {
+        row->tc.reset();
+        ++table.unreported;
+      }
       table.rows.push_back(std::move(*row));
       continue;
     }
     table.left_out.push_back(std::get<LeftOut>(std::move(outcome)));
     if (options.strict)
-      throw InputError(describe(table, table.left_out[0]), " (without data.strict, such a row is left out)");
+      throw InputError(describe(table, table.left_out[0]),
+                       " (without --strict or data.strict, such a row is left out)");
   }
   if (table.rows.empty()) throw InputError(describe(table, table.left_out[0]), "; no row of the file can be used");
   if (options.duplicates != Duplicates::keep) merge_duplicates(table, options.duplicates);

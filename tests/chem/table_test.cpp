@@ -110,7 +110,8 @@ TEST(Table, TheModelsLimitsAreNamed) {
 TEST(Table, ZeroTcAndDuplicatesFollowTheirSettings) {
   const std::string file = "formula,tc\nMgB2,0\nNb,9\nB4Mg2,30\nMgB2,32\nMgB2,40\n";
   EXPECT_EQ(digest(file), "Mg1B2 Nb1=9 B4Mg2=30 Mg1B2=32 Mg1B2=40");
-  EXPECT_THAT(summarize(table_of(file)), HasSubstr("3 repeating"));
+  EXPECT_THAT(summarize(table_of(file)), AllOf(HasSubstr("3 repeating"), HasSubstr("1 with a Tc of 0")));
+  EXPECT_EQ(table_of(file, {.zero_tc = ZeroTc::measured}).unreported, 0);
   const std::string rest = " Nb1=9 4:duplicate 5:duplicate 6:duplicate";
   EXPECT_EQ(digest(file, {.duplicates = Duplicates::mean}), "Mg1B2=34" + rest);
   EXPECT_EQ(digest(file, {.duplicates = Duplicates::median}), "Mg1B2=32" + rest);

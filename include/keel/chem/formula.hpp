@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bitset>
 #include <cstddef>
 #include <optional>
 #include <string>
@@ -27,6 +28,15 @@ std::string to_string(const Formula& formula);
 
 /// Each element's share of the atoms, at index atomic number - 1. Throws InputError if there are no atoms.
 std::array<double, kElementCount> fractions(const Formula& formula);
+
+/// A bit per element, at index atomic number - 1.
+using ElementSet = std::bitset<kElementCount>;
+
+/// Those with an amount above 0.
+ElementSet elements_of(const Formula& formula);
+
+/// In order of atomic number.
+std::vector<std::string> symbols_of(const ElementSet& elements);
 
 /// The distinct symbols with an amount above 0, sorted and joined by '-': "B-Mg".
 std::string element_set(const Formula& formula);

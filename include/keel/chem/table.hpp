@@ -33,6 +33,8 @@ struct TableOptions {
   int max_elements = 0;  ///< Terms per formula.
   int max_tokens = 0;    ///< Tokens per formula, without kBos and kEos.
   int max_digits = 0;    ///< Characters per amount.
+
+  bool splits = true;  ///< Without, a `split` column is ignored and every row is a training row.
 };
 
 struct Row {
@@ -55,11 +57,21 @@ struct Table {
   std::string source;
   std::vector<Row> rows;
   std::vector<LeftOut> left_out;
+  int64_t unreported = 0;  ///< Rows whose Tc of 0 was read as none.
 };
 
 /// Reads a CSV or TSV file or a plain list of formulas, and logs the columns that it chose. A `split` column is used
 /// if there is one, else `split_by_element_set`. Throws InputError if the file is ambiguous or no row can be used.
 Table read_table(const fs::path& path, const TableOptions& options);
+
+/// Why the model that `options` describes cannot hold `formula`, as a reason and a message; nothing if it can.
+std::optional<LeftOut> exceeded_limit(const Formula& formula, const TableOptions& options);
+
+/// "FILE:LINE: 'TEXT': MESSAGE"
+std::string describe(const Table& table, const LeftOut& row);
+
+/// How many rows were left out, by reason.
+std::string summarize_left_out(const Table& table);
 
 /// A few lines, without a final newline: rows kept, with Tc, per split, duplicated, and left out by reason.
 std::string summarize(const Table& table);

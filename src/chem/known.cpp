@@ -1,0 +1,52 @@
+#include "keel/chem/known.hpp"
+
+#include <algorithm>
+
+#include "keel/core/strings.hpp"
+
+namespace keel::chem {
+
+KnownFormulas::KnownFormulas(const Table& table) : table_(table) {
+  for (size_t i = 0; i < table.rows.size(); ++i) {
+    const Row& row = table.rows[i];
+    Split& split = compositions_.try_emplace(composition_key(row.formula), row.split).first->second;
+    split = std::min(split, row.split);
+    element_sets_.insert(element_set(row.formula));
+    if (row.split == Split::train) trained_ |= elements_of(row.formula);
+    const auto shares = fractions(row.formula);
+    for (int element = 0; element < kElementCount; ++element) {
+      if (shares[element] > 0) holders_[element].push_back({i, shares[element]});
+    }
+  }
+}
+
+std::optional<Split> KnownFormulas::split_of(const Formula& formula) const {
+  const auto found = compositions_.find(composition_key(formula));
+  return found == compositions_.end() ? std::nullopt : std::optional(found->second);
+}
+
+bool KnownFormulas::has_element_set(const Formula& formula) const {
+  return element_sets_.contains(element_set(formula));
+}
+
+std::string KnownFormulas::unseen_elements(const Formula& formula) const {
+  return join(symbols_of(elements_of(formula) & ~trained_), " ");
+}
+
+KnownFormulas::Nearest KnownFormulas::nearest(const Formula& formula) const {
+  constexpr double kTie = 1e-12;
+  std::vector<double> common(table_.rows.size());
+  const auto shares = fractions(formula);
+  for (int element = 0; element < kElementCount; ++element) {
+    if (shares[element] == 0) continue;
+    for (const Holder& holder : holders_[element]) common[holder.row] += std::min(holder.share, shares[element]);
+  }
+  size_t best = 0;
+  for (size_t i = 1; i < common.size(); ++i) {
+    const double gain = common[i] - common[best];
+    if (gain > kTie || (gain > -kTie && table_.rows[i].tc && !table_.rows[best].tc)) best = i;
+  }
+  return {&table_.rows.at(best), std::max(1 - common[best], 0.0)};
+}
+
+}  // namespace keel::chem
