@@ -7,6 +7,16 @@
 namespace keel::tasks::vae {
 namespace {
 
+EnsembleConfig read_ensemble(Config& config) {
+  EnsembleConfig e;
+  e.members = config.integer("model.tc_ensemble.members", e.members, 0, 256);
+  e.layers = config.integer("model.tc_ensemble.layers", e.layers, 1, 64);
+  e.width = config.integer("model.tc_ensemble.width", e.width, 1, 1 << 16);
+  e.dropout = config.number("model.tc_ensemble.dropout", e.dropout, kBelowOne);
+  e.input_dropout = config.number("model.tc_ensemble.input_dropout", e.input_dropout, kBelowOne);
+  return e;
+}
+
 ModelConfig read_model(Config& config) {
   ModelConfig m;
   m.decoder =
@@ -25,6 +35,7 @@ ModelConfig read_model(Config& config) {
   m.max_elements = config.integer("model.max_elements", m.max_elements, 1, 64);
   m.max_digits = config.integer("model.max_digits", m.max_digits, 1, 32);
   m.max_tokens = config.integer("model.max_tokens", m.max_tokens, 2, 1024);
+  m.tc_ensemble = read_ensemble(config);
   return m;
 }
 
@@ -32,6 +43,7 @@ LossConfig read_loss(Config& config) {
   LossConfig loss;
   loss.formula = config.number("loss.formula", loss.formula, kNonNegative);
   loss.tc = config.number("loss.tc", loss.tc, kNonNegative);
+  loss.tc_ensemble = config.number("loss.tc_ensemble", loss.tc_ensemble, kNonNegative);
   loss.magpie = config.number("loss.magpie", loss.magpie, kNonNegative);
   loss.stoichiometry = config.number("loss.stoichiometry", loss.stoichiometry, kNonNegative);
   loss.kl = config.number("loss.kl", loss.kl, kNonNegative);
@@ -64,6 +76,7 @@ DataConfig read_data(Config& config, const ModelConfig& model) {
   if (!paths.empty()) data.path = paths[0];
   data.synthetic_rows = config.integer("data.synthetic_rows", 0, 0);
   data.random_share = config.number("data.random_share", data.random_share, kBelowOne);
+  data.rare_share = config.number("data.rare_share", data.rare_share, kUnitInterval);
   data.table = chem::TableOptions::read(config);
   data.table.max_elements = static_cast<int>(model.max_elements);
   data.table.max_digits = static_cast<int>(model.max_digits);

@@ -21,7 +21,66 @@ const auto& any_of(const Items& items, Random& random) {
   return items[random.below(std::ssize(items))];
 }
 
+/// A leading "0." stays, and neither end becomes a zero: that is how amounts are written.
+std::string with_new_digits(std::string digits, Random& random) {
+  for (size_t i = digits.starts_with("0.") ? 2 : 0; i < digits.size(); ++i) {
+    const int64_t lowest = i == 0 || i + 1 == digits.size() ? 1 : 0;
+    if (digits[i] != '.') digits[i] = static_cast<char>('0' + lowest + random.below(10 - lowest));
+  }
+  return digits;
+}
+
+std::string usual_amount(const std::vector<Example>& training_rows, Random& random) {
+  const std::string& digits = any_of(any_of(training_rows, random).formula, random).digits;
+  return random.below(4) == 0 ? with_new_digits(digits, random) : digits;
+}
+
+std::string any_amount(const ModelConfig& model, Random& random) {
+  constexpr std::array<std::string_view, 8> kStarts = {"0.", "0.", "0.", "1.", "1.", "1.", "11.", "111."};
+  std::string shape(any_of(kStarts, random));
+  shape.resize(1 + random.below(std::min(model.max_digits, model.max_tokens - 1)), '1');
+  if (shape.ends_with('.')) shape.pop_back();
+  return with_new_digits(shape, random);
+}
+
+template <typename Amount>
+chem::Formula with_random_elements(size_t terms, const ModelConfig& model, Random& random, const Amount& next_amount) {
+  chem::Formula formula;
+  int64_t tokens = 0;
+  while (formula.size() < terms) {
+    const std::string digits = next_amount();
+    const double amount = std::stod(digits);
+    if (amount == 0) continue;
+    tokens += 1 + std::ssize(digits);
+    if (tokens > model.max_tokens) break;  // Never at the first term, since any one amount fits.
+    formula.push_back({static_cast<int>(1 + random.below(kLastRandomElement)), digits, amount});
+  }
+  return formula;
+}
+
+template <typename FormulaAt>
+void add_compositions(engine::Batch& batch, int64_t rows, const FormulaAt& formula_at) {
+  auto* magpie = add_field<float>(batch, "magpie", {rows, chem::kMagpieCount});
+  auto* composition = add_field<float>(batch, "composition", {rows, chem::kElementCount});
+  for (int64_t row = 0; row < rows; ++row) {
+    const chem::Formula& formula = formula_at(row);
+    std::ranges::copy(chem::magpie_features(formula), magpie + row * chem::kMagpieCount);
+    std::ranges::copy(chem::fractions(formula), composition + row * chem::kElementCount);
+  }
+}
+
 }  // namespace
+
+engine::Batch composition_batch(std::span<const chem::Formula> formulas) {
+  engine::Batch batch;
+  add_compositions(batch, std::ssize(formulas), [&](int64_t row) -> const chem::Formula& { return formulas[row]; });
+  return batch;
+}
+
+std::string spelled(const at::Tensor& tokens) {
+  const at::Tensor row = tokens.contiguous();
+  return chem::from_tokens({row.const_data_ptr<int64_t>(), static_cast<size_t>(row.numel())});
+}
 
 engine::Batch to_batch(const std::vector<Example>& examples, const ModelConfig& model) {
   const int64_t rows = std::ssize(examples);
@@ -36,8 +95,6 @@ engine::Batch to_batch(const std::vector<Example>& examples, const ModelConfig& 
   auto* elements = add_field<int64_t>(batch, "elements", {rows, model.max_elements});
   auto* fractions = add_field<float>(batch, "fractions", {rows, model.max_elements});
   auto* digits = add_field<int64_t>(batch, "digits", {rows, model.max_elements, model.max_digits});
-  auto* magpie = add_field<float>(batch, "magpie", {rows, chem::kMagpieCount});
-  auto* composition = add_field<float>(batch, "composition", {rows, chem::kElementCount});
 
   for (int64_t row = 0; row < rows; ++row) {
     const Example& example = examples[row];
@@ -64,32 +121,20 @@ engine::Batch to_batch(const std::vector<Example>& examples, const ModelConfig& 
       std::ranges::transform(term.digits, digits + slot++ * model.max_digits,
                              [](char c) { return c == '.' ? 11 : c - '0' + 1; });
     }
-    std::ranges::copy(chem::magpie_features(formula), magpie + row * chem::kMagpieCount);
-    std::ranges::copy(chem::fractions(formula), composition + row * chem::kElementCount);
   }
+  add_compositions(batch, rows, [&](int64_t row) -> const chem::Formula& { return examples[row].formula; });
   return batch;
 }
 
 chem::Formula random_formula(const std::vector<Example>& training_rows, const ModelConfig& model, Random& random) {
   const size_t terms = any_of(training_rows, random).formula.size();
-  chem::Formula formula;
-  int64_t tokens = 0;
-  while (formula.size() < terms) {
-    std::string digits = any_of(any_of(training_rows, random).formula, random).digits;
-    if (random.below(4) == 0) {
-      // A leading "0." stays, and neither end becomes a zero: that is how amounts are written.
-      for (size_t i = digits.starts_with("0.") ? 2 : 0; i < digits.size(); ++i) {
-        const int64_t lowest = i == 0 || i + 1 == digits.size() ? 1 : 0;
-        if (digits[i] != '.') digits[i] = static_cast<char>('0' + lowest + random.below(10 - lowest));
-      }
-    }
-    const double amount = std::stod(digits);
-    if (amount == 0) continue;
-    tokens += 1 + std::ssize(digits);
-    if (tokens > model.max_tokens) break;  // Never at the first term, which came from a row that fits.
-    formula.push_back({static_cast<int>(1 + random.below(kLastRandomElement)), digits, amount});
-  }
-  return formula;
+  return with_random_elements(terms, model, random, [&] { return usual_amount(training_rows, random); });
+}
+
+chem::Formula rare_formula(const std::vector<Example>& training_rows, const ModelConfig& model, Random& random) {
+  return with_random_elements(1 + random.below(model.max_elements), model, random, [&] {
+    return random.below(2) == 0 ? usual_amount(training_rows, random) : any_amount(model, random);
+  });
 }
 
 }  // namespace keel::tasks::vae

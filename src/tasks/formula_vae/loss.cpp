@@ -24,7 +24,7 @@ at::Tensor exact_rows(const at::Tensor& predicted, const engine::Batch& batch) {
   return (((predicted == batch.at("labels")) | ~counted).all(1) & counted.select(1, 0)).sum();
 }
 
-/// The five losses and what training and evaluation both count.
+/// The losses and what training and evaluation both count.
 struct Scored {
   Scored(const VaeModel& model, const LossConfig& config, const engine::Batch& batch, const Posterior& posterior,
          const at::Tensor& latent, const at::Tensor& logits, const nn::Pass& pass) {
@@ -36,9 +36,10 @@ struct Scored {
     };
 
     formula = formula_loss(logits, batch);
-    predicted_tc = model.predict_tc(latent, pass);
-    tc = at::where(batch.at("has_tc"),
-                   smooth_error(predicted_tc, model.tc_scaling.standardized(batch.at("tc")), kTcSmoothing), 0)
+    tc = at::where(
+             batch.at("has_tc"),
+             smooth_error(model.predict_tc(latent, pass), model.tc_scaling.standardized(batch.at("tc")), kTcSmoothing),
+             0)
              .sum();
     magpie = over_rows(
         smooth_error(model.magpie_head(latent, pass), model.magpie_scaling.standardized(batch.at("magpie")), 1)
@@ -63,6 +64,11 @@ struct Scored {
             {"tokens", counted.sum()},
             {"right_tokens", ((predicted == batch.at("labels")) & counted).sum()},
             {"exact_forced", exact_rows(predicted, batch)}};
+    if (!model.tc_ensemble) return;
+    tc_ensemble =
+        at::where(batch.at("has_tc"), model.tc_ensemble->loss(model.ensemble_features(batch), batch.at("tc"), pass), 0)
+            .sum();
+    sums.emplace_back("tc_ensemble", tc_ensemble);
   }
 
   at::Tensor formula;
@@ -70,7 +76,7 @@ struct Scored {
   at::Tensor magpie;
   at::Tensor stoichiometry;
   at::Tensor kl;
-  at::Tensor predicted_tc;
+  at::Tensor tc_ensemble;  // Undefined without an ensemble.
   engine::Sums sums;
 };
 
@@ -124,7 +130,9 @@ engine::Outcome training_loss(const VaeModel& model, const VaeConfig& config, co
   const LossConfig& weight = config.loss;
   const at::Tensor per_row = weight.formula * s.formula + weight.magpie * s.magpie +
                              weight.stoichiometry * s.stoichiometry + batch.at("kl_weight") * s.kl;
-  return {per_row / batch.at("rows") + weight.tc * s.tc / batch.at("rows_with_tc"), s.sums};
+  const at::Tensor per_tc =
+      model.tc_ensemble ? weight.tc * s.tc + weight.tc_ensemble * s.tc_ensemble : weight.tc * s.tc;
+  return {per_row / batch.at("rows") + per_tc / batch.at("rows_with_tc"), s.sums};
 }
 
 engine::Sums evaluation_sums(const VaeModel& model, const VaeConfig& config, const engine::Batch& batch,
@@ -137,8 +145,7 @@ engine::Sums evaluation_sums(const VaeModel& model, const VaeConfig& config, con
   Scored s(model, config.loss, batch, posterior, latent, logits_from(latent), pass);
   const bool can_shuffle = latent.size(0) > 1;
   const at::Tensor tc_error =
-      at::where(batch.at("has_tc"), model.tc_scaling.restored(s.predicted_tc).clamp_min(0) - batch.at("tc"), 0)
-          .to(at::kDouble);
+      at::where(batch.at("has_tc"), model.guess_tc(batch, pass).select(1, 0) - batch.at("tc"), 0).to(at::kDouble);
   s.sums.insert(s.sums.end(),
                 {{"exact", exact_rows(model.decoder.spell(latent, pass), batch)},
                  {"tc_absolute", tc_error.abs().sum()},
@@ -154,13 +161,14 @@ engine::Metrics summarize_totals(const VaeConfig& config, const engine::Totals& 
   const auto per_row = [&](const char* name) { return totals.mean(name, "rows"); };
   const auto count = [&](const char* name) { return static_cast<int64_t>(totals[name]); };
   const double tc_loss = totals.mean("tc", "rows_with_tc");
+  const double ensemble_loss = totals.has("tc_ensemble") ? totals.mean("tc_ensemble", "rows_with_tc") : 0;
   engine::Metrics metrics;
   if (evaluation) {
     const LossConfig& weight = config.loss;
     metrics
         .set("loss", weight.formula * per_row("formula") + weight.magpie * per_row("magpie") +
                          weight.stoichiometry * per_row("stoichiometry") + weight.kl * per_row("kl_loss") +
-                         (count("rows_with_tc") > 0 ? weight.tc * tc_loss : 0))
+                         (count("rows_with_tc") > 0 ? weight.tc * tc_loss + weight.tc_ensemble * ensemble_loss : 0))
         .set("exact_match", per_row("exact"));
   }
   metrics.set("exact_match_forced", per_row("exact_forced"))
@@ -176,6 +184,7 @@ engine::Metrics summarize_totals(const VaeConfig& config, const engine::Totals& 
         .set("changed_share", totals.mean("changed", "eligible"))
         .set("kl_weight", totals.mean("kl_weight", "passes"));
   }
+  if (totals.has("tc_ensemble")) metrics.set("tc_ensemble_loss", ensemble_loss);
   return metrics.set("kl", per_row("kl"))
       .set("formula_loss", per_row("formula"))
       .set("tc_loss", tc_loss)

@@ -12,6 +12,7 @@ namespace {
 
 constexpr int64_t kFrequencies = 8;
 constexpr int64_t kPaddedVocabulary = (chem::kVocabularySize + 7) / 8 * 8;  // Tensor cores want multiples of 8.
+constexpr int64_t kEnsembleFeatures = chem::kMagpieCount + chem::kElementCount;
 constexpr nn::Init kEmbeddingInit{.deviation = 0.5};
 
 nn::BlockShape encoder_shape(const ModelConfig& config) {
@@ -21,6 +22,9 @@ nn::BlockShape encoder_shape(const ModelConfig& config) {
 }
 
 int64_t width_of(const ModelConfig& config) { return config.decoder.shape.width; }
+
+/// On a logarithmic scale, since a dopant of one percent can change Tc as much as the host does.
+at::Tensor log_shares(const at::Tensor& shares) { return (shares * 200).log1p(); }
 
 }  // namespace
 
@@ -78,12 +82,15 @@ Posterior Encoder::operator()(const engine::Batch& batch, const at::Tensor& stan
   const at::Tensor slots =
       pass.seen("encoder.embedding", (at::constant_pad_nd(terms, {0, 0, 1, 0}) + slots_).flatten(0, 1));
   const at::Tensor all = (body_(slots, present, pass) * present.view({-1, 1})).view({rows, -1});
-  // On a logarithmic scale, since a dopant of one percent can change Tc as much as the host does.
-  const at::Tensor shares = (batch.at("composition") * 200).log1p();
-  const at::Tensor of_composition =
-      composition_(at::cat({standardized_magpie, shares}, 1), pass, config_.composition_dropout);
+  const at::Tensor of_composition = composition_units(batch, standardized_magpie, pass);
   return bounded_posterior(at::cat({mean_(all, pass), of_composition}, 1), log_variance_(all, pass),
                            config_.log_variance_limit);
+}
+
+at::Tensor Encoder::composition_units(const engine::Batch& batch, const at::Tensor& standardized_magpie,
+                                      const nn::Pass& pass) const {
+  return composition_(at::cat({standardized_magpie, log_shares(batch.at("composition"))}, 1), pass,
+                      config_.composition_dropout);
 }
 
 FormulaDecoder::FormulaDecoder(nn::Weights& weights, const ModelConfig& config)
@@ -127,11 +134,37 @@ VaeModel::VaeModel(nn::Weights& weights, const ModelConfig& config)
       decoder(weights, config),
       tc_head(weights, "heads.tc", {config.composition_latent, width_of(config), 1}),
       magpie_head(weights, "heads.magpie", {config.latent, width_of(config), chem::kMagpieCount}),
-      stoichiometry_head(weights, "heads.stoichiometry", {config.latent, width_of(config), chem::kElementCount}) {}
+      stoichiometry_head(weights, "heads.stoichiometry", {config.latent, width_of(config), chem::kElementCount}) {
+  if (config.tc_ensemble.members > 0) tc_ensemble.emplace(weights, config.tc_ensemble, kEnsembleFeatures);
+}
 
 // The features of an element that training never saw can lie hundreds of deviations out; asinh tames them.
+at::Tensor VaeModel::tamed_magpie(const engine::Batch& batch) const {
+  return magpie_scaling.standardized(batch.at("magpie")).asinh();
+}
+
 Posterior VaeModel::encode(const engine::Batch& batch, const nn::Pass& pass) const {
-  return encoder(batch, magpie_scaling.standardized(batch.at("magpie")).asinh(), pass);
+  return encoder(batch, tamed_magpie(batch), pass);
+}
+
+at::Tensor VaeModel::composition_units(const engine::Batch& batch, const nn::Pass& pass) const {
+  return ops::widened(encoder.composition_units(batch, tamed_magpie(batch), pass));
+}
+
+at::Tensor VaeModel::ensemble_features(const engine::Batch& batch) const {
+  return at::cat({tamed_magpie(batch), log_shares(batch.at("composition"))}, 1);
+}
+
+at::Tensor VaeModel::guess_tc(const engine::Batch& batch, const nn::Pass& pass) const {
+  const at::Tensor least = 0.01 * tc_scaling.deviation;
+  if (tc_ensemble) {
+    const ops::Tensors q = tc_ensemble->quantiles(ensemble_features(batch), pass).unbind(1);
+    return at::stack({q[0], q[0] - q[1] + least, q[2] - q[0] + least}, 1);
+  }
+  // A single number tells nothing of its own doubt, but errors grow with Tc.
+  const at::Tensor tc = tc_scaling.restored(predict_tc(composition_units(batch, pass), pass)).clamp_min(0);
+  const at::Tensor doubt = ((tc + least) * tc_scaling.deviation).sqrt();
+  return at::stack({tc, doubt, doubt}, 1);
 }
 
 at::Tensor VaeModel::predict_tc(const at::Tensor& latent, const nn::Pass& pass) const {

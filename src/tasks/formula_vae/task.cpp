@@ -7,10 +7,10 @@
 #include "keel/chem/synthetic.hpp"
 #include "keel/chem/vocabulary.hpp"
 #include "keel/core/log.hpp"
-#include "keel/core/sha256.hpp"
 #include "keel/guards/collapse.hpp"
 #include "keel/guards/tokens.hpp"
 #include "keel/tasks/formula_vae/loss.hpp"
+#include "keel/tasks/formula_vae/stored_table.hpp"
 
 namespace keel::tasks::vae {
 namespace {
@@ -19,19 +19,17 @@ enum Stream : uint64_t { kOrder = 1, kAugmentation, kNoise, kCoins };
 
 constexpr uint64_t kSyntheticSeed = 1;  // The table stays the same whatever train.seed is.
 
-template <typename Draw>
-at::Tensor drawn(at::IntArrayRef shape, const Draw& draw) {
-  at::Tensor values = at::empty(shape);
-  std::generate_n(values.data_ptr<float>(), values.numel(), draw);
-  return values;
-}
-
-std::string spelled(const at::Tensor& tokens) {
-  const at::Tensor row = tokens.contiguous();
-  return chem::from_tokens({row.const_data_ptr<int64_t>(), static_cast<size_t>(row.numel())});
-}
-
 }  // namespace
+
+chem::Table configured_table(const DataConfig& data) {
+  if (data.path.empty()) {
+    require(data.synthetic_rows > 0, "data.path is missing: name a table of formulas, or set data.synthetic_rows");
+    return chem::synthetic_table(data.synthetic_rows, kSyntheticSeed, data.table);
+  }
+  require(fs::exists(data.path), "data.path: ", data.path.string(), " does not exist",
+          data.path.filename() == "supercon.csv" ? "; scripts/get-data supercon downloads it" : "");
+  return chem::read_table(data.path, data.table);
+}
 
 VaeTask::VaeTask(const VaeConfig& config, nn::Weights weights)
     : config_(config),
@@ -53,23 +51,11 @@ void VaeTask::use_table(chem::Table table, bool by_split) {
 }
 
 std::string VaeTask::load_data() {
-  const DataConfig& data = config_.data;
-  require(!synthetic_ || data.synthetic_rows > 0,
-          "data.path is missing: name a table of formulas, or set data.synthetic_rows");
-  require(synthetic_ || fs::exists(data.path), "data.path: ", data.path.string(), " does not exist",
-          data.path.filename() == "supercon.csv" ? "; scripts/get-data supercon downloads it" : "");
-  use_table(synthetic_ ? chem::synthetic_table(data.synthetic_rows, kSyntheticSeed, data.table)
-                       : chem::read_table(data.path, data.table),
-            true);
+  use_table(configured_table(config_.data), true);
   require(!train_.empty() && !val_.empty(), table_.source, " has ", train_.size(), " training and ", val_.size(),
           " validation rows, and needs some of each. One element set in ten goes to validation; add rows, or a column "
           "'split'");
-  std::string content;
-  for (const chem::Row& row : table_.rows) {
-    content += concat(chem::to_string(row.formula), ",", row.tc ? shortest(*row.tc) : "", ",",
-                      chem::split_name(row.split), "\n");
-  }
-  return sha256_hex(content);
+  return table_fingerprint(table_);
 }
 
 void VaeTask::load_evaluation_data(const fs::path& file, bool by_split) {
@@ -79,11 +65,14 @@ void VaeTask::load_evaluation_data(const fs::path& file, bool by_split) {
 
 void VaeTask::fit_statistics() {
   const engine::Batch all = to_batch(train_, config_.model);
-  model_.tc_scaling.fit(all.at("tc").masked_select(all.at("has_tc")));
+  const at::Tensor tc = all.at("tc").masked_select(all.at("has_tc"));
+  model_.tc_scaling.fit(tc);
+  if (model_.tc_ensemble) model_.tc_ensemble->fit(tc);
   model_.magpie_scaling.fit(all.at("magpie"));
 }
 
 void VaeTask::write_files(const fs::path& folder) const {
+  write_stored_table(folder / kStoredTable, table_);
   if (table_.left_out.empty()) return;
   write_file(folder / "left_out.csv", chem::left_out_csv(table_));
   log::info("the rows left out are listed in ", (folder / "left_out.csv").string());
@@ -98,7 +87,8 @@ engine::Batch VaeTask::train_batch(uint64_t seed, int64_t step, int64_t rows) co
   std::vector<Example> examples;
   for (int64_t row = (step - 1) * rows; row < step * rows; ++row) {
     if (random_rows_before(row + 1) > random_rows_before(row)) {
-      examples.push_back({random_formula(train_, config_.model, augmentation)});
+      const bool rare = config_.data.rare_share > 0 && augmentation.uniform() < config_.data.rare_share;
+      examples.push_back({(rare ? rare_formula : random_formula)(train_, config_.model, augmentation)});
     } else {
       examples.push_back(
           train_[shuffled(row - random_rows_before(row), std::ssize(train_), Random({seed, kOrder}).next())]);
@@ -182,10 +172,9 @@ void VaeTask::show_samples(const engine::Runtime& runtime, const fs::path& run, 
   const at::NoGradGuard no_gradients;
   const ops::Autocast autocast(runtime.autocast());
   const nn::Pass pass = runtime.pass(false);
-  const at::Tensor latent =
-      model_.encode(engine::to_device(to_batch(examples, config_.model), runtime.device()), pass).mean;
-  const at::Tensor tokens = model_.decoder.spell(latent, pass).cpu();
-  const at::Tensor tc = model_.tc_scaling.restored(model_.predict_tc(latent, pass)).clamp_min(0).cpu();
+  const engine::Batch batch = engine::to_device(to_batch(examples, config_.model), runtime.device());
+  const at::Tensor tokens = model_.decoder.spell(model_.encode(batch, pass).mean, pass).cpu();
+  const at::Tensor tc = model_.guess_tc(batch, pass).select(1, 0).cpu();
 
   const auto print = [&](const std::string& given, const std::string& spelt, const char* verdict,
                          const std::string& measured, const std::string& predicted) {
@@ -200,7 +189,8 @@ void VaeTask::show_samples(const engine::Runtime& runtime, const fs::path& run, 
     print(given, spelled(tokens[i]), given == spelled(tokens[i]) ? "exact" : "",
           examples[i].tc ? fixed(*examples[i].tc, 1) : "-", fixed(tc[i].item<double>(), 1));
   }
-  out << "\nNext: scripts/keel eval " << run.string() << (test_.empty() ? "" : " --split test") << "\n";
+  out << "\nNext: scripts/keel eval " << run.string() << (test_.empty() ? "" : " --split test")
+      << "\n      scripts/keel generate " << run.string() << "\n      scripts/keel report " << run.string() << "\n";
 }
 
 }  // namespace keel::tasks::vae

@@ -5,6 +5,14 @@
 
 namespace keel::tasks::vae {
 
+struct EnsembleConfig {
+  int64_t members = 0;  ///< Without any, the latent's own head predicts Tc.
+  int64_t layers = 3;   ///< Hidden ones.
+  int64_t width = 512;
+  double dropout = 0.2;
+  double input_dropout = 0;
+};
+
 struct ModelConfig {
   nn::DecoderConfig decoder;
   int64_t encoder_layers = 3;
@@ -21,6 +29,8 @@ struct ModelConfig {
   int64_t max_digits = 8;
   int64_t max_tokens = 47;
 
+  EnsembleConfig tc_ensemble;
+
   /// Of the decoder's sequences: the start token and the formula, or the formula and the end token.
   [[nodiscard]] int64_t length() const { return max_tokens + 1; }
 };
@@ -33,6 +43,7 @@ struct LossConfig {
   double kl = 0.02;
   int64_t kl_warmup_steps = 500;
   double free_bits = 0.05;  ///< Nats per latent unit that cost nothing.
+  double tc_ensemble = 1;
 
   [[nodiscard]] double kl_weight(int64_t step) const;
 };
@@ -56,6 +67,7 @@ struct DataConfig {
   fs::path path;
   int64_t synthetic_rows = 0;  ///< Used if there is no path.
   double random_share = 0;     ///< Of each training batch.
+  double rare_share = 0;       ///< Of the random formulas.
   chem::TableOptions table;
 };
 

@@ -2,7 +2,7 @@
 
 #include "keel/tasks/formula_vae/model.hpp"
 
-// The five losses and the metrics, as sums over rows. Besides the fields of to_batch(), a prepared batch has
+// The losses and the metrics, as sums over rows. Besides the fields of to_batch(), a prepared batch has
 // `counted` [rows, length] (the labels that count), the totals `rows` and `rows_with_tc` of the whole step, and
 // `kl_weight`. In training it has `noise` [rows, latent] and, if any token is to be replaced, `coins` [rows, length].
 namespace keel::tasks::vae {

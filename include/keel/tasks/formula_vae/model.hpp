@@ -1,6 +1,7 @@
 #pragma once
 
 #include "keel/tasks/formula_vae/examples.hpp"
+#include "keel/tasks/formula_vae/tc_ensemble.hpp"
 
 namespace keel::tasks::vae {
 
@@ -34,6 +35,9 @@ class Encoder {
  public:
   Encoder(nn::Weights& weights, const ModelConfig& config);
   Posterior operator()(const engine::Batch& batch, const at::Tensor& standardized_magpie, const nn::Pass& pass) const;
+  /// The means of the last units.
+  [[nodiscard]] at::Tensor composition_units(const engine::Batch& batch, const at::Tensor& standardized_magpie,
+                                             const nn::Pass& pass) const;
 
  private:
   ModelConfig config_;
@@ -67,6 +71,11 @@ class FormulaDecoder {
   /// Greedy decoding: [rows, length], without the start token.
   [[nodiscard]] at::Tensor spell(const at::Tensor& latent, const nn::Pass& pass) const;
 
+  /// Given the next token's logits [rows, vocabulary], returns the tokens [rows], or nothing to stop.
+  using Chooser = std::function<std::optional<at::Tensor>(const at::Tensor& logits)>;
+  /// Decodes with the tokens that `choose` picks. Unless `cached`, every prefix is run again.
+  void write(const at::Tensor& latent, const Chooser& choose, bool cached, const nn::Pass& pass) const;
+
  private:
   [[nodiscard]] at::Tensor predict(const at::Tensor& states, const nn::Pass& pass) const;
 
@@ -85,6 +94,13 @@ struct VaeModel {
   /// Standardized, [rows]. It is computed in fp32: bf16 would round 130 K by a quarter of a kelvin.
   [[nodiscard]] at::Tensor predict_tc(const at::Tensor& latent, const nn::Pass& pass) const;
 
+  // These read the fields of composition_batch() alone.
+  [[nodiscard]] at::Tensor tamed_magpie(const engine::Batch& batch) const;
+  [[nodiscard]] at::Tensor composition_units(const engine::Batch& batch, const nn::Pass& pass) const;
+  [[nodiscard]] at::Tensor ensemble_features(const engine::Batch& batch) const;
+  /// The Tc that users get, as the fields of TcGuess: [rows, 3]. It is the ensemble's, if there is one.
+  [[nodiscard]] at::Tensor guess_tc(const engine::Batch& batch, const nn::Pass& pass) const;
+
   int64_t composition_latent;
   Scaling tc_scaling;
   Scaling magpie_scaling;
@@ -93,6 +109,7 @@ struct VaeModel {
   nn::Mlp tc_head;
   nn::Mlp magpie_head;
   nn::Mlp stoichiometry_head;
+  std::optional<TcEnsemble> tc_ensemble;
 };
 
 }  // namespace keel::tasks::vae

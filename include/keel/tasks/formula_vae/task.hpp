@@ -4,6 +4,9 @@
 
 namespace keel::tasks::vae {
 
+/// The table that `data` names, or the synthetic one.
+chem::Table configured_table(const DataConfig& data);
+
 class VaeTask final : public engine::Task {
  public:
   VaeTask(const VaeConfig& config, nn::Weights weights);
@@ -11,6 +14,10 @@ class VaeTask final : public engine::Task {
   nn::Weights& weights() override { return weights_; }
   [[nodiscard]] int64_t vocabulary() const override;
   [[nodiscard]] const VaeModel& model() const { return model_; }
+  [[nodiscard]] const VaeConfig& config() const { return config_; }
+  [[nodiscard]] const std::vector<Example>& part(engine::Split split) const {
+    return split == engine::Split::val ? val_ : test_;
+  }
 
   std::string load_data() override;
   void load_evaluation_data(const fs::path& file, bool by_split) override;
@@ -34,9 +41,6 @@ class VaeTask final : public engine::Task {
 
  private:
   void use_table(chem::Table table, bool by_split);
-  [[nodiscard]] const std::vector<Example>& part(engine::Split split) const {
-    return split == engine::Split::val ? val_ : test_;
-  }
 
   VaeConfig config_;
   nn::Weights weights_;

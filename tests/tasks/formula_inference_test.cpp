@@ -1,0 +1,113 @@
+#include "keel/tasks/formula_vae/inference.hpp"
+#include "keel/tasks/formula_vae/prior.hpp"
+#include "keel/tasks/formula_vae/stored_table.hpp"
+#include "keel/tasks/formula_vae/task.hpp"
+#include "support/jobs.hpp"
+
+namespace keel::testing {
+namespace {
+
+namespace vae = tasks::vae;
+
+TEST(Calibration, TakesTheConformalRank) {
+  std::vector<double> measured;
+  for (int i = 1; i <= 19; ++i) measured.push_back(i % 2 == 0 ? 100 + 2 * i : 100 - i);
+  const auto fitted = [&](size_t rows) {
+    return vae::Calibration::fit({rows, {100, 1, 2}}, {measured.data(), measured.data() + rows});
+  };
+  EXPECT_FALSE(fitted(8));
+  EXPECT_EQ(fitted(9).value().stretch, 9);
+  EXPECT_EQ(fitted(18).value().stretch, 18);
+  EXPECT_EQ(fitted(19).value().stretch, 18);
+  const vae::Interval interval = vae::Calibration{3}.interval({2, 1, 2});
+  EXPECT_EQ(std::pair(interval.low, interval.high), std::pair(0.0, 8.0));
+}
+
+TEST(Calibration, MakesAnOverconfidentModelCoverNineInTen) {
+  Random random({1});
+  std::vector<vae::TcGuess> guesses;
+  std::vector<double> measured;
+  for (int i = 0; i < 20000; ++i) {
+    const double doubt = 0.1 + random.uniform();
+    guesses.push_back({100, doubt, doubt});
+    measured.push_back(100 + 5 * doubt * random.normal());
+  }
+  const vae::Calibration calibration =
+      vae::Calibration::fit(guesses, {measured.begin(), measured.begin() + 10000}).value();
+  int covered = 0;
+  for (int i = 10000; i < 20000; ++i) covered += calibration.interval(guesses[i]).holds(measured[i]) ? 1 : 0;
+  EXPECT_NEAR(covered, 9000, 150);
+  EXPECT_NEAR(calibration.stretch, 5 * 1.645, 0.25);
+}
+
+TEST(LatentPrior, DrawsHaveTheCovarianceOfTheNeighboursAlone) {
+  const at::Tensor along = at::linspace(-1, 1, 64);
+  const at::Tensor near = at::stack({along, 2 * along, 0 * along}, 1);
+  const vae::LatentPrior prior(at::cat({near, near.flip(1) + 100}));
+  Random random({1});
+  const at::Tensor centres = at::full({4000, 3}, 0.5);
+  EXPECT_TRUE(close(prior.around(centres, 2, random).t().cov(), 4 * near.t().cov(0), 0.06));
+  EXPECT_TRUE(prior.around(centres, 0, random).equal(centres));
+}
+
+TEST(RareFormulas, ReachTheModelsLimitsAndStayWithinThem) {
+  const vae::ModelConfig model{.max_elements = 6, .max_digits = 7, .max_tokens = 24};
+  const std::vector<vae::Example> rows{{chem::parse_formula("MgB2").formula.value()}};
+  Random random({1});
+  std::vector<vae::Example> drawn;
+  for (int i = 0; i < 500; ++i) {
+    drawn.push_back({vae::rare_formula(rows, model, random)});
+    EXPECT_EQ(chem::parse_formula(chem::to_string(drawn.back().formula)).formula, drawn.back().formula);
+  }
+  const engine::Batch batch = vae::to_batch(drawn, model);  // It refuses a formula that does not fit.
+  EXPECT_EQ(batch.at("lengths").max().item<int64_t>(), 25);
+  EXPECT_TRUE(batch.at("elements").select(1, -1).any().item<bool>());
+  EXPECT_TRUE(batch.at("digits").select(2, -1).any().item<bool>());
+}
+
+TEST(StoredTable, ReadsBackWholeAndRefusesDamage) {
+  const TempFolder folder;
+  const chem::Table table = chem::read_table(
+      folder.write("t.csv", "formula,tc,split\nMgB₂,39.25,val\n\nNb1/3Ti2/3,,test\nYOY2,1,train\n"), {});
+  ASSERT_EQ(table.rows.size(), 3);
+  vae::write_stored_table(folder / "table.json", table);
+  const chem::Table back = vae::read_stored_table(folder / "table.json");
+  EXPECT_EQ(vae::table_fingerprint(back), vae::table_fingerprint(table));
+  EXPECT_EQ(back.rows.at(1).formula, table.rows[1].formula);
+  EXPECT_EQ(back.rows.at(1).line, 4);
+
+  for (const char* rows :
+       {"3", "[[]]", R"([[2,"Xx1",1,"val"]])", R"([[2,"Nb1","1","val"]])", R"([[2,"Nb1",1,"later"]])",
+        R"([[2,"Nb1",1,"val",[-1]]])", R"([[2,"Nb1Ti1",1,"val",[1]]])"}) {
+    const fs::path file = folder.write("bad.json", concat(R"({"format":"keel-table","version":1,"rows":)", rows, "}"));
+    EXPECT_THAT(error_of([&] { std::ignore = vae::read_stored_table(file); }), HasSubstr("is damaged")) << rows;
+  }
+}
+
+class TcEnsemble : public OnEachDevice {};
+KEEL_ON_EACH_DEVICE(TcEnsemble);
+
+TEST_P(TcEnsemble, LearnsEachCompositionsMedianAndRange) {
+  const TempFolder folder;
+  std::string table = "formula,tc,split\nPb,7,val\n";
+  for (int i = 0; i <= 40; ++i) table += concat("Nb3Sn,18,train\nYBa2Cu3O7,", 50 + i, ",train\n");
+  Trial trial(kSmallVae,
+              {"data.path=" + folder.write("t.csv", table).string(), "model.tc_ensemble.members=2",
+               "model.tc_ensemble.width=32", "model.tc_ensemble.layers=1", "model.layers=1", "train.batch_size=32",
+               "train.steps=120", "train.lr=1e-2", "scheduled_sampling.mode=off", "loss.tc=0",
+               on_gpu() ? "train.precision=bf16" : "train.precision=fp32"},
+              {.device = GetParam()});
+  for (int64_t step = 1; step <= 120; ++step) trial.run(step);
+  const auto& task = dynamic_cast<const vae::VaeTask&>(*trial.job.task);
+  const std::vector<vae::TcGuess> guesses =
+      vae::Inference(task.model(), task.config().model, trial.job.runtime)
+          .tc({chem::parse_formula("SnNb3").formula.value(), chem::parse_formula("YBa2Cu3O7").formula.value()});
+  EXPECT_NEAR(guesses[0].tc, 18, 0.5);
+  EXPECT_LT(guesses[0].below + guesses[0].above, 4);
+  EXPECT_NEAR(guesses[1].tc, 70, 3);
+  EXPECT_NEAR(guesses[1].below, 18, 3);
+  EXPECT_NEAR(guesses[1].above, 18, 3);
+}
+
+}  // namespace
+}  // namespace keel::testing
