@@ -21,6 +21,7 @@ find_library(ZSTD_LIBRARY zstd REQUIRED)
 include(cmake/LibTorch.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Layers.cmake)
+include(cmake/Report.cmake)
 
 keel_layer(core PUBLIC Threads::Threads nlohmann_json::nlohmann_json PRIVATE spdlog::spdlog yaml-cpp OpenSSL::Crypto)
 target_compile_definitions(keel_core PRIVATE KEEL_VERSION="${PROJECT_VERSION}")
@@ -48,6 +49,7 @@ keel_torch_layer(engine PUBLIC keel_guards)
 keel_torch_layer(tasks PUBLIC keel_engine keel_chem keel_text)
 keel_torch_layer(tools PUBLIC keel_tasks)
 keel_embed_configs(keel_tools)
+keel_embed_report(keel_tools)
 keel_position_independent(keel_core keel_kernels keel_ops keel_nn keel_guards)
 
 # LibTorch is linked, but its headers stay out of the command line's way.

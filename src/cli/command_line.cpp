@@ -55,14 +55,15 @@ void add_overrides(CLI::App& sub, tools::Words& overrides) {
 
 void add_table_options(CLI::App& sub, tools::Words& overrides) {
   const char* group = "Formula tables";
-  const auto add_column = [&](const char* flag, const char* key, const char* help) {
-    const auto set = [&overrides, key](const std::string& name) {
-      overrides.push_back(concat(key, "=", std::quoted(name)));
+  const auto add_setting = [&](const char* flag, const char* key, const char* help) {
+    const auto set = [&overrides, key](const std::string& value) {
+      overrides.push_back(concat(key, "=", std::quoted(value)));
     };
-    sub.add_option_function<std::string>(flag, set, help)->type_name("NAME")->group(group);
+    sub.add_option_function<std::string>(flag, set, help)->group(group);
   };
-  add_column("--formula-column", "data.formula_column", "The column of formulas: its name, or its number from 1");
-  add_column("--tc-column", "data.tc_column", "The column of Tc, likewise; none reads no Tc");
+  add_setting("--formula-column", "data.formula_column", "The column of formulas: its name, or its number from 1");
+  add_setting("--tc-column", "data.tc_column", "The column of Tc, likewise; none reads no Tc");
+  add_setting("--unknown-amounts", "data.unknown_amounts", "leave_out rows like O7-x, or read them as nominal: O7");
   sub.add_flag_callback(
          "--strict", [&overrides] { overrides.emplace_back("data.strict=true"); },
          "Make the first row that cannot be used an error")

@@ -47,7 +47,7 @@ CLI::Validator at_least(int64_t least);
 /// CLI::Range lets NaN through.
 CLI::Validator number_where(bool (*holds)(double), const std::string& expected);
 void add_overrides(CLI::App& sub, tools::Words& overrides);
-/// --formula-column, --tc-column and --strict, which stand for config keys.
+/// --formula-column, --tc-column, --unknown-amounts and --strict, which stand for config keys.
 void add_table_options(CLI::App& sub, tools::Words& overrides);
 void add_model(CLI::App& sub, tools::ModelChoice& model);
 

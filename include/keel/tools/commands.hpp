@@ -36,8 +36,24 @@ struct EvalCommand {
   fs::path data;
   std::optional<std::string> split;
   bool json = false;
+  fs::path baseline;
+  fs::path save_baseline;
+  double tolerance = 0.01;
 };
 int run(const EvalCommand& command, const engine::RuntimeOptions& options);
+
+/// What only a formula VAE takes.
+struct FormulaWishes {
+  bool operator==(const FormulaWishes&) const = default;
+
+  std::optional<std::string> near;
+  Words between;  ///< None or two.
+  std::optional<double> target_tc;
+  Words required;
+  Words forbidden;
+  bool only_new = false;
+  std::optional<double> spread;
+};
 
 struct GenerateCommand {
   ModelChoice model;
@@ -49,6 +65,8 @@ struct GenerateCommand {
   double top_p = 1;
   uint64_t seed = 1;
   bool no_cache = false;
+  bool usual_count = false;  ///< Nobody chose `count`, so a VAE gives a screenful.
+  FormulaWishes formulas;
 };
 int run(const GenerateCommand& command, const engine::RuntimeOptions& options);
 

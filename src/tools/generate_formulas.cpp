@@ -1,0 +1,114 @@
+#include "tools/generate_formulas.hpp"
+
+#include <iostream>
+
+#include "keel/chem/charge.hpp"
+#include "keel/core/log.hpp"
+#include "keel/tasks/formula_vae/candidates.hpp"
+#include "tools/formula_run.hpp"
+
+namespace keel::tools {
+namespace {
+
+constexpr int64_t kUsualCandidates = 20;
+
+/// Each word may hold several symbols, between commas or spaces.
+chem::ElementSet named_elements(const Words& words, const char* flag) {
+  std::string text = join(words, " ");
+  std::ranges::replace(text, ',', ' ');
+  std::istringstream in(text);
+  chem::ElementSet elements;
+  for (std::string symbol; in >> symbol;) {
+    const int number = chem::atomic_number(symbol);
+    require(number > 0, flag, ": '", symbol, "' is no element; expected symbols such as Fe,As, in their usual case");
+    elements.set(number - 1);
+  }
+  return elements;
+}
+
+chem::Formula anchor_formula(const std::string& text, const char* flag, const chem::TableOptions& options) {
+  const chem::ParsedFormula parsed = chem::parse_formula(text, {options.unknown_amounts});
+  require(parsed.formula.has_value(), flag, " '", text, "': ", parsed.message);
+  if (const auto problem = chem::exceeded_limit(*parsed.formula, options))
+    throw InputError(flag, " '", text, "': ", problem->message);
+  return *parsed.formula;
+}
+
+void check_target(double target, const FormulaRun& run) {
+  require(run.knows_tc(), "--target-tc: the run was trained without any Tc");
+  const auto [lowest, highest] = std::ranges::minmax(run.rows_with_tc(chem::Split::train), {}, &chem::Row::tc);
+  if (target < *lowest.tc || target > *highest.tc) {
+    log::warning("--target-tc ", target, " lies outside the training rows' Tc, ", *lowest.tc, " to ", *highest.tc,
+                 " K; the candidates are merely the nearest to it");
+  }
+}
+
+vae::CandidateRequest candidate_request(const GenerateCommand& command, const FormulaRun& run) {
+  const FormulaWishes& wishes = command.formulas;
+  const vae::ModelConfig& model = run.config.model;
+  const chem::FormulaRules rules{.max_elements = model.max_elements,
+                                 .max_digits = model.max_digits,
+                                 .max_tokens = command.max_tokens.value_or(model.max_tokens),
+                                 .required = named_elements(wishes.required, "--require"),
+                                 .forbidden = named_elements(wishes.forbidden, "--forbid")};
+  require(rules.max_tokens <= model.max_tokens, "--max-tokens ", rules.max_tokens, ": model.max_tokens is ",
+          model.max_tokens);
+  rules.check();
+  if (wishes.target_tc) check_target(*wishes.target_tc, run);
+  vae::CandidateRequest request{
+      .count = command.usual_count ? kUsualCandidates : command.count,
+      .target_tc = wishes.target_tc,
+      .only_new = wishes.only_new,
+      .spread = wishes.spread.value_or(1),
+      .decoding = {rules, {command.temperature, command.top_k, command.top_p}, !command.no_cache},
+      .seed = command.seed};
+  if (wishes.near) request.anchors.push_back(anchor_formula(*wishes.near, "--near", run.config.data.table));
+  for (const std::string& text : wishes.between)
+    request.anchors.push_back(anchor_formula(text, "--between", run.config.data.table));
+  return request;
+}
+
+void print_candidates(const vae::Formulas& formulas, const FormulaRun& run) {
+  const bool has_tc = run.knows_tc();
+  if (!has_tc) log::warning("the run was trained without any Tc, so none is predicted");
+  const std::optional<vae::Calibration> calibration = has_tc ? run.calibrate() : std::nullopt;
+  const std::vector<vae::TcGuess> guesses = run.model.tc(formulas);
+  const char* note = run.is_synthetic() ? "a model's guess from synthetic data" : "a model's guess";
+
+  std::cout << "formula," << kTcHeader
+            << ",new_composition,new_element_set,nearest_known,nearest_distance,nearest_tc,charge_balance,"
+               "unseen_elements,note\n";
+  std::unordered_set<std::string> compositions;
+  int64_t new_compositions = 0;
+  int64_t new_sets = 0;
+  for (size_t i = 0; i < formulas.size(); ++i) {
+    const chem::Formula& formula = formulas[i];
+    const bool is_new = !run.known.split_of(formula);
+    const bool is_new_set = !run.known.has_element_set(formula);
+    const auto [nearest, distance] = run.known.nearest(formula);
+    std::cout << concat(
+        std::boolalpha, chem::to_string(formula), ",", has_tc ? tc_cells(guesses[i], calibration) : ",,", ",", is_new,
+        ",", is_new_set, ",", chem::to_string(nearest->formula), ",", fixed(distance, 4), ",",
+        nearest->tc ? shortest(*nearest->tc) : "", ",", chem::charge_balance_name(chem::charge_balance(formula)), ",",
+        run.known.unseen_elements(formula), ",", note, "\n");
+    compositions.insert(chem::composition_key(formula));
+    new_compositions += is_new ? 1 : 0;
+    new_sets += is_new_set ? 1 : 0;
+  }
+  log::info(with_commas(std::ssize(formulas)), " candidates: ", with_commas(std::ssize(compositions)), " distinct, ",
+            with_commas(new_compositions), " with a new composition, ", with_commas(new_sets),
+            " with a new set of elements");
+  log::info("these are a model's guesses: nothing says that they are stable, can be made, or superconduct");
+}
+
+}  // namespace
+
+void generate_formulas(const GenerateCommand& command, const engine::RuntimeOptions& options) {
+  require(command.prompt.empty(), "--prompt is for language models, and ", command.model.run.string(),
+          " is a formula VAE; steer it with --near, --between, --target-tc, --require or --forbid");
+  const TrainedModel trained(in_full_precision(command.model), options);
+  const FormulaRun run(trained);
+  print_candidates(vae::draw_candidates(run.model, run.table, run.known, candidate_request(command, run)), run);
+}
+
+}  // namespace keel::tools

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "keel/tools/commands.hpp"
+
+namespace keel::tools {
+
+/// `keel generate` for a VAE: prints candidates as CSV.
+void generate_formulas(const GenerateCommand& command, const engine::RuntimeOptions& options);
+
+}  // namespace keel::tools

@@ -1,0 +1,148 @@
+#include "support/csv.hpp"
+
+namespace keel::testing {
+namespace {
+
+constexpr const char* kSamples =
+    "My samples\r\nNo;Compound;Tc (K)\r\n1;MgB₂;39,0\r\n2;YBa2Cu3O7-x;92\r\n3;PuCoGa5;<19\r\n4;=1+1;1\r\n5;B4Mg2;\r\n";
+
+class FormulaTables : public Program {
+ protected:
+  FormulaTables() { folder.write("samples.csv", kSamples); }
+
+  /// Alloys of niobium, a third of them in each part, and MgB2 for training.
+  void write_own_table(int rows) const {
+    std::string table = "formula,tc,split\nMgB2,39,train\n";
+    for (int i = 1; i <= rows; ++i)
+      table += concat("Nb", i, "Ti7,", 1 + i * 37 % 101, ",", std::array{"train", "val", "test"}[i % 3], "\n");
+    folder.write("own.csv", table);
+  }
+
+  [[nodiscard]] ChildResult train_on_own_table() const { return train("vae", "run", "--set data.path=own.csv"); }
+};
+
+TEST_F(FormulaTables, PredictKeepsEveryRowInOrderAndSaysWhatItKnows) {
+  write_own_table(60);
+  ASSERT_TRUE(exits(train_on_own_table(), 0, {"61 rows kept", "train 21, val 20, test 20"}));
+  fs::remove(folder / "own.csv");
+  const ChildResult result = keel("predict run samples.csv");
+  EXPECT_TRUE(exits(result, 0, {"'Compound'", "samples.csv:4: 'YBa2Cu3O7-x'", "1 unknown_offset", "never saw: 1"}));
+  const PrintedTable table(result);
+  EXPECT_THAT(table["formula"], ElementsAre("MgB₂", "YBa2Cu3O7-x", "PuCoGa5", "\"'=1+1\"", "B4Mg2"));
+  EXPECT_THAT(table["left_out"], ElementsAre("", "unknown_offset", "", "malformed", ""));
+  EXPECT_THAT(table["known_from"], ElementsAre("train", "", "", "", "train"));
+  EXPECT_THAT(table["unseen_elements"], ElementsAre("", "", "Co Ga Pu", "", ""));
+  const std::vector<double> tc = table.numbers("tc_predicted");
+  EXPECT_EQ(tc[0], tc[4]);
+  EXPECT_TRUE(std::isnan(tc[1]));
+  EXPECT_LT(table.numbers("tc_low")[0], tc[0]);
+  EXPECT_GT(table.numbers("tc_high")[0], tc[0]);
+
+  EXPECT_TRUE(exits(keel("predict run samples.csv --strict"), 2, {"samples.csv:4"}));
+  const PrintedTable nominal(keel("predict run samples.csv --unknown-amounts nominal --tc-column 3"));
+  EXPECT_THAT(nominal["tc_measured"], ElementsAre("39", "92", "", "", ""));
+}
+
+TEST_F(FormulaTables, PredictAgreesWithEvalAndItsIntervalIsCalibrated) {
+  write_own_table(297);
+  for (const char* members : {"0", "2"}) {
+    ASSERT_TRUE(exits(
+        train("vae", "run", concat("--overwrite --set data.path=own.csv --set model.tc_ensemble.members=", members)),
+        0));
+    const PrintedTable table(keel("predict run own.csv --tc-column tc"));
+    const Words parts = table["known_from"];
+    const std::vector<double> tc = table.numbers("tc_measured");
+    std::map<std::string, double> covered;
+    double test_error = 0;
+    for (size_t i = 0; i < tc.size(); ++i) {
+      const double rounding = 5e-4;
+      covered[parts[i]] +=
+          table.numbers("tc_low")[i] - rounding <= tc[i] && tc[i] <= table.numbers("tc_high")[i] + rounding ? 1 : 0;
+      if (parts[i] == "test") test_error += std::abs(table.numbers("tc_predicted")[i] - tc[i]);
+    }
+    EXPECT_EQ(covered["val"], 90);  // Of 99.
+    const Json line = Json::parse(keel("eval run --split test --json").out);
+    EXPECT_NEAR(line.at("tc_mae").get<double>(), test_error / 99, 1e-3);
+    EXPECT_DOUBLE_EQ(line.at("tc_coverage").get<double>(), covered["test"] / 99);
+  }
+}
+
+TEST_F(FormulaTables, TooFewValidationRowsGiveNoInterval) {
+  write_own_table(6);
+  ASSERT_TRUE(exits(train_on_own_table(), 0));
+  const ChildResult result = keel("predict run samples.csv");
+  EXPECT_TRUE(exits(result, 0, {"there is no interval", "the run has 2"}));
+  EXPECT_EQ(PrintedTable(result)["tc_high"][0], "");
+}
+
+TEST_F(FormulaTables, ARunWithoutItsTableNeedsTheOriginalFile) {
+  write_own_table(30);
+  ASSERT_TRUE(exits(train_on_own_table(), 0));
+  const std::string expected = keel("predict run samples.csv").out;
+  fs::remove(folder / "run/table.json");
+  fs::rename(folder / "own.csv", folder / "moved.csv");
+  EXPECT_TRUE(exits(keel("predict run samples.csv"), 2, {"own.csv does not exist", "--set data.path=FILE"}));
+  EXPECT_EQ(keel("predict run samples.csv --set data.path=moved.csv").out, expected);
+  write_own_table(31);
+  EXPECT_TRUE(exits(keel("predict run samples.csv"), 2, {"has other rows"}));
+}
+
+TEST_F(FormulaTables, RunsThatCannotPredictSaySo) {
+  ASSERT_TRUE(exits(train("lm", "lm"), 0));
+  EXPECT_TRUE(exits(keel("predict lm samples.csv"), 2, {"is a language model"}));
+  write_own_table(6);
+  ASSERT_TRUE(exits(train("vae", "run", "--set data.path=own.csv --tc-column none"), 0));
+  EXPECT_TRUE(exits(keel("predict run samples.csv"), 2, {"without any Tc"}));
+  EXPECT_THAT(PrintedTable(keel("generate run --count 1"))["tc_predicted"], ElementsAre(""));
+}
+
+TEST_F(FormulaTables, EncodeGivesARowItsOwnLatentWhateverIsAroundIt) {
+  ASSERT_TRUE(exits(train("vae", "run"), 0));
+  std::string list = "MgB2\nHHeLiBeBC\n";
+  for (int i = 1; i <= 300; ++i) list += concat("Nb", i, "Ti\n");
+  folder.write("list.txt", list + "Mg B₂\n");
+  const PrintedTable table(keel("encode run list.txt"));
+  ASSERT_EQ(table.header.size(), 1 + 16 + 2);
+  EXPECT_EQ(table["left_out"][1], "over_max_elements");
+  for (const char* unit : {"z0", "z15"}) {
+    const std::vector<double> values = table.numbers(unit);
+    EXPECT_NEAR(values.front(), values.back(), 1e-5);
+    EXPECT_GT(std::abs(values.front() - values[2]), 1e-3);
+  }
+}
+
+TEST_F(FormulaTables, FeaturizeNeedsNoRunAndNamesFeaturesAsMatminerDoes) {
+  const PrintedTable table(keel("featurize samples.csv --device cpu"));
+  EXPECT_EQ(table.header.size(), 133);
+  EXPECT_THAT(table["MagpieData maximum Number"], ElementsAre("12", "", "94", "", "12"));
+  EXPECT_DOUBLE_EQ(table.numbers("MagpieData mean Number")[0], 22.0 / 3);
+  EXPECT_TRUE(exits(keel("featurize samples.csv --formula-column name"), 2, {"name", "Compound"}));
+  EXPECT_TRUE(exits(keel("featurize absent.csv"), 2, {"absent.csv"}));
+}
+
+TEST_F(FormulaTables, AReleasedRunPredictsAndGenerates) {
+  fs::copy(source_path("tests/fixtures/version-1/vae"), folder / "old", fs::copy_options::recursive);
+  EXPECT_GT(PrintedTable(keel("predict old samples.csv")).numbers("tc_predicted")[0], 0);
+  EXPECT_EQ(PrintedTable(keel("generate old --count 3"))["formula"].size(), 3);
+}
+
+TEST_F(FormulaTables, TheNimsExportTrainsAsItIs) {
+  const fs::path file = real_data("supercon_mdr.tsv");
+  KEEL_SKIP_WITHOUT(file);
+  EXPECT_TRUE(exits(keel(training("vae", "run", "--stop-after 2 --set"), {"data.path=" + file.string()}), 0,
+                    {"formulas from", "rows kept", "unknown_offset", "left_out.csv"}));
+}
+
+using FormulaTablesGpu = FormulaTables;
+
+TEST_F(FormulaTablesGpu, PredictAndEncodeAsOnTheCpu) {
+  ASSERT_TRUE(exits(train("vae", "run", "--set model.tc_ensemble.members=2"), 0));
+  for (const auto& [verb, column] : {std::pair{"predict", "tc_high"}, {"encode", "z3"}}) {
+    const std::string line = concat(verb, " run samples.csv --device ");
+    EXPECT_NEAR(PrintedTable(keel(line + "cuda")).numbers(column)[0],
+                PrintedTable(keel(line + "cpu")).numbers(column)[0], 1e-2);
+  }
+}
+
+}  // namespace
+}  // namespace keel::testing
