@@ -59,6 +59,13 @@ target_link_libraries(keel PRIVATE $<LINK_ONLY:keel_tools> keel_core keel_kernel
 keel_compile_options(keel)
 target_compile_options(keel PRIVATE $<$<CONFIG:Release>:-O1>)
 
+add_executable(keel-featurize src/cli/featurize/main.cpp src/cli/table_options.cpp)
+target_link_libraries(keel-featurize PRIVATE keel_chem CLI11::CLI11)
+keel_compile_options(keel-featurize)
+target_compile_options(keel-featurize PRIVATE $<$<CONFIG:Release>:-O1>)
+add_dependencies(keel keel-featurize)
+install(TARGETS keel-featurize)
+
 if(KEEL_TESTS)
   enable_testing()
   add_subdirectory(tests)

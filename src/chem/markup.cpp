@@ -52,15 +52,16 @@ std::string strip_markup(std::string_view written) {
   std::vector<bool> brace_is_markup;
   for (size_t at = 0; at < text.size();) {
     const std::string_view rest = text.substr(at);
-    const auto opener = std::ranges::find_if(kMarkupBraces, [&](std::string_view o) { return rest.starts_with(o); });
+    // Nearly all of these fail on the first byte, which is quicker to look at than to call memcmp for.
+    const auto is_next = [&](std::string_view part) { return rest[0] == part[0] && rest.starts_with(part); };
+    const auto opener = std::ranges::find_if(kMarkupBraces, is_next);
     if (opener != kMarkupBraces.end()) {
       brace_is_markup.push_back(true);
       out += ' ';
       at += opener->size();
       continue;
     }
-    const auto spelling =
-        std::ranges::find_if(kSpellings, [&](const Spelling& s) { return rest.starts_with(s.written); });
+    const auto spelling = std::ranges::find_if(kSpellings, is_next, &Spelling::written);
     if (spelling != kSpellings.end()) {
       const bool after_subscript = spelling->plain == "*" && ends_with_subscript_digit(text.substr(0, at));
       at += spelling->written.size();

@@ -1,7 +1,5 @@
 #include "keel/cli/command_line.hpp"
 
-#include <iomanip>
-
 #include "cli/commands.hpp"
 
 namespace keel::cli {
@@ -51,23 +49,6 @@ void add_overrides(CLI::App& sub, tools::Words& overrides) {
   sub.add_option("--set", overrides, "Override a config key; may be repeated")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
-}
-
-void add_table_options(CLI::App& sub, tools::Words& overrides) {
-  const char* group = "Formula tables";
-  const auto add_setting = [&](const char* flag, const char* key, const char* help) {
-    const auto set = [&overrides, key](const std::string& value) {
-      overrides.push_back(concat(key, "=", std::quoted(value)));
-    };
-    sub.add_option_function<std::string>(flag, set, help)->group(group);
-  };
-  add_setting("--formula-column", "data.formula_column", "The column of formulas: its name, or its number from 1");
-  add_setting("--tc-column", "data.tc_column", "The column of Tc, likewise; none reads no Tc");
-  add_setting("--unknown-amounts", "data.unknown_amounts", "leave_out rows like O7-x, or read them as nominal: O7");
-  sub.add_flag_callback(
-         "--strict", [&overrides] { overrides.emplace_back("data.strict=true"); },
-         "Make the first row that cannot be used an error")
-      ->group(group);
 }
 
 void add_model(CLI::App& sub, tools::ModelChoice& model) {

@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "keel/core/error.hpp"
-#include "keel/tools/commands.hpp"
+#include "keel/tools/formula_commands.hpp"
 
 // What the files that declare commands share.
 namespace keel::cli {
@@ -49,6 +49,9 @@ CLI::Validator number_where(bool (*holds)(double), const std::string& expected);
 void add_overrides(CLI::App& sub, tools::Words& overrides);
 /// --formula-column, --tc-column, --unknown-amounts and --strict, which stand for config keys.
 void add_table_options(CLI::App& sub, tools::Words& overrides);
+/// The argument FILE, and those options.
+void add_table(CLI::App& sub, fs::path& table, tools::Words& overrides);
+void featurize_options(CLI::App& sub, tools::FeaturizeCommand& c);
 void add_model(CLI::App& sub, tools::ModelChoice& model);
 
 void add_training_commands(CommandLine& line);

@@ -1,5 +1,4 @@
 #include "cli/commands.hpp"
-#include "keel/tools/formula_commands.hpp"
 #include "keel/tools/report_command.hpp"
 
 namespace keel::cli {
@@ -74,21 +73,10 @@ void generate_options(CLI::App& sub, tools::GenerateCommand& c) {
   formula_wishes(sub, c.formulas);
 }
 
-void add_table(CLI::App& sub, fs::path& table, tools::Words& overrides) {
-  sub.add_option("FILE", table, "A CSV or TSV file, or a list of formulas")->required();
-  add_table_options(sub, overrides);
-}
-
 template <typename Command>
 void model_and_table(CLI::App& sub, Command& c) {
   add_model(sub, c.model);
   add_table(sub, c.table, c.model.overrides);
-}
-
-void featurize_options(CLI::App& sub, tools::FeaturizeCommand& c) {
-  add_table(sub, c.table, c.overrides);
-  // Scripts pass it to every command. This one needs no device.
-  sub.add_option("--device")->group(kHidden);
 }
 
 void report_options(CLI::App& sub, tools::ReportCommand& c) {

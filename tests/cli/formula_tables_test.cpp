@@ -120,6 +120,23 @@ TEST_F(FormulaTables, FeaturizeNeedsNoRunAndNamesFeaturesAsMatminerDoes) {
   EXPECT_TRUE(exits(keel("featurize absent.csv"), 2, {"absent.csv"}));
 }
 
+TEST_F(FormulaTables, FeaturizeStartsNoLibTorchAndIsTheSameWithoutItsOwnProgram) {
+  fs::copy_file(program(), folder / "keel");
+  for (const std::string arguments : {"samples.csv", "samples.csv --strict", "samples.csv --quick"}) {
+    const ChildResult alone =
+        Child(words_of(concat("env -C ", folder.path().string(), " ./keel featurize ", arguments)))
+            .wait(kPatienceSeconds);
+    const ChildResult usual = keel("featurize " + arguments);
+    EXPECT_EQ(alone.exit_code, arguments == "samples.csv" ? 0 : 2);
+    EXPECT_EQ(usual.exit_code, alone.exit_code);
+    EXPECT_EQ(usual.out, alone.out);
+  }
+  prefix = {"LD_DEBUG=libs"};
+  const auto starts_libtorch = ContainsRegex("calling init: [^\n]*libtorch");
+  EXPECT_THAT(keel("--version").err, starts_libtorch);
+  EXPECT_THAT(keel("featurize samples.csv").err, Not(starts_libtorch));
+}
+
 TEST_F(FormulaTables, AReleasedRunPredictsAndGenerates) {
   fs::copy(source_path("tests/fixtures/version-1/vae"), folder / "old", fs::copy_options::recursive);
   EXPECT_GT(PrintedTable(keel("predict old samples.csv")).numbers("tc_predicted")[0], 0);
