@@ -12,6 +12,9 @@ void train_options(CLI::App& sub, tools::TrainCommand& c) {
   sub.add_flag("--overwrite", c.overwrite, "Replace the run that is in the folder")->excludes(resume);
   sub.add_option("--stop-after", c.stop_after, "Checkpoint and stop after this step, leaving the schedules as they are")
       ->check(at_least(1));
+  sub.add_flag("--profile", c.profile, "Trace five steps into the run's profile.json, for Perfetto");
+  sub.add_option("--profile-step", c.profile_step, "Trace from this step on; by default after three to warm up")
+      ->check(at_least(1));
   sub.add_option("--inject", c.injections, "Plant a fault; FAULT@STEP+ makes it last")
       ->type_name("FAULT@STEP")
       ->allow_extra_args(false);

@@ -21,8 +21,9 @@ void ProgressDisplay::show(int64_t step, const Metrics& metrics, bool logged) {
   if (log::is_terminal() ? now - drawn_time_ > std::chrono::milliseconds(100) : logged) {
     drawn_time_ = now;
     const double left = seconds() / static_cast<double>(step - first_step_) * static_cast<double>(total_ - step);
-    const std::string line = concat(step, "/", total_, "  ", metrics.text({"loss"}), "  ", fixed(recent_rate(step), 1),
-                                    " steps/s  ", duration_text(left), " left  ", metrics.text(headline_));
+    const std::string line =
+        concat(step, "/", total_, "  ", metrics.text({"loss"}), "  ", fixed(recent_rate(step), 1), " steps/s  ",
+               duration_text(left), " left  ", metrics.text(headline_), "  ", speed_);
     if (log::is_terminal()) {
       const int64_t filled = kBarWidth * step / total_;
       log::set_status_line(concat("[", std::string(filled, '#'), std::string(kBarWidth - filled, '.'), "] ", line));

@@ -9,6 +9,7 @@
 #include "keel/guards/non_finite.hpp"
 #include "keel/guards/spikes.hpp"
 #include "keel/ops/attention.hpp"
+#include "keel/ops/phase.hpp"
 
 namespace keel::engine {
 namespace {
@@ -19,6 +20,7 @@ constexpr uint64_t kDropoutStream = 0xd0;
 /// Where a step's figures lie in its record.
 struct RecordSlots {
   size_t rejected = 0;
+  double flops = 0;
   std::vector<std::pair<std::string, size_t>> scalars;
   std::vector<std::pair<std::string, size_t>> lists;
   std::vector<std::pair<std::string, size_t>> sums;
@@ -30,7 +32,8 @@ StepResult read_record(const Task& task, const guards::Checks& checks, const Rec
     const guards::Record::Values found = checks.record().read(slot, packed);
     return std::vector(found.begin(), found.end());
   };
-  StepResult result{.applied = values(slots.rejected)[0] == 0, .verdicts = checks.verdicts(packed)};
+  StepResult result{
+      .applied = values(slots.rejected)[0] == 0, .verdicts = checks.verdicts(packed), .flops = slots.flops};
   for (const auto& [name, slot] : slots.scalars) result.metrics.set(name, values(slot)[0]);
   Totals totals;
   for (const auto& [name, slot] : slots.sums) totals.add(name, values(slot));
@@ -47,6 +50,7 @@ struct Step::Gradients {
   at::Tensor loss;
   Sums sums;
   std::optional<guards::GateSummary> gates;
+  double forward_flops = 0;
 };
 
 Step::Step(Task& task, const Runtime& runtime, const TrainConfig& train, const guards::GuardConfig& guards)
@@ -73,7 +77,7 @@ Step::Gradients Step::backward(Batch batch, guards::Checks& checks, bool watch_w
   const c10::Device device = runtime_.device();
   guards::check_master_weights(guards_, weights);
   guards::check_autocast(checks, guards_, {device.type(), at::kFloat, true}, "at the start of the step");
-  task_.prepare(batch, checks, guards_);
+  ops::in_phase("batch guards", [&] { task_.prepare(batch, checks, guards_); });
 
   ops::Tensors values;
   for (const nn::Weight& weight : weights) values.push_back(weight.value);
@@ -86,9 +90,11 @@ Step::Gradients Step::backward(Batch batch, guards::Checks& checks, bool watch_w
     std::vector<nn::GateReading> gates;
     nn::Pass pass = runtime_.pass(true);
     if (first == 0) pass.gates = &gates;
+    pass.flops = &total.forward_flops;
     std::optional<guards::CastProbe> cast_probe;
     Outcome outcome;
     {
+      const ops::Phase phase("forward");
       const ops::Autocast autocast(runtime_.autocast());
       if (first == 0) cast_probe.emplace(checks, guards_, weights, runtime_.autocast());
       std::optional<guards::HostSyncWatch> watch;
@@ -100,7 +106,8 @@ Step::Gradients Step::backward(Batch batch, guards::Checks& checks, bool watch_w
     }
     if (!gates.empty()) total.gates = guards::check_gates(checks, guards_, std::exchange(gates, {}));
 
-    ops::Tensors gradients = ops::gradients({outcome.loss}, values, {total.scale});
+    ops::Tensors gradients =
+        ops::in_phase("backward", [&] { return ops::gradients({outcome.loss}, values, {total.scale}); });
     guards::check_gradients_exist(checks, first == 0 ? guards_ : guards::GuardConfig::none(), weights, gradients);
     const at::Tensor loss = outcome.loss.detach();
     for (auto& sum : outcome.sums) total.sums.emplace_back(sum.first, sum.second.detach());
@@ -127,6 +134,7 @@ IssuedStep Step::issue(const Batch& batch, bool first_of_its_kind) {
 
   const auto checks = std::make_shared<guards::Checks>(device, guard_state_);
   const Gradients gradients = backward(batch, *checks, watch_waits);
+  std::optional<ops::Phase> phase("guards");
   const at::Tensor norms = at::stack(at::_foreach_norm(gradients.of_weights)) / gradients.scale;
   const at::Tensor norm = norms.norm();
 
@@ -147,12 +155,15 @@ IssuedStep Step::issue(const Batch& batch, bool first_of_its_kind) {
 
   stopped_.logical_or_(checks->any(guards::Action::stop));
   const at::Tensor rejected = stopped_ | checks->any(guards::Action::skip);
+  phase.emplace("optimizer");
   optimizer_.step(gradients.of_weights, gradients.scale, norm, batch.at("lr"), rejected);
+  phase.emplace("record");
   checks->commit(rejected, stopped_);
 
   guards::Record& record = checks->record();
   RecordSlots slots{
       record.add(rejected),
+      3 * gradients.forward_flops,  // The backward pass has two products for each.
       {{"loss", record.add(gradients.loss)}, {"lr", record.add(batch.at("lr"))}, {"gradient_norm", record.add(norm)}}};
   if (scaled) slots.scalars.emplace_back("loss_scale", record.add(gradients.scale));
   for (const auto& [name, sum] : gradients.sums) slots.sums.emplace_back(name, record.add(sum));

@@ -9,12 +9,15 @@
 #include "keel/engine/evaluation.hpp"
 #include "keel/engine/faults.hpp"
 #include "keel/engine/interruption.hpp"
+#include "keel/engine/profile.hpp"
 #include "keel/engine/progress_display.hpp"
 #include "keel/engine/step_queue.hpp"
+#include "keel/engine/utilisation.hpp"
 #include "keel/engine/watchdog.hpp"
 #include "keel/guards/gates.hpp"
 #include "keel/guards/memory_growth.hpp"
 #include "keel/guards/non_finite.hpp"
+#include "keel/ops/phase.hpp"
 
 namespace keel::engine {
 namespace {
@@ -29,6 +32,8 @@ struct Stopped : std::exception {
   Failure failure;
   std::vector<std::string> also;
 };
+
+constexpr int64_t kProfiledSteps = 5;
 
 bool is_every(int64_t step, int64_t period) { return period > 0 && step % period == 0; }
 
@@ -84,8 +89,10 @@ class Trainer {
         validated_step_ != progress_.step && validate())
       save();
     for (int64_t step = progress_.step + 1; step <= last && !(request = interruption_.requested()); ++step) {
+      if (step == t_.profile_step) start_profile();
       submit(step, fetch_batch(step, last));
       if (queue_.is_full()) take();
+      if (profile_ && step == *t_.profile_step + kProfiledSteps - 1) end_profile();
       const bool evaluates = !t_.is_replay && is_every(step, t_.train.eval_every);
       const bool saves = !t_.is_replay && is_every(step, t_.train.checkpoint_every) && step < t_.train.steps;
       if (!evaluates && !saves) continue;
@@ -95,6 +102,7 @@ class Trainer {
         if ((evaluates && validate()) || saves) save();
       });
     }
+    if (profile_) end_profile();
     drain();
     injector_.undo();
     if (t_.is_replay) {
@@ -120,9 +128,26 @@ class Trainer {
     judge(step, guards::inspect_gate_weights(t_.task.weights(), t_.guards), "start-up");
   }
 
+  /// A graph hides the phases of a step, so the trace starts over with an eager one.
+  void start_profile() {
+    drain();
+    queue_.reset();
+    profile_.emplace(t_.runtime.device());
+  }
+
+  void end_profile() {
+    drain();
+    watchdog_.enter(progress_.step, "writing the profile");
+    const fs::path file = run_.folder().path() / "profile.json";
+    profile_->save(file);
+    profile_.reset();
+    log::info("steps ", *t_.profile_step, " to ", progress_.step, " are traced in ", file.string(), ", for Perfetto");
+  }
+
   /// The next step's batch is built on another thread meanwhile.
   Batch fetch_batch(int64_t step, int64_t last) {
     watchdog_.enter(step, "reading data");
+    const ops::Phase phase("reading data");
     const auto build = [this](int64_t of_step) {
       if (!t_.replayed_batch.empty() && of_step >= t_.replayed_step) return t_.replayed_batch;
       Batch batch = step_.host_batch(of_step);
@@ -142,6 +167,7 @@ class Trainer {
       watchdog_.enter(step, "forward and backward pass");
       Failure failure;
       try {
+        const ops::Phase phase("step");
         return queue_.submit(step, batch);
       } catch (const std::exception& error) {
         failure = diagnose(error, /*with_advice=*/false);
@@ -165,7 +191,7 @@ class Trainer {
 
   void take() {
     watchdog_.enter(progress_.step + 1, "waiting for the device");
-    finish(queue_.take());
+    finish(ops::in_phase("waiting for the device", [&] { return queue_.take(); }));
     if (const auto verdict = memory_growth_.observe(ops::memory(t_.runtime.device()).allocated)) {
       if (verdict->action == Action::stop) drain();  // So that the state is that of a step we know.
       judge(progress_.step, {*verdict}, "between steps");
@@ -183,10 +209,12 @@ class Trainer {
           .set("split", "train")
           .merge(result.metrics)
           .set("skipped_steps", progress_.skipped_steps);
-      line.set("tokens_s", result.metrics.number("tokens") * display_.recent_rate(result.step));
+      const double rate = display_.recent_rate(result.step);
+      line.set("tokens_s", result.metrics.number("tokens") * rate).merge(utilisation(result.flops * rate, t_.runtime));
       line.set("peak_gib", static_cast<double>(ops::memory(t_.runtime.device()).peak) / 0x1p30)
           .set("backend", t_.runtime.backend_name());
       run_.log_metrics(line);
+      display_.set_speed(line.text({"tokens_s", "mfu", "peak_gib"}));
     }
     display_.show(result.step, result.metrics, logged);
   }
@@ -343,6 +371,7 @@ class Trainer {
   guards::MemoryGrowth memory_growth_;
   std::map<std::string, int64_t> alarms_;
   std::future<Batch> next_batch_;
+  std::optional<Profile> profile_;
   Interruption interruption_;
   Watchdog watchdog_;
 };

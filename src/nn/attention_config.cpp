@@ -44,4 +44,15 @@ void AttentionConfig::require_kernel_support() const {
   ops::require_kernel_support(heads, kind == AttentionKind::nsa ? std::optional(sparse) : std::nullopt);
 }
 
+double AttentionConfig::mean_keys(int64_t length) const {
+  int64_t keys = 0;
+  for (int64_t seen = 1; seen <= length; ++seen) {
+    keys += kind == AttentionKind::full ? seen : std::min(seen, sparse.window);
+    if (kind != AttentionKind::nsa) continue;
+    if (seen >= sparse.span) keys += (seen - sparse.span) / sparse.stride + 1;
+    keys += std::min(seen, (sparse.selected - 1) * sparse.block + (seen - 1) % sparse.block + 1);
+  }
+  return static_cast<double>(keys) / static_cast<double>(length);
+}
+
 }  // namespace keel::nn

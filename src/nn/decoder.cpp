@@ -98,7 +98,10 @@ void Decoder::run_recomputed(size_t index, Residual& stream, const Placement& pl
   const auto block = [this, index, placement, pass](const ops::Tensors& inputs) {
     Residual inner{inputs[0], inputs.size() > 1 ? inputs[1] : at::Tensor()};
     Pass own = pass;
-    if (at::GradMode::is_enabled()) own.gates = nullptr;  // The first run has reported them.
+    if (at::GradMode::is_enabled()) {  // The first run has reported them.
+      own.gates = nullptr;
+      own.flops = nullptr;
+    }
     run_block(index, inner, placement, nullptr, nullptr, own);
     return ops::Tensors{inner.sum, inner.update};
   };

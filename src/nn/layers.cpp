@@ -17,6 +17,7 @@ Linear::Linear(Weights& weights, const std::string& name, int64_t inputs, int64_
 }
 
 at::Tensor Linear::operator()(const at::Tensor& x, const Pass& pass) const {
+  pass.count_products(static_cast<double>(x.numel()), weight_.size(0));
   return pass.seen(name_, at::linear(x, weight_, bias_));
 }
 

@@ -19,7 +19,7 @@ ops::KeyValue stored(const ops::KeyValue& cache, const at::Tensor& rows, const o
 }  // namespace
 
 Placement::Placement(const ops::Documents& layout, const AttentionConfig& attention, double rope_base)
-    : documents(layout) {
+    : documents(layout), mean_keys(attention.mean_keys(layout.length())) {
   if (rope_base > 0) angles = ops::rotary_angles(documents.positions(), attention.heads.key_size, rope_base);
   if (attention.kind == AttentionKind::nsa) compression.emplace(documents, attention.sparse);
   if (documents.is_cached()) {
@@ -95,6 +95,7 @@ at::Tensor SelfAttention::operator()(const at::Tensor& x, const Placement& place
   ops::KeyValue keys{parts[1], projected[1].unflatten(1, {-1, value_size})};
   if (cache != nullptr) keys = stored(cache->tokens, placement.cache_rows, keys);
 
+  pass.count_products(static_cast<double>(q.size(0) * heads) * placement.mean_keys, key_size + value_size);
   at::Tensor mixed;
   switch (config_.kind) {
     case AttentionKind::full:

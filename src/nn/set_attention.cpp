@@ -25,6 +25,7 @@ at::Tensor SetAttention::operator()(const at::Tensor& x, const ops::KeyValue& ke
   const at::Tensor q = heads_first(query_(x, pass).unflatten(1, {heads_, -1}));
   const std::optional<at::Tensor> mask =
       present.defined() ? std::optional(present.view({batch, 1, 1, -1})) : std::nullopt;
+  pass.count_products(static_cast<double>(q.numel()), 2 * keys.k.size(0) / batch);
   at::Tensor mixed;
   if (pass.backend == ops::Backend::reference) {
     // Spelled out, since LibTorch's fused CPU kernel turns NaN keys into a finite result.

@@ -56,6 +56,15 @@ void compare_with_stored(const Settings& now, const engine::RunFolder& run) {
   }
 }
 
+int64_t first_profiled_step(const TrainCommand& command, const engine::Training& training) {
+  const int64_t first = training.start ? training.start->progress.step + 1 : 1;
+  const int64_t last = std::min(training.train.steps, training.stop_after.value_or(training.train.steps));
+  const int64_t step = command.profile_step.value_or(std::max(first, std::min(first + 3, last)));
+  require(first <= step && step <= last, "cannot profile step ", step, ": this run goes from step ", first, " to step ",
+          last);
+  return step;
+}
+
 }  // namespace
 
 int run(const TrainCommand& command, const engine::RuntimeOptions& options) {
@@ -95,6 +104,7 @@ int run(const TrainCommand& command, const engine::RuntimeOptions& options) {
     if (command.resume) log::warning(out.string(), " has no checkpoint yet, so it starts again at step 1");
     task.fit_statistics();
   }
+  if (command.profile || command.profile_step) training.profile_step = first_profiled_step(command, training);
   if (!writer) {
     require_usable(out, command);  // Another run may have taken the folder while the data was being read.
     writer.emplace(out, command.overwrite);

@@ -29,12 +29,16 @@ class ProgressDisplay {
 
   [[nodiscard]] double seconds() const;
 
+  /// What the line ends with from now on.
+  void set_speed(std::string text) { speed_ = std::move(text); }
+
  private:
   using Clock = std::chrono::steady_clock;
 
   int64_t first_step_;
   int64_t total_;
   std::vector<std::string> headline_;
+  std::string speed_;
   Clock::time_point start_time_ = Clock::now();
   Clock::time_point drawn_time_;
   Clock::time_point logged_time_ = start_time_;

@@ -12,6 +12,7 @@ struct StepResult {
   bool applied = false;
   Metrics metrics;  ///< loss, lr, gradient_norm, the gates' and the task's.
   std::vector<guards::Verdict> verdicts;
+  double flops = 0;  ///< Of the model's matrix products on this device, without rollouts and recomputation.
 };
 
 /// A step that has been issued to the device.

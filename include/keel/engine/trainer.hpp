@@ -24,6 +24,7 @@ struct Training {
   Batch replayed_batch;
   int64_t replayed_step = 0;
   std::optional<int64_t> micro_batch_rows;  ///< If not train.batch_size.
+  std::optional<int64_t> profile_step;      ///< The first of the steps to trace.
 };
 
 struct TrainingEnd {

@@ -19,6 +19,9 @@ struct AttentionConfig {
   /// Throws an InputError that lists the supported shapes, unless the kernels take this one.
   void require_kernel_support() const;
 
+  /// The keys that a query sees in all branches, on average over a document of `length` tokens.
+  [[nodiscard]] double mean_keys(int64_t length) const;
+
   AttentionKind kind = AttentionKind::window;
   ops::HeadShape heads{};
   ops::SparseShape sparse;  ///< Its `window` also serves AttentionKind::window.

@@ -23,6 +23,12 @@ struct Pass {
   bool training = false;                ///< Whether dropout is on.
   std::vector<GateReading>* gates = nullptr;
   std::function<void(const std::string& module, const at::Tensor& output)> probe;
+  double* flops = nullptr;  ///< If set, the operations of the pass's matrix products are added up here.
+
+  /// Counts products of `size` terms each.
+  void count_products(double products, int64_t size) const {
+    if (flops != nullptr) *flops += 2 * products * static_cast<double>(size);
+  }
 
   /// Modules hand their outputs through here, so that a non-finite value can be traced to the first of them.
   [[nodiscard]] at::Tensor seen(const std::string& module, at::Tensor output) const {
@@ -30,7 +36,7 @@ struct Pass {
     return output;
   }
 
-  /// For side computations, such as a rollout: no dropout, and no gate readings.
+  /// For side computations, such as a rollout: no dropout, no gate readings, and no count of operations.
   [[nodiscard]] Pass inference() const { return {backend, dtype, false, nullptr, probe}; }
 };
 

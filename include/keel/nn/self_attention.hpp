@@ -14,6 +14,7 @@ struct Placement {
   Placement(const ops::Documents& layout, const AttentionConfig& attention, double rope_base);
 
   ops::Documents documents;
+  double mean_keys;
   at::Tensor angles;
   at::Tensor cache_rows;
   std::optional<ops::CompressionPlan> compression;

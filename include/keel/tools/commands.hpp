@@ -21,6 +21,8 @@ struct TrainCommand {
   std::optional<int64_t> stop_after;
   bool resume = false;
   bool overwrite = false;
+  bool profile = false;
+  std::optional<int64_t> profile_step;
 };
 int run(const TrainCommand& command, const engine::RuntimeOptions& options);
 
