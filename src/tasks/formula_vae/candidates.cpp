@@ -57,7 +57,8 @@ Places starting_points(const Inference& model, const Formulas& training, const C
   size_t fewest = SIZE_MAX;
   for (int64_t i = 0; i < std::ssize(training); ++i) {
     const chem::ElementSet elements = chem::elements_of(training[i]);
-    const size_t broken = (rules.required & ~elements).count() + (rules.forbidden & elements).count();
+    // The decoder finds a stand-in for a forbidden element, but can only tack a missing one on.
+    const size_t broken = 2 * (rules.required & ~elements).count() + (rules.forbidden & elements).count();
     if (broken < fewest) starts.clear();
     fewest = std::min(fewest, broken);
     if (broken == fewest) starts.push_back(i);

@@ -87,24 +87,24 @@ function curvesOf(...fields) {
         : curve(`${run.name}: ${label}`, run[split], (line) => line[name], colourOf(index), dashes[k], split === "val")));
 }
 
-const eventMarks = {
+const eventMarks = (ofRuns) => ({
   id: "eventMarks",
   beforeDatasetsDraw({ ctx, chartArea, scales }) {
     ctx.save();
-    for (const event of runs.flatMap((run) => run.events)) {
+    for (const event of ofRuns.flatMap((run) => run.events)) {
       ctx.fillStyle = actionColours[event.action] ?? "#888";
       ctx.fillRect(scales.x.getPixelForValue(event.step) - 1, chartArea.top, 2, 10);
     }
     ctx.restore();
   },
-};
+});
 
 const lastStep = runs
   .flatMap((run) => [...run.train, ...run.val, ...run.events])
   .reduce((last, line) => Math.max(last, line.step), 1);
 const stepAxis = () => axis("step", { min: 0, max: lastStep, ticks: { maxTicksLimit: 7, precision: 0 } });
 
-function overSteps(parent, title, curves, y = {}) {
+function overSteps(parent, title, curves, y = {}, ofRuns = runs) {
   const datasets = curves.filter((one) => one.data.length > 0);
   if (datasets.length === 0) return;
   const values = datasets.flatMap((one) => one.data.map((point) => point.y)).sort((a, b) => a - b);
@@ -113,7 +113,7 @@ function overSteps(parent, title, curves, y = {}) {
     scales: { x: stepAxis(), y: axis("", { type, ...y }) },
     interaction: { mode: "nearest", intersect: false },
     plugins: { tooltip: tooltip((point, one) => `${one.label}, step ${point.x}: ${shown(point.y)}`) },
-  }, [eventMarks]);
+  }, [eventMarks(ofRuns)]);
 }
 
 function drawSummary() {
@@ -161,7 +161,7 @@ function drawGates(run) {
   for (let layer = 0; layer < layers; layer++) {
     overSteps(grid, `Mean gates of layer ${layer}`,
       ["compressed", "selected", "window"].map((branch, k) =>
-        curve(branch, run.train, (line) => line[`gate_${branch}`]?.[layer], colourOf(k))), { min: 0, max: 1 });
+        curve(branch, run.train, (line) => line[`gate_${branch}`]?.[layer], colourOf(k))), { min: 0, max: 1 }, [run]);
   }
 }
 
@@ -179,7 +179,7 @@ function drawEvents() {
     scales: { x: stepAxis(), y: { type: "category", labels, offset: true } },
     plugins: { legend: { labels: { boxWidth: 10, boxHeight: 10 } }, tooltip: tooltip((point) => `${point.y} at step ${point.x}`) },
   }).querySelector(".plot").style.height = `${100 + 28 * labels.length}px`;
-  note(element, "The charts above mark these steps along their top edge. A stop has a bundle to replay; for the rest, the command trains again up to that step.");
+  note(element, "The charts above mark these steps along their top edge. A stop has a bundle to replay. For the rest, the command trains again up to that step; add any --inject and debug flags that the run had.");
   const listed = events.filter((event, index) => index < maxListedEvents || event.action === "stop");
   table(element, ["Run", "Step", "Guard", "Action", "Message", "To replay"],
     listed.map((event) => [runs.length > 1 ? event.run : null, event.step, event.guard, event.action, event.message, { code: event.replay }]));
