@@ -48,8 +48,9 @@ keel_torch_layer(guards PUBLIC keel_nn)
 keel_torch_layer(engine PUBLIC keel_guards)
 keel_torch_layer(tasks PUBLIC keel_engine keel_chem keel_text)
 keel_torch_layer(tools PUBLIC keel_tasks)
-keel_embed_configs(keel_tools)
 keel_embed_report(keel_tools)
+keel_embed_configs(keel_tools configs shipped_configs.inc)
+keel_embed_configs(keel_tools src/tools/starters starter_configs.inc)
 keel_position_independent(keel_core keel_kernels keel_ops keel_nn keel_guards)
 
 # LibTorch is linked, but its headers stay out of the command line's way.

@@ -2,7 +2,8 @@
 # costs far more than compiling what we write.
 
 function(keel_compile_options target)
-  target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                       PRIVATE ${PROJECT_SOURCE_DIR}/src)
   set(warnings -Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<BOOL:${KEEL_WERROR}>:-Werror>)
   # GCC 12 reports overlapping copies inside std::string's operator+ that cannot happen (GCC bug 105329).
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${warnings}>"
@@ -11,11 +12,12 @@ function(keel_compile_options target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
 endfunction()
 
-# keel_layer(NAME [PUBLIC libraries...] [PRIVATE libraries...] [EXCEPT file])
+# keel_layer(NAME [PUBLIC libraries...] [PRIVATE libraries...] [EXCEPT files...])
 function(keel_layer name)
   cmake_parse_arguments(arg "" "" "PUBLIC;PRIVATE;EXCEPT" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cpp)
-  list(REMOVE_ITEM sources ${PROJECT_SOURCE_DIR}/src/${name}/${arg_EXCEPT})
+  list(TRANSFORM arg_EXCEPT PREPEND ${PROJECT_SOURCE_DIR}/src/${name}/)
+  list(REMOVE_ITEM sources ${arg_EXCEPT})
   add_library(keel_${name} STATIC ${sources})
   target_link_libraries(keel_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
   keel_compile_options(keel_${name})
@@ -27,16 +29,16 @@ function(keel_torch_layer name)
   target_compile_options(keel_${name} PRIVATE $<$<CONFIG:Release>:-O1>)
 endfunction()
 
-# Gives `target` a shipped_configs.inc with a {name, text} pair for each of configs/*.yaml.
-function(keel_embed_configs target)
-  file(GLOB configs CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/configs/*.yaml)
+# Gives `target` a file `include` with a {name, text} pair for each *.yaml in `folder`.
+function(keel_embed_configs target folder include)
+  file(GLOB configs CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.yaml)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${configs})
   foreach(config ${configs})
     get_filename_component(name ${config} NAME_WE)
     file(READ ${config} text)
     string(APPEND pairs "{\"${name}\", R\"yaml(${text})yaml\"},\n")
   endforeach()
-  file(CONFIGURE OUTPUT generated/shipped_configs.inc CONTENT "@pairs@" @ONLY)
+  file(CONFIGURE OUTPUT generated/${include} CONTENT "@pairs@" @ONLY)
   target_include_directories(${target} PRIVATE ${PROJECT_BINARY_DIR}/generated)
   set_source_files_properties(src/tools/shipped_configs.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()

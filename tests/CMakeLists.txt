@@ -55,3 +55,13 @@ keel_test_sources(keel_cli_tests cli)
 target_link_libraries(keel_cli_tests PRIVATE keel_core)
 target_compile_definitions(keel_cli_tests PRIVATE KEEL_WITH_CUDA=$<BOOL:${KEEL_WITH_CUDA}>)
 keel_register_tests(keel_cli_tests)
+
+# These compare keel with PyTorch and transformers. tests/python/run exits with 77 if it lacks them.
+add_executable(keel_logits python/logits.cpp)
+target_link_libraries(keel_logits PRIVATE keel_tools keel_kernels)
+keel_compile_options(keel_logits)
+target_compile_options(keel_logits PRIVATE -O0)
+foreach(suite hugging_face_test.Small hugging_face_test.SmolLm)
+  add_test(Python.${suite} ${CMAKE_CURRENT_SOURCE_DIR}/python/run ${PROJECT_BINARY_DIR} ${KEEL_TORCH_DIR} ${suite})
+  set_tests_properties(Python.${suite} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900)
+endforeach()

@@ -35,6 +35,11 @@ TrainConfig TrainConfig::read(Config& config) {
   c.eval_batch_size = config.integer("train.eval_batch_size", c.batch_size, 1, 1 << 20);
   c.checkpoint_every = config.integer("train.checkpoint_every", c.checkpoint_every, 0);
   c.keep_checkpoints = config.integer("train.keep_checkpoints", c.keep_checkpoints, 1);
+  c.init_from = config.text("train.init_from", "");
+  if (!c.init_from.empty()) {
+    c.init_from = std::filesystem::absolute(c.init_from).lexically_normal();
+    config.resolve_as("train.init_from", {c.init_from});
+  }
   return c;
 }
 

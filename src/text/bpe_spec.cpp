@@ -64,6 +64,13 @@ std::string shown(const Json& value, bool with_steps = true) {
   return type == "Sequence" ? concat("Sequence[", join(steps, ", "), "]") : type.get<std::string>();
 }
 
+/// transformers 5 saves a post-processor that leaves the text as it is.
+bool is_empty_template(const Json& step) {
+  const Json& pieces = member(step, "single");
+  return member(step, "type") == "TemplateProcessing" && pieces.is_array() && pieces.size() == 1 &&
+         pieces[0].contains("Sequence");
+}
+
 class SpecReader {
  public:
   explicit SpecReader(std::string name) : name_(std::move(name)) {}
@@ -75,7 +82,7 @@ class SpecReader {
     for (const char* key : {"normalizer", "truncation", "padding"}) expect_off(root, "", key);
     for (const char* key : {"post_processor", "decoder"}) {
       const Json& step = member(root, key);
-      if (!step.is_null() && member(step, "type") != "ByteLevel") refuse(key, shown(step));
+      if (!step.is_null() && member(step, "type") != "ByteLevel" && !is_empty_template(step)) refuse(key, shown(step));
     }
     read_pre_tokenizer(member(root, "pre_tokenizer"));
     read_vocabulary(member(model, "vocab"));
@@ -207,6 +214,12 @@ class SpecReader {
 };
 
 }  // namespace
+
+std::string spelling_of(uint8_t byte) {
+  std::string spelling;
+  append_utf8(spelling, static_cast<char32_t>(std::ranges::find(kByteOfCharacter, byte) - kByteOfCharacter.begin()));
+  return spelling;
+}
 
 BpeSpec read_tokenizer_json(const fs::path& path) {
   const std::string name = path.string();

@@ -35,6 +35,9 @@ struct BpeSpec {
   Digits digits = Digits::in_words;
 };
 
+/// The character that stands for `byte` in a byte-level vocabulary.
+std::string spelling_of(uint8_t byte);
+
 /// Reads a Hugging Face tokenizer.json. Throws InputError for every setting that a BpeSpec cannot express.
 BpeSpec read_tokenizer_json(const std::filesystem::path& path);
 

@@ -8,7 +8,7 @@
 #include "keel/engine/bundle.hpp"
 #include "keel/engine/safetensors.hpp"
 #include "keel/engine/trainer.hpp"
-#include "keel/tools/job.hpp"
+#include "keel/tools/starting_weights.hpp"
 
 namespace keel::tools {
 namespace {
@@ -48,7 +48,7 @@ int attempt_here(const ReplayCommand& command, const CrashReport& report, const 
     training.data_fingerprint = job.task->load_data();
     require(!training.start || training.start->progress.data_fingerprint == training.data_fingerprint,
             "the run's data has changed since it failed");
-    if (!training.start) job.task->fit_statistics();
+    if (!training.start) set_starting_weights(job);
   }
   engine::RunWriter run(command.attempt, false);
   return engine::train(std::move(training), run).exit_code;

@@ -2,7 +2,9 @@
 
 #include "keel/core/log.hpp"
 #include "keel/engine/trainer.hpp"
-#include "keel/tools/job.hpp"
+#include "keel/tools/shipped_configs.hpp"
+#include "keel/tools/starting_weights.hpp"
+#include "tools/folders.hpp"
 
 namespace keel::tools {
 namespace {
@@ -24,13 +26,7 @@ void require_usable(const fs::path& out, const TrainCommand& command) {
     return;
   }
   require(!command.resume, "there is no run to resume in ", out.string());
-  // A run that was killed as it began may have left its lock and a partial file.
-  const auto is_hidden = [](const fs::directory_entry& entry) {
-    return entry.path().filename().string().starts_with('.');
-  };
-  require(!fs::exists(out) ||
-              (fs::is_directory(out) && std::all_of(fs::directory_iterator(out), fs::directory_iterator(), is_hidden)),
-          out.string(), " exists and is not a run, so keel will not write there; choose another --out");
+  require_unused(out);
 }
 
 /// The model and the data must stay as they were. Files may move, since their content is compared apart.
@@ -68,9 +64,12 @@ int64_t first_profiled_step(const TrainCommand& command, const engine::Training&
 }  // namespace
 
 int run(const TrainCommand& command, const engine::RuntimeOptions& options) {
-  Settings settings(Config::load(command.config, command.overrides));
+  Settings settings(load_config(command.config, command.overrides));
   const fs::path out = command.out.empty() ? default_folder(command) : command.out;
   require_usable(out, command);
+  // The run would replace, or in time prune, the weights that it starts from.
+  settings.config.check(settings.train.init_from.empty() || !lies_in(settings.train.init_from, out), "train.init_from",
+                        concat("these weights lie in ", out.string(), " itself. Train into another --out"));
   std::optional<engine::RunWriter> writer;
   if (command.resume) {
     writer.emplace(out, false);
@@ -102,7 +101,7 @@ int run(const TrainCommand& command, const engine::RuntimeOptions& options) {
     log::info("resuming after step ", progress.step);
   } else {
     if (command.resume) log::warning(out.string(), " has no checkpoint yet, so it starts again at step 1");
-    task.fit_statistics();
+    set_starting_weights(job);
   }
   if (command.profile || command.profile_step) training.profile_step = first_profiled_step(command, training);
   if (!writer) {

@@ -110,6 +110,15 @@ TEST(Tokenizer, FingerprintFollowsTheRulesAndNotTheirSpelling) {
   EXPECT_NE(tokenizer_of(file)->fingerprint(), fingerprint);
 }
 
+TEST(Tokenizer, TakesATemplateOnlyIfItAddsNothing) {
+  Json file = tokenizer_json({{"a", "b"}});
+  const std::string fingerprint = tokenizer_of(file)->fingerprint();
+  file["post_processor"] = Json::parse(R"({"type": "TemplateProcessing", "single": [{"Sequence": {"id": "A"}}]})");
+  EXPECT_EQ(tokenizer_of(file)->fingerprint(), fingerprint);
+  file["post_processor"]["single"].push_back(Json::parse(R"({"SpecialToken": {"id": "</s>"}})"));
+  EXPECT_THAT(error_of([&] { tokenizer_of(file); }), HasSubstr("post_processor is TemplateProcessing"));
+}
+
 TEST(Tokenizer, WhatIsNotSupportedIsRefusedByName) {
   const std::vector<std::array<std::string, 3>> cases = {
       {"/model/type", R"("WordPiece")", "model is WordPiece"},

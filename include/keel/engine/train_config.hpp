@@ -39,6 +39,8 @@ struct TrainConfig {
   int64_t eval_batch_size = 32;
   int64_t checkpoint_every = 500;
   int64_t keep_checkpoints = 2;
+
+  std::filesystem::path init_from;  ///< A run or a checkpoint with the first weights; empty for noise.
 };
 
 const char* precision_name(c10::ScalarType precision);

@@ -1,8 +1,26 @@
 #include "keel/tasks/language_model/config.hpp"
 
+#include <charconv>
+
+#include "keel/core/strings.hpp"
 #include "keel/tasks/shared_config.hpp"
 
 namespace keel::tasks::lm {
+namespace {
+
+std::vector<int64_t> read_token_ids(Config& config, const std::string& key) {
+  std::vector<int64_t> ids;
+  for (const std::string& text : config.texts(key)) {
+    int64_t id = -1;
+    const char* end = text.data() + text.size();
+    config.check(std::from_chars(text.data(), end, id).ptr == end && id >= 0, key,
+                 concat("expected token ids, such as [0, 2], found '", text, "'"));
+    ids.push_back(id);
+  }
+  return ids;
+}
+
+}  // namespace
 
 LmConfig LmConfig::read(Config& config) {
   LmConfig result;
@@ -32,6 +50,7 @@ LmConfig LmConfig::read(Config& config) {
   model.vocabulary = config.integer("model.vocabulary", 0, 0, 1 << 24);
   model.tie_embeddings = config.flag("model.tie_embeddings", model.tie_embeddings);
   model.max_length = config.integer("model.max_length", data.sequence_length, 2, kernels::kMaxSelectionLength);
+  model.stop_tokens = read_token_ids(config, "model.stop_tokens");
   return result;
 }
 

@@ -10,6 +10,7 @@
 #include "keel/core/sha256.hpp"
 #include "keel/guards/tokens.hpp"
 #include "keel/tasks/language_model/generation.hpp"
+#include "keel/text/tokenizer_files.hpp"
 #include "keel/text/utf8_stream.hpp"
 
 namespace keel::tasks::lm {
@@ -28,6 +29,14 @@ LmTask::LmTask(const LmConfig& config, nn::Weights weights)
       model_(weights_, config.model, tokenizer_->size()) {
   require(!config.data.separate_documents || tokenizer_->end_of_text().has_value(),
           "data.separate_documents needs an end-of-text token, and ", config.data.tokenizer, " has none");
+  const int64_t rows = std::max(config.model.vocabulary, vocabulary());
+  for (const int64_t id : config.model.stop_tokens)
+    require(id < rows, "model.stop_tokens: the id ", id, " is outside the table, whose rows are 0 to ", rows - 1);
+}
+
+std::vector<int64_t> LmTask::stop_tokens() const {
+  if (!config_.model.stop_tokens.empty() || !tokenizer_->end_of_text()) return config_.model.stop_tokens;
+  return {*tokenizer_->end_of_text()};
 }
 
 Corpus LmTask::open(const std::vector<fs::path>& paths) const {
@@ -69,9 +78,8 @@ void LmTask::load_evaluation_data(const fs::path& file, bool by_split) {
 }
 
 void LmTask::write_files(const fs::path& folder) const {
-  const fs::path source = config_.data.tokenizer;
-  if (source != "bytes")
-    write_file(folder / "tokenizer.json", read_file(fs::is_directory(source) ? source / "tokenizer.json" : source));
+  for (const auto& [name, content] : text::read_tokenizer_files(config_.data.tokenizer))
+    write_file(folder / name, content);
 }
 
 engine::Batch LmTask::train_batch(uint64_t seed, int64_t step, int64_t rows) const {
@@ -169,6 +177,7 @@ void LmTask::generate(const TextRequest& request, const engine::Runtime& runtime
           " more that is past the model's limit of ", config_.model.max_length,
           " (model.max_length). Shorten the prompt or lower --max-tokens");
 
+  const std::vector<int64_t> stops = stop_tokens();
   Generator generator(model_, runtime, request.sampling, std::ssize(prompt) + new_tokens, request.use_cache);
   for (int64_t sample = 0; sample < request.count; ++sample) {
     generator.start(prompt, Random({request.seed, static_cast<uint64_t>(sample)}).next());
@@ -176,7 +185,7 @@ void LmTask::generate(const TextRequest& request, const engine::Runtime& runtime
     out << (sample > 0 ? "\n" : "") << characters.push(request.prompt) << std::flush;
     for (int64_t i = 0; i < new_tokens; ++i) {
       const int32_t token = generator.next();
-      if (token == end_of_text) break;
+      if (std::ranges::count(stops, token) > 0) break;
       out << characters.push(tokenizer_->decode({&token, 1})) << std::flush;
     }
     out << characters.finish() << "\n";

@@ -9,7 +9,8 @@ struct LmModelConfig {
   nn::DecoderConfig decoder;
   int64_t vocabulary = 0;  ///< Rows of the embedding table; 0 for the tokenizer's size, rounded up to 64.
   bool tie_embeddings = false;
-  int64_t max_length = 0;  ///< Of a prompt and what is generated after it.
+  int64_t max_length = 0;            ///< Of a prompt and what is generated after it.
+  std::vector<int64_t> stop_tokens;  ///< The ids that end generation; if there is none, the end-of-text token.
 };
 
 struct LmDataConfig {

@@ -22,6 +22,8 @@ class LmTask final : public engine::Task {
   nn::Weights& weights() override { return weights_; }
   [[nodiscard]] int64_t vocabulary() const override { return tokenizer_->size(); }
   [[nodiscard]] const LanguageModel& model() const { return model_; }
+  [[nodiscard]] const text::Tokenizer& tokenizer() const { return *tokenizer_; }
+  [[nodiscard]] std::vector<int64_t> stop_tokens() const;
 
   std::string load_data() override;
   void load_evaluation_data(const fs::path& file, bool by_split) override;
@@ -40,7 +42,7 @@ class LmTask final : public engine::Task {
   [[nodiscard]] std::vector<std::string> headline_metrics() const override;
   void show_samples(const engine::Runtime& runtime, const fs::path& run, std::ostream& out) const override;
 
-  /// Writes the prompt and its continuation as the tokens come, up to the end-of-text token. Without a prompt it
+  /// Writes the prompt and its continuation as the tokens come, up to a stop token. Without a prompt it
   /// starts a new document.
   void generate(const TextRequest& request, const engine::Runtime& runtime, std::ostream& out) const;
 

@@ -1,0 +1,88 @@
+#include <iostream>
+
+#include "keel/core/log.hpp"
+#include "keel/tasks/language_model/llama.hpp"
+#include "keel/text/tokenizer.hpp"
+#include "keel/text/tokenizer_files.hpp"
+#include "keel/tools/exchange.hpp"
+#include "keel/tools/job.hpp"
+#include "tools/folders.hpp"
+
+namespace keel::tools {
+namespace {
+
+constexpr int64_t kFineTuningLength = 2048;
+
+/// Gentler than the defaults, which are for training from noise.
+constexpr const char* kFineTuning = R"(task: language_model
+train: {batch_size: 4, lr: 1e-4, warmup_steps: 20, log_every: 10}
+)";
+
+fs::path imported_run_folder(const ImportCommand& command) {
+  const fs::path out = command.out.empty() ? "runs" / absolute_folder(command.folder).filename() : command.out;
+  if (engine::RunFolder::is_run(out)) {
+    require(command.overwrite, out.string(),
+            " already holds a run. Replace it with --overwrite, or choose another --out");
+  } else {
+    require_unused(out);
+  }
+  return out;
+}
+
+void note_table(int64_t rows, int64_t tokens, bool tied) {
+  if (tokens > rows) {
+    log::warning("the tokenizer has ", with_commas(tokens), " tokens and the table ", with_commas(rows),
+                 " rows, so the embeddings and the ", tied ? "tied " : "", "head grow by ", with_commas(tokens - rows),
+                 ". New rows start at the mean of the old, whose logits stay as they were");
+  } else if (tokens < rows) {
+    log::info("the table has ", with_commas(rows), " rows and the tokenizer ", with_commas(tokens),
+              " tokens; the other ", with_commas(rows - tokens), " are padding, kept but never predicted");
+  }
+}
+
+}  // namespace
+
+int run(const ImportCommand& command, const engine::RuntimeOptions& /*options*/) {
+  const auto llama = tasks::lm::LlamaConfig::read(command.folder);
+  const fs::path out = imported_run_folder(command);
+  const fs::path tokenizer = command.tokenizer.empty() ? command.folder / "tokenizer.json" : command.tokenizer;
+  require(!command.tokenizer.empty() || fs::exists(tokenizer), command.folder.string(),
+          " has no tokenizer.json; name one with --tokenizer");
+  const int64_t tokens = text::load_tokenizer(tokenizer)->size();
+  llama.require_special_ids_within(std::max(tokens, llama.table_rows));
+
+  const Words derived{concat("model.vocabulary=", tokens > llama.table_rows ? 0 : llama.table_rows),
+                      concat("model.attention=", command.attention), concat("data.tokenizer=", tokenizer),
+                      concat("data.sequence_length=", std::min(llama.max_length, kFineTuningLength))};
+  Job job(Settings(Config::parse(kFineTuning, (command.folder / "config.json").string(),
+                                 llama.settings + derived + command.overrides)),
+          {.device = "cpu"});
+  Config& config = job.settings.config;
+  const auto& language = std::get<tasks::lm::LmConfig>(job.settings.task);
+  const tasks::lm::LmModelConfig& model = language.model;
+  config.check(language.data.tokenizer == tokenizer, "data.tokenizer", "name it with --tokenizer");
+  config.check(model.decoder.attention.compression == nn::Compression::mean, "model.nsa.compression",
+               "an MLP would start as noise and choose blocks at random, so an import takes mean");
+  nn::Weights& weights = job.task->weights();
+  config.check(weights.by_name().at("embedding").size(0) >= llama.table_rows, "model.vocabulary",
+               concat("the model's table has ", llama.table_rows, " rows"));
+  tasks::lm::load_llama(weights, model, tasks::lm::read_llama_tensors(command.folder), llama.table_rows,
+                        command.folder.string());
+  note_table(llama.table_rows, tokens, model.tie_embeddings);
+
+  const text::TokenizerFiles files = text::read_tokenizer_files(tokenizer);
+  engine::RunWriter writer(out, command.overwrite);
+  for (const auto& [name, content] : files) write_file(out / name, content);
+  config.resolve_as("data.tokenizer", {absolute_folder(out) / "tokenizer.json"});
+  config.resolve_as("train.init_from", {absolute_folder(writer.folder().checkpoint_folder(0))});
+  writer.start_after(0, config.resolved_yaml());
+  writer.save({.model = weights.by_name()}, 1);
+
+  std::cout << out.string() << ": " << with_commas(weights.trained_count()) << " parameters, " << command.attention
+            << " attention\n\nNext: keel generate " << out.string() << " --prompt 'Once upon a time'\n      keel eval "
+            << out.string() << " --data FILE\n      keel train " << writer.folder().config_file().string()
+            << " --set data.path=FILE --out runs/tuned\n";
+  return 0;
+}
+
+}  // namespace keel::tools
