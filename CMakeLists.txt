@@ -65,7 +65,8 @@ target_link_libraries(keel-featurize PRIVATE keel_chem CLI11::CLI11)
 keel_compile_options(keel-featurize)
 target_compile_options(keel-featurize PRIVATE $<$<CONFIG:Release>:-O1>)
 add_dependencies(keel keel-featurize)
-install(TARGETS keel-featurize)
+
+include(cmake/Install.cmake)
 
 if(KEEL_TESTS)
   enable_testing()

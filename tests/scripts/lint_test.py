@@ -9,6 +9,7 @@ class Tidy(ScratchTest):
         self.environment["KEEL_TORCH_DIR"] = str(self.libtorch("torch"))
         self.stub("clang-tidy-22", '[[ $* != *"${BAD_UNIT:-nothing}"* ]] || { echo "a finding"; exit 1; }')
         self.write(self.clone / ".clang-tidy", "")
+        (self.clone / "examples").mkdir()
         self.write(self.clone / "tests/fuzz/loose.cpp", "")
         source = self.write(self.clone / "src/core/files.cpp", "")
         unity = self.write(self.clone / "build-lint/keel_core.dir/Unity/unity_0_cxx.cxx", f'#include "{source}"\n')

@@ -1,0 +1,39 @@
+# libkeel.so, which holds src/api; `cmake --install`; find_package(keel); and the CPack archive.
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.cpp)
+add_library(keel_library SHARED ${api_sources})
+target_link_libraries(keel_library PUBLIC keel_torch PRIVATE keel_guards keel_kernels)
+target_compile_features(keel_library INTERFACE cxx_std_20)
+keel_compile_options(keel_library)
+target_compile_options(keel_library PRIVATE $<$<CONFIG:Release>:-O1>)
+set(exports ${PROJECT_SOURCE_DIR}/src/api/exports.map)
+target_link_options(keel_library PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)
+set_target_properties(keel_library PROPERTIES OUTPUT_NAME keel EXPORT_NAME keel LINK_DEPENDS ${exports}
+                      SOVERSION ${PROJECT_VERSION_MAJOR})
+
+# LibTorch is not copied. It is sought at PREFIX/libtorch, which may be a link, and then where the build found it.
+# A wheel keeps the CUDA runtime in the folder beside its own.
+set_target_properties(keel keel_library PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON INSTALL_RPATH
+  "$ORIGIN/../libtorch/lib;$ORIGIN/../libtorch/../nvidia/cu${CUDAToolkit_VERSION_MAJOR}/lib;${KEEL_TORCH_DIR}/lib")
+
+install(TARGETS keel keel-featurize)
+install(TARGETS keel_library EXPORT keel LIBRARY DESTINATION lib INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY include/keel/api DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/keel)
+install(DIRECTORY configs examples DESTINATION ${CMAKE_INSTALL_DATADIR}/keel)
+install(PROGRAMS scripts/get-data DESTINATION ${CMAKE_INSTALL_DATADIR}/keel/scripts)
+install(FILES README.md LICENSE NOTICE DESTINATION ${CMAKE_INSTALL_DATADIR}/keel)
+install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DATADIR}/keel)
+
+configure_package_config_file(cmake/keelConfig.cmake.in keelConfig.cmake INSTALL_DESTINATION lib/cmake/keel)
+write_basic_package_version_file(keelConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(EXPORT keel NAMESPACE keel:: FILE keelTargets.cmake DESTINATION lib/cmake/keel)
+install(FILES ${PROJECT_BINARY_DIR}/keelConfig.cmake ${PROJECT_BINARY_DIR}/keelConfigVersion.cmake cmake/LibTorch.cmake
+        DESTINATION lib/cmake/keel)
+
+set(CPACK_GENERATOR TGZ)
+set(CPACK_PACKAGE_FILE_NAME keel-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+set(CPACK_STRIP_FILES ON)
+include(CPack)
