@@ -20,6 +20,7 @@ find_library(ZSTD_LIBRARY zstd REQUIRED)
 
 include(cmake/LibTorch.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/Collectives.cmake)
 include(cmake/Layers.cmake)
 include(cmake/Report.cmake)
 
@@ -45,7 +46,8 @@ set_target_properties(keel_kernels PROPERTIES UNITY_BUILD OFF)
 
 keel_torch_layer(nn PUBLIC keel_ops)
 keel_torch_layer(guards PUBLIC keel_nn)
-keel_torch_layer(engine PUBLIC keel_guards)
+keel_torch_layer(ranks PUBLIC keel_ops PRIVATE keel_collectives EXCEPT ${KEEL_UNUSED_COLLECTIVES})
+keel_torch_layer(engine PUBLIC keel_guards keel_ranks)
 keel_torch_layer(tasks PUBLIC keel_engine keel_chem keel_text)
 keel_torch_layer(tools PUBLIC keel_tasks)
 keel_embed_report(keel_tools)

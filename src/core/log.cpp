@@ -23,6 +23,7 @@ struct Console {
   spdlog::logger logger{"keel", sink};
   std::mutex mutex;
   std::string status_line;
+  bool errors_only = false;
 };
 
 Console& console() {
@@ -40,11 +41,17 @@ size_t terminal_width() {
 void write(Level level, const std::string& message) {
   Console& out = console();
   const std::scoped_lock lock(out.mutex);
+  if (out.errors_only && level != Level::error) return;
   if (!out.status_line.empty()) std::cerr << kEraseLine;
   if (level == Level::info) out.logger.info(message);
   if (level == Level::warning) out.logger.warn("warning: " + message);
   if (level == Level::error) out.logger.error("error: " + message);
   std::cerr << out.status_line;
+}
+
+void keep_to_errors() {
+  const std::scoped_lock lock(console().mutex);
+  console().errors_only = true;
 }
 
 bool is_terminal() { return isatty(STDERR_FILENO) != 0; }
@@ -53,6 +60,7 @@ void set_status_line(const std::string& line) {
   if (!is_terminal()) return;
   Console& out = console();
   const std::scoped_lock lock(out.mutex);
+  if (out.errors_only) return;
   out.status_line = line.substr(0, terminal_width() - 1);  // A wrapped line could not be erased.
   std::cerr << kEraseLine + out.status_line;
 }

@@ -38,6 +38,7 @@ Json to_json(const CrashReport& report) {
                {"options", options},
                {"injections", report.injections},
                {"environment", environment}});
+  if (failure.rank) json["rank"] = *failure.rank;
   return json;
 }
 

@@ -4,7 +4,7 @@
 
 namespace keel::engine {
 
-CrashReporter::CrashReporter(const Training& training, const RunFolder& run)
+CrashReporter::CrashReporter(const Training& training, const RunFolder* run)
     : training_(training),
       run_(run),
       known_{.micro_batch_rows = training.train.batch_size,
@@ -14,6 +14,7 @@ CrashReporter::CrashReporter(const Training& training, const RunFolder& run)
   known_.environment.emplace_back("precision", precision_name(training.runtime.precision()));
   known_.environment.emplace_back("backend", training.runtime.backend_name());
   known_.environment.emplace_back("graphs", training.runtime.uses_graphs() ? "on" : "off");
+  if (training.group->is_launched()) known_.environment.emplace_back("ranks", concat(training.group->size()));
   if (training.start) note_checkpoint(training.start->progress.step, training.start_folder);
 }
 
@@ -30,6 +31,11 @@ void CrashReporter::note_checkpoint(int64_t step, const fs::path& folder) {
   checkpoint_ = folder;
 }
 
+std::optional<int64_t> CrashReporter::saved_step() {
+  const std::scoped_lock lock(mutex_);
+  return checkpoint_.empty() ? std::nullopt : std::optional(known_.state_step);
+}
+
 Batch CrashReporter::batch(int64_t step) {
   const std::scoped_lock lock(mutex_);
   return batches_.contains(step) ? batches_.at(step) : Batch();
@@ -40,7 +46,7 @@ std::string CrashReporter::report(const Failure& failure, const std::vector<std:
   CrashEvidence evidence{.config_yaml = training_.config_yaml,
                          .batch = batch(failure.step),
                          .state = std::move(state),
-                         .run = run_.path()};
+                         .run = run_->path()};
   const std::scoped_lock lock(mutex_);
   evidence.checkpoint = checkpoint_;
   for (int64_t row = 0; !evidence.batch.empty() && row < evidence.batch.at("inputs").size(0); ++row) {
@@ -52,9 +58,9 @@ std::string CrashReporter::report(const Failure& failure, const std::vector<std:
   report.has_checkpoint = evidence.state || !checkpoint_.empty();
   if (evidence.state) report.state_step = evidence.state->progress.step;
 
-  std::string message = concat(failure.guard, " at step ", failure.step, ": ", failure.message);
+  std::string message = heading(failure.guard, failure.step, failure.rank) + failure.message;
   for (const std::string& other : also) message += "\n  also " + other;
-  const fs::path bundle = run_.crash_folder(failure.step);
+  const fs::path bundle = run_->crash_folder(failure.step);
   try {
     write_bundle(bundle, report, evidence);
   } catch (const std::exception& error) {

@@ -11,10 +11,14 @@ namespace keel::engine {
 /// watchdog's thread while the training thread hangs.
 class CrashReporter {
  public:
-  CrashReporter(const Training& training, const RunFolder& run);
+  /// `run` is null on a rank that does not write, and so may not call report().
+  CrashReporter(const Training& training, const RunFolder* run);
 
   void note_batch(int64_t step, const Batch& batch, int64_t micro_batch_rows);
   void note_checkpoint(int64_t step, const fs::path& folder);
+
+  /// Of the last checkpoint, if there is one.
+  [[nodiscard]] std::optional<int64_t> saved_step();
 
   /// Of one of the last few steps; empty if it is not known.
   [[nodiscard]] Batch batch(int64_t step);
@@ -24,7 +28,7 @@ class CrashReporter {
 
  private:
   const Training& training_;
-  const RunFolder& run_;
+  const RunFolder* run_;
   std::mutex mutex_;
   CrashReport known_;
   std::map<int64_t, Batch> batches_;

@@ -2,6 +2,7 @@
 
 #include <c10/util/Exception.h>
 
+#include "keel/core/files.hpp"
 #include "keel/guards/error_catalog.hpp"
 #include "keel/guards/verdict.hpp"
 
@@ -19,8 +20,20 @@ std::string essence(const std::exception& error) {
 
 }  // namespace
 
+std::string heading(const std::string& guard, int64_t step, std::optional<int> rank) {
+  return concat(guard, " at step ", step, rank ? concat(" on rank ", *rank) : "", ": ");
+}
+
+std::optional<ExitCode> plain_error_code(const std::exception& error) {
+  const auto* own = dynamic_cast<const Error*>(&error);
+  if (own != nullptr && (own->code() == ExitCode::bad_input || own->code() == ExitCode::write)) return own->code();
+  if (dynamic_cast<const fs::filesystem_error*>(&error) != nullptr) return ExitCode::write;
+  return std::nullopt;
+}
+
 Failure diagnose(const std::exception& error, bool with_advice) {
-  if (const auto* stop = dynamic_cast<const guards::Stop*>(&error)) return {stop->verdict.guard, stop->verdict.message};
+  if (const auto* stop = dynamic_cast<const guards::Stop*>(&error))
+    return {.guard = stop->verdict.guard, .message = stop->verdict.message, .rank = stop->verdict.rank};
   const std::string text = essence(error);
   if (const auto known = guards::recognize_error(text)) {
     return {known->name, concat(text, ". ", known->cause, with_advice ? concat(" ", known->next_step) : ""),

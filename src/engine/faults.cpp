@@ -164,8 +164,8 @@ std::string marker_of(const Fault& fault) { return concat("fault.", fault.name);
 }  // namespace
 
 FaultInjector::FaultInjector(const std::vector<std::string>& injections, Task& task, const Runtime& runtime,
-                             int64_t batch_size)
-    : context_(new Context{task, runtime.device(), batch_size}) {
+                             int64_t batch_size, bool is_victim)
+    : context_(new Context{task, runtime.device(), batch_size}), is_victim_(is_victim) {
   std::vector<std::string> names;
   for (const Fault& fault : all_faults()) names.emplace_back(fault.name);
   for (const std::string& text : injections) {
@@ -222,10 +222,10 @@ void FaultInjector::prepare(int64_t step) {
 void FaultInjector::corrupt(int64_t step, Batch& host_batch) const {
   for (const Injection& injection : injections_) {
     if (!injection.is_due(step)) continue;
-    if (injection.fault->in_batch != nullptr) {
-      injection.fault->in_batch(host_batch, *context_);
-    } else {
+    if (injection.fault->in_batch == nullptr) {
       host_batch[marker_of(*injection.fault)] = at::ones({});
+    } else if (is_victim_) {
+      injection.fault->in_batch(host_batch, *context_);
     }
   }
 }
@@ -233,7 +233,7 @@ void FaultInjector::corrupt(int64_t step, Batch& host_batch) const {
 at::Tensor FaultInjector::in_forward(const at::Tensor& loss, const Batch& batch) {
   at::Tensor result = loss;
   for (const Fault& fault : all_faults()) {
-    if (fault.in_forward != nullptr && batch.contains(marker_of(fault)))
+    if (is_victim_ && fault.in_forward != nullptr && batch.contains(marker_of(fault)))
       result = fault.in_forward(result, batch, *context_);
   }
   return result;

@@ -18,7 +18,7 @@ void catch_signal(int number, int flags, struct sigaction& previous) {
 
 }  // namespace
 
-Interruption::Interruption(const fs::path& run) : halt_file_(run / "HALT") {
+Interruption::Interruption(const fs::path& run) : halt_file_(run.empty() ? run : run / "HALT") {
   received_signal = 0;
   catch_signal(SIGINT, static_cast<int>(SA_RESETHAND), previous_interrupt_);
   catch_signal(SIGTERM, 0, previous_terminate_);  // Schedulers repeat this one.

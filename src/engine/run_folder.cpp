@@ -144,10 +144,11 @@ void RunWriter::log_metrics(const Metrics& line) {
 }
 
 void RunWriter::log_event(int64_t step, const guards::Verdict& verdict) {
-  const Json line = {{"step", step},
-                     {"guard", verdict.guard},
-                     {"action", guards::action_name(verdict.action)},
-                     {"message", verdict.message}};
+  Json line = {{"step", step},
+               {"guard", verdict.guard},
+               {"action", guards::action_name(verdict.action)},
+               {"message", verdict.message}};
+  if (verdict.rank) line["rank"] = *verdict.rank;
   events_->write(json_text(line, -1) + "\n");
   tensorboard_->add_text(step, "guards/" + verdict.guard,
                          concat(guards::action_name(verdict.action), ": ", verdict.message));

@@ -5,6 +5,7 @@
 #include "keel/core/error.hpp"
 #include "keel/core/log.hpp"
 #include "keel/engine/train_config.hpp"
+#include "keel/ranks/launch.hpp"
 
 namespace keel::engine {
 namespace {
@@ -28,11 +29,16 @@ RuntimeOptions with_environment(RuntimeOptions options) {
   return options;
 }
 
+std::string device_name(const RuntimeOptions& options) {
+  if (options.device == "cpu" || options.local_rank == 0) return options.device;
+  return ranks::device_of_rank(options.device, options.local_rank, gpu::count());
+}
+
 }  // namespace
 
 Runtime::Runtime(const RuntimeOptions& options, c10::ScalarType precision)
     : options_(with_environment(options)),
-      device_(ops::open_device(options.device)),
+      device_(ops::open_device(device_name(options))),
       precision_(options.no_amp ? c10::kFloat : precision),
       numeric_mode_(options.deterministic, options.poison_memory),
       anomaly_detection_(options.detect_anomaly) {

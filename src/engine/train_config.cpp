@@ -40,6 +40,8 @@ TrainConfig TrainConfig::read(Config& config) {
     c.init_from = std::filesystem::absolute(c.init_from).lexically_normal();
     config.resolve_as("train.init_from", {c.init_from});
   }
+  c.rank_timeout_seconds = config.number("ranks.timeout_seconds", c.rank_timeout_seconds, {.low = 1, .high = 86'400});
+  c.bucket_mib = config.number("ranks.bucket_mib", c.bucket_mib, {.low = 0, .high = 1 << 20});
   return c;
 }
 

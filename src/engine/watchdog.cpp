@@ -50,6 +50,7 @@ void Watchdog::watch() {
 }
 
 void Watchdog::beat(const Position& position, double idle_seconds) {
+  if (file_.empty()) return;
   Json json = Format{"keel-heartbeat", 1}.header();
   json.update({{"time", std::time(nullptr)},
                {"pid", getpid()},

@@ -21,6 +21,9 @@ at::Tensor Checks::any(Action least) const {
   for (const Check& check : checks_) {
     if (check.action >= least) flags.push_back(check.failed);
   }
+  for (const auto& [action, failed] : adopted_) {
+    if (action >= least) flags.push_back(failed);
+  }
   return flags.empty() ? at::zeros({}, at::dtype(at::kBool).device(device_)) : at::stack(flags).any();
 }
 

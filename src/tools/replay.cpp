@@ -51,7 +51,7 @@ int attempt_here(const ReplayCommand& command, const CrashReport& report, const 
     if (!training.start) set_starting_weights(job);
   }
   engine::RunWriter run(command.attempt, false);
-  return engine::train(std::move(training), run).exit_code;
+  return engine::train(std::move(training), &run).exit_code;
 }
 
 struct Attempt {

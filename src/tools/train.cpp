@@ -5,6 +5,7 @@
 #include "keel/tools/shipped_configs.hpp"
 #include "keel/tools/starting_weights.hpp"
 #include "tools/folders.hpp"
+#include "tools/launched.hpp"
 
 namespace keel::tools {
 namespace {
@@ -38,8 +39,7 @@ void compare_with_stored(const Settings& now, const engine::RunFolder& run) {
   Words allowed;
   for (const auto& [key, value] : now.config.resolved()) {
     if (!before.contains(key) || before.at(key) == value) continue;
-    const bool is_file = key == "data.path" || key == "data.validation_path" || key == "data.tokenizer";
-    const bool is_fixed = key == "task" || key.starts_with("model.") || (key.starts_with("data.") && !is_file);
+    const bool is_fixed = key == "task" || key.starts_with("model.") || (key.starts_with("data.") && !names_files(key));
     (is_fixed ? refused : allowed).push_back(concat(key, " was ", before.at(key), " and is now ", value));
   }
   require(refused.empty(), "cannot resume ", run.path().string(),
@@ -61,10 +61,44 @@ int64_t first_profiled_step(const TrainCommand& command, const engine::Training&
   return step;
 }
 
-}  // namespace
+void choose_start(const TrainCommand& command, const Job& job, const engine::RunFolder* resumed,
+                  engine::Training& training) {
+  if (resumed != nullptr) training.start = resumed->newest_checkpoint(engine::Checkpoint::Parts::all);
+  if (training.start) {
+    const engine::Progress& progress = training.start->progress;
+    require(progress.data_fingerprint == training.data_fingerprint, "cannot resume ", resumed->path().string(),
+            " with other data: the content of data.path, or the tokenizer, has changed (fingerprint ",
+            progress.data_fingerprint.substr(0, 12), " then, ", training.data_fingerprint.substr(0, 12), " now)");
+    job.settings.config.check(progress.step <= training.train.steps, "train.steps",
+                              concat("the run has already done ", progress.step, " steps"));
+    training.start_folder = resumed->checkpoint_folder(progress.step);
+    log::info("resuming after step ", progress.step);
+  } else {
+    if (resumed != nullptr)
+      log::warning(resumed->path().string(), " has no checkpoint yet, so it starts again at step 1");
+    set_starting_weights(job);
+  }
+  if (command.profile || command.profile_step) training.profile_step = first_profiled_step(command, training);
+}
 
-int run(const TrainCommand& command, const engine::RuntimeOptions& options) {
-  Settings settings(load_config(command.config, command.overrides));
+engine::Training prepare_training(const TrainCommand& command, const Job& job, ranks::Group& group) {
+  log::info(job.runtime.describe());
+  engine::Training training{*job.task,
+                            job.runtime,
+                            job.settings.train,
+                            job.settings.guards,
+                            job.settings.config.resolved_yaml(),
+                            job.task->load_data()};
+  training.stop_after = command.stop_after;
+  training.injections = command.injections;
+  training.group = &group;
+  engine::check_before_training(training);
+  connect_ranks(job, training);
+  return training;
+}
+
+int train_and_write(const TrainCommand& command, Settings settings, const engine::RuntimeOptions& options,
+                    ranks::Group& group) {
   const fs::path out = command.out.empty() ? default_folder(command) : command.out;
   require_usable(out, command);
   // The run would replace, or in time prune, the weights that it starts from.
@@ -77,42 +111,28 @@ int run(const TrainCommand& command, const engine::RuntimeOptions& options) {
   }
 
   const Job job(std::move(settings), options);
-  engine::Task& task = *job.task;
-  log::info(job.runtime.describe());
-  engine::Training training{task,
-                            job.runtime,
-                            job.settings.train,
-                            job.settings.guards,
-                            job.settings.config.resolved_yaml(),
-                            task.load_data()};
-  training.stop_after = command.stop_after;
-  training.injections = command.injections;
-  engine::check_before_training(training);
-
-  if (command.resume) training.start = writer->folder().newest_checkpoint(engine::Checkpoint::Parts::all);
-  if (training.start) {
-    const engine::Progress& progress = training.start->progress;
-    require(progress.data_fingerprint == training.data_fingerprint, "cannot resume ", out.string(),
-            " with other data: the content of data.path, or the tokenizer, has changed (fingerprint ",
-            progress.data_fingerprint.substr(0, 12), " then, ", training.data_fingerprint.substr(0, 12), " now)");
-    job.settings.config.check(progress.step <= training.train.steps, "train.steps",
-                              concat("the run has already done ", progress.step, " steps"));
-    training.start_folder = writer->folder().checkpoint_folder(progress.step);
-    log::info("resuming after step ", progress.step);
-  } else {
-    if (command.resume) log::warning(out.string(), " has no checkpoint yet, so it starts again at step 1");
-    set_starting_weights(job);
-  }
-  if (command.profile || command.profile_step) training.profile_step = first_profiled_step(command, training);
+  engine::Training training = prepare_training(command, job, group);
+  choose_start(command, job, writer ? &writer->folder() : nullptr, training);
   if (!writer) {
     require_usable(out, command);  // Another run may have taken the folder while the data was being read.
     writer.emplace(out, command.overwrite);
   }
-  task.write_files(out);
+  job.task->write_files(out);
 
-  const engine::TrainingEnd end = engine::train(std::move(training), *writer);
-  if (end.complete) task.show_samples(job.runtime, out, std::cout);
+  const engine::TrainingEnd end = engine::train(std::move(training), &*writer);
+  if (end.complete) job.task->show_samples(job.runtime, out, std::cout);
   return end.exit_code;
+}
+
+}  // namespace
+
+int run(const TrainCommand& command, const engine::RuntimeOptions& options) {
+  const Settings settings(load_config(command.config, command.overrides));
+  return as_rank(settings, options, [&](ranks::Group& group, const engine::RuntimeOptions& own_options) {
+    if (group.is_first()) return train_and_write(command, settings, own_options, group);
+    const Job job(settings, own_options);
+    return engine::train(prepare_training(command, job, group), nullptr).exit_code;
+  });
 }
 
 }  // namespace keel::tools

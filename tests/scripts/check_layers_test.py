@@ -22,6 +22,7 @@ VIOLATIONS = (
     ("src/kernels/a.cu", "#include <c10/util/Half.h>", ":1: kernels may not reach LibTorch"),
     ("src/cli/a.cpp", '#include "keel/tools/job.hpp"', ":1: cli may not reach LibTorch: keel/tools/job.hpp -> keel/"),
     ("src/tools/a.cpp", "void on_stall() {\n  ::exit(1);\n}", ":2: only main"),
+    ("src/ranks/a.cpp", "void on_stall() {\n  ::exit(1);\n}", ":2: only main"),
     ("src/engine/a.cpp", "void on_stall() {\n}\nvoid save() {\n  std::abort();\n}", ":4: only main"),
     ("src/utils/a.cpp", "", ":1: utils is no layer"),
 )

@@ -26,6 +26,9 @@ void error(const Parts&... parts) {
   write(Level::error, concat(parts...));
 }
 
+/// From now on only errors are shown, and no status line.
+void keep_to_errors();
+
 bool is_terminal();
 
 /// Keeps `line` below the log on a terminal, until it is replaced. An empty line removes it.

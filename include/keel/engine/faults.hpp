@@ -8,8 +8,10 @@ namespace keel::engine {
 /// No guard knows of it: the injector only touches the batch, the weights and the forward pass.
 class FaultInjector {
  public:
-  /// Throws an InputError for an unknown fault, or one that this model cannot have.
-  FaultInjector(const std::vector<std::string>& injections, Task& task, const Runtime& runtime, int64_t batch_size);
+  /// Throws an InputError for an unknown fault, or one that this model cannot have. Of several ranks, only one
+  /// `is_victim` of the faults in the batch and the forward pass; the weights change alike on all.
+  FaultInjector(const std::vector<std::string>& injections, Task& task, const Runtime& runtime, int64_t batch_size,
+                bool is_victim = true);
   FaultInjector(const FaultInjector&) = delete;
   FaultInjector& operator=(const FaultInjector&) = delete;
   ~FaultInjector();
@@ -49,6 +51,7 @@ class FaultInjector {
 
   std::vector<Injection> injections_;
   std::unique_ptr<Context> context_;
+  bool is_victim_;
   bool changed_weights_ = false;
 };
 

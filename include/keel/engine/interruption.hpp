@@ -12,6 +12,7 @@ namespace keel::engine {
 /// A second SIGINT ends the process at once.
 class Interruption {
  public:
+  /// With an empty `run`, only the signals count.
   explicit Interruption(const fs::path& run);
   Interruption(const Interruption&) = delete;
   Interruption& operator=(const Interruption&) = delete;

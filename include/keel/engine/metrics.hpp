@@ -12,6 +12,7 @@ class Totals {
  public:
   void add(const std::string& name, const std::vector<double>& values);
 
+  [[nodiscard]] const std::map<std::string, std::vector<double>>& by_name() const { return values_; }
   [[nodiscard]] bool has(const std::string& name) const { return values_.contains(name); }
   [[nodiscard]] const std::vector<double>& all(const std::string& name) const { return values_.at(name); }
   [[nodiscard]] double operator[](const std::string& name) const { return all(name).at(0); }

@@ -21,6 +21,7 @@ struct RuntimeOptions {
   bool sync_debug = false;
   bool poison_memory = false;
   bool check_kernels = false;
+  int local_rank = 0;  ///< Among the ranks of this machine. It picks the GPU for "auto" and "cuda".
 
   /// The flags that give these options.
   [[nodiscard]] std::vector<std::string> arguments() const;

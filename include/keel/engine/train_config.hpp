@@ -13,7 +13,7 @@ struct OptimizerConfig {
   double clip = 1;  ///< Of the gradients' joint norm; 0 for none.
 };
 
-/// The train.* keys.
+/// The train.* and ranks.* keys.
 struct TrainConfig {
   static TrainConfig read(Config& config);
 
@@ -41,6 +41,9 @@ struct TrainConfig {
   int64_t keep_checkpoints = 2;
 
   std::filesystem::path init_from;  ///< A run or a checkpoint with the first weights; empty for noise.
+
+  double rank_timeout_seconds = 60;
+  double bucket_mib = 25;
 };
 
 const char* precision_name(c10::ScalarType precision);

@@ -3,6 +3,7 @@
 #include "keel/engine/run_folder.hpp"
 #include "keel/engine/task.hpp"
 #include "keel/engine/train_config.hpp"
+#include "keel/ranks/group.hpp"
 
 namespace keel::engine {
 
@@ -25,6 +26,9 @@ struct Training {
   int64_t replayed_step = 0;
   std::optional<int64_t> micro_batch_rows;  ///< If not train.batch_size.
   std::optional<int64_t> profile_step;      ///< The first of the steps to trace.
+
+  /// Connected, if it is launched. The weights, `start` and `profile_step` of rank 0 count for all ranks.
+  ranks::Group* group = &ranks::Group::alone();
 };
 
 struct TrainingEnd {
@@ -33,8 +37,9 @@ struct TrainingEnd {
 };
 
 /// Trains to the last step, or to a request to stop. When a guard or the device ends the run, it writes a crash bundle
-/// and throws an Error that names the cause, the step and the bundle.
-TrainingEnd train(Training training, RunWriter& run);
+/// and throws an Error that names the cause, the step and the bundle. `run` is null on all ranks but the first. A
+/// launched group is left in the end, or its processes are ended by an alarm.
+TrainingEnd train(Training training, RunWriter* run);
 
 /// What can be checked before the run's folder is touched: the injections, and that there is memory for the model.
 void check_before_training(const Training& training);

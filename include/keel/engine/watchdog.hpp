@@ -19,7 +19,7 @@ class Watchdog {
   };
 
   /// `on_stall` runs on the watchdog's thread, once for each phase that lasts `seconds`. Until it returns, the
-  /// training thread cannot enter another phase.
+  /// training thread cannot enter another phase. An empty `heartbeat_file` is not written.
   Watchdog(fs::path heartbeat_file, double seconds, std::function<void(const Position&)> on_stall);
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;

@@ -30,6 +30,9 @@ class Checks {
   /// For a fault of the host's, seen while the step is being issued.
   void add_failure(const std::string& guard, Action action, const std::string& message);
 
+  /// Has any() count the bool scalar `failed` of another rank, which also holds the words for it.
+  void adopt(Action action, const at::Tensor& failed) { adopted_.emplace_back(action, failed); }
+
   /// A bool scalar: whether a check failed whose action is `least` or more severe.
   [[nodiscard]] at::Tensor any(Action least) const;
 
@@ -68,6 +71,7 @@ class Checks {
   nn::TensorMap& state_;
   Record record_;
   std::vector<Check> checks_;
+  std::vector<std::pair<Action, at::Tensor>> adopted_;
   std::vector<Update> updates_;
 };
 

@@ -30,6 +30,7 @@ struct Verdict {
   Action action = Action::stop;
   std::string message;
   std::optional<Place> place;
+  std::optional<int> rank;  ///< Of several ranks, the one at fault; none if that is all alike.
 };
 
 /// Thrown by a guard that finds, on the host, that the step cannot even be run.

@@ -1,0 +1,11 @@
+#include "keel/core/error.hpp"
+#include "ranks/collectives.hpp"
+
+namespace keel::ranks {
+
+Collectives open_gloo(const Store&, const Launch&) {
+  throw InputError(
+      "this keel was built without Gloo, which ranks on the CPU need; install libgloo-dev, then run cmake again");
+}
+
+}  // namespace keel::ranks

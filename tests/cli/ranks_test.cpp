@@ -1,0 +1,247 @@
+// Several ranks on loopback. Most tests play the launcher themselves, so as to see how each rank ends.
+
+#include <arpa/inet.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <deque>
+
+#include "support/program.hpp"
+
+namespace keel::testing {
+namespace {
+
+int free_port() {
+  const int descriptor = socket(AF_INET, SOCK_STREAM, 0);
+  sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+  socklen_t size = sizeof address;
+  EXPECT_EQ(bind(descriptor, reinterpret_cast<sockaddr*>(&address), size), 0);
+  getsockname(descriptor, reinterpret_cast<sockaddr*>(&address), &size);
+  close(descriptor);
+  return ntohs(address.sin_port);
+}
+
+class Ranks : public ProgramWith<std::string> {
+ protected:
+  static constexpr const char* kEndless = "--set train.steps=1000000 --set train.eval_every=0 ";
+
+  void SetUp() override {
+    Program::SetUp();
+    if (!on_gpu() && KEEL_WITH_GLOO == 0) GTEST_SKIP() << "needs a build with Gloo";
+  }
+
+  /// Starts a rank for each of `lines`, in a job of `size` or else of that many.
+  std::deque<Child> start(const Words& lines, size_t size = 0) {
+    const int port = free_port();
+    std::deque<Child> ranks;
+    for (const std::string& line : lines) {
+      prefix = words_of(concat("RANK=", ranks.size(), " WORLD_SIZE=", size > 0 ? size : lines.size(),
+                               " TORCHELASTIC_RUN_ID=test MASTER_ADDR=127.0.0.1 MASTER_PORT=", port));
+      ranks.emplace_back(command(line));
+    }
+    prefix.clear();
+    return ranks;
+  }
+
+  /// How rank 0 ends. All must end with its code.
+  static ChildResult outcome(std::deque<Child>& ranks) {
+    ChildResult first = ranks[0].wait(kPatienceSeconds);
+    for (size_t i = 1; i < ranks.size(); ++i) {
+      const ChildResult other = ranks[i].wait(kPatienceSeconds);
+      EXPECT_TRUE(exits(other, first.exit_code)) << "rank " << i;
+      EXPECT_EQ(other.out + (other.exit_code == 0 ? other.err : ""), "") << "rank " << i;
+    }
+    return first;
+  }
+
+  ChildResult launch(const Words& lines) {
+    std::deque<Child> ranks = start(lines);
+    return outcome(ranks);
+  }
+
+  ChildResult launch(size_t size, const std::string& line) { return launch(Words(size, line)); }
+
+  /// Sums are taken in another order, so their last digits differ.
+  void expect_same_metrics(const std::string& run, const std::string& reference) const {
+    const std::vector<Json> found = metrics(run);
+    const std::vector<Json> expected = metrics(reference);
+    ASSERT_EQ(found.size(), expected.size());
+    for (size_t line = 0; line < found.size(); ++line) {
+      const Json values = found[line].flatten();
+      const Json wanted = expected[line].flatten();
+      ASSERT_EQ(keys_of(values), keys_of(wanted));
+      for (const auto& item : wanted.items()) {
+        const std::string place = concat("line ", line + 1, item.key());
+        if (item.value().is_number_float()) {
+          const double value = item.value();
+          EXPECT_NEAR(values[item.key()].get<double>(), value, 1e-5 * std::abs(value) + 1e-7) << place;
+        } else {
+          EXPECT_EQ(values[item.key()], item.value()) << place;
+        }
+      }
+    }
+  }
+
+  [[nodiscard]] bool has_logged(int64_t lines) const {
+    return has("run/metrics.jsonl") && std::ranges::count(text("run/metrics.jsonl"), '\n') >= lines;
+  }
+};
+
+/// Five rows of uneven lengths, which two ranks share as three and two; and a bucket for every few weights.
+std::string uneven(const std::string& task) {
+  return std::string("--set train.batch_size=5 --set train.eval_every=3 --set ranks.bucket_mib=0.01 ") +
+         (task == "vae"
+              ? "--set model.dropout=0 --set train.eval_batch_size=7 "
+              : "--set data.separate_documents=true --set data.max_documents=2 --set train.eval_batch_size=1 "
+                "--set data.sequence_length=400 --set data.validation_tokens=900 --set data.validation_share=0.2 "
+                "--set train.activation_checkpointing=true --set model.tie_embeddings=true ");
+}
+
+using RanksOfATask = Ranks;
+INSTANTIATE_TEST_SUITE_P(Cpu, RanksOfATask, ::testing::Values("vae", "lm"), named_by_value);
+
+TEST_P(RanksOfATask, TwoMatchOneAndOnlyTheFirstWrites) {
+  const std::string task = GetParam();
+  ASSERT_TRUE(exits(train(task, "one", uneven(task)), 0));
+  ASSERT_TRUE(exits(launch({training(task, "two", uneven(task)), training(task, "unused", uneven(task))}), 0,
+                    {"2 ranks share", "Gloo"}));
+  expect_same_metrics("two", "one");
+  EXPECT_NE(metrics("one")[0].at("tokens"), metrics("one")[1].at("tokens")) << "the lengths are meant to be uneven";
+  EXPECT_EQ(events("two").size(), events("one").size());
+  EXPECT_FALSE(has("unused"));
+}
+
+TEST_P(RanksOfATask, ResumeWithAnotherNumberOfRanks) {
+  // Two ranks have two micro-batches and one; three have one each. Gates are read from the first alone, so none here.
+  const std::string task = GetParam();
+  const std::string rows = "--set train.batch_size=1 --set train.accumulation=3 --set model.attention=window " +
+                           std::string(task == "vae" ? "--set model.dropout=0 " : "");
+  ASSERT_TRUE(exits(train(task, "one", rows), 0));
+  ASSERT_TRUE(exits(launch(2, training(task, "run", rows + "--stop-after 2")), 0));
+  ASSERT_TRUE(exits(launch(3, training(task, "run", rows + "--stop-after 4 --resume")), 0, {"resuming after step 2"}));
+  ASSERT_TRUE(exits(train(task, "run", rows + "--resume"), 0, {"resuming after step 4"}));
+  expect_same_metrics("run", "one");
+}
+
+TEST_F(Ranks, AResumedJobHasTheBitsOfAnUnbrokenOne) {
+  const std::string half = "--set train.precision=fp16 --set train.loss_scale.growth_steps=2 --profile ";
+  ASSERT_TRUE(exits(launch(2, training("vae", "whole", half)), 0));
+  ASSERT_TRUE(exits(launch(2, training("vae", "run", half + "--stop-after 3")), 0));
+  ASSERT_TRUE(exits(launch(2, training("vae", "run", half + "--resume")), 0));
+  EXPECT_EQ(checksums("run", 6), checksums("whole", 6));
+  EXPECT_THAT(text("run/profile.json"), HasSubstr("summing over ranks"));
+}
+
+// --inject plants these on the last rank alone.
+using FaultOnOneRank = Ranks;
+INSTANTIATE_TEST_SUITE_P(Cpu, FaultOnOneRank, ::testing::Values("bad-token", "nan-grad", "autocast-switch"),
+                         named_by_value);
+
+TEST_P(FaultOnOneRank, StopsAllAndTheBundleNamesTheRank) {
+  ASSERT_TRUE(exits(launch(2, training("lm", "run", concat("--inject ", GetParam(), "@3"))), 3,
+                    {" at step 3 on rank 1: ", "Nothing is lost"}));
+  EXPECT_EQ(json("run/crashes/step-3/report.json").at("rank"), 1);
+  EXPECT_EQ(events("run").back().at("rank"), 1);
+  ASSERT_TRUE(exits(launch(2, training("lm", "healthy", "--stop-after 2")), 0));
+  EXPECT_EQ(checksums("run", 2), checksums("healthy", 2));
+  EXPECT_TRUE(exits(keel("replay run/crashes/step-3"), 0));
+}
+
+TEST_F(Ranks, ABadBatchOnOneRankIsSkippedOnAll) {
+  const std::string skips = "--set guards.token_bounds=skip --inject bad-token@3";
+  ASSERT_TRUE(exits(launch(2, training("lm", "two", skips)), 0, {"token_bounds at step 3 on rank 1", "1 skipped"}));
+  ASSERT_TRUE(exits(train("lm", "one", skips), 0));
+  expect_same_metrics("two", "one");
+}
+
+TEST_F(Ranks, BadDataThatAllRanksSeeIsLaidToTheRankWhoseRowItIs) {
+  std::vector<uint16_t> ids(400, 'a');
+  const auto write = [&](const char* name) {
+    folder.write(name, {reinterpret_cast<const char*>(ids.data()), ids.size() * sizeof(uint16_t)});
+  };
+  write("good.bin");
+  ids[150] = 999;
+  write("bad.bin");
+  ASSERT_TRUE(exits(launch(2, training("lm", "run", "--set data.path=bad.bin")), 3, {"bad.bin, token 150"}));
+  const Json event = events("run").at(0);
+  EXPECT_THAT(event.at("message").get<std::string>(), HasSubstr(concat("at row ", event.at("rank"), ",")));
+
+  const std::string in_validation = "--set data.path=good.bin --set data.validation_path=bad.bin ";
+  EXPECT_TRUE(exits(launch(2, training("lm", "other", in_validation + "--set train.eval_batch_size=1")), 3,
+                    {"token_bounds at step 6 on rank 1: in the val part", "Nothing is lost"}));
+}
+
+using ErrorOnOneRank = Ranks;
+INSTANTIATE_TEST_SUITE_P(Cpu, ErrorOnOneRank, ::testing::Values("oom", "stall"), named_by_value);
+
+TEST_P(ErrorOnOneRank, EndsAllWithABundle) {
+  const bool stalls = GetParam() == "stall";
+  const std::string fault = concat("--set train.checkpoint_every=2 --inject ", GetParam(), "@4 ",
+                                   stalls ? "--set guards.stall_seconds=5" : "--memory-limit 200MiB");
+  ASSERT_TRUE(exits(launch(2, training("lm", "run", fault)), stalls ? 3 : 4,
+                    {stalls ? "stall at step 4 on rank 1" : "out_of_memory at step 4 on rank 1", "after step 2"}));
+  EXPECT_EQ(json("run/crashes/step-4/report.json").at("rank"), 1);
+  EXPECT_TRUE(exits(keel("replay run/crashes/step-4"), 0));
+}
+
+using LostRank = Ranks;
+INSTANTIATE_TEST_SUITE_P(Cpu, LostRank, ::testing::Values("killed-0", "killed-1", "frozen-0", "frozen-1"),
+                         named_by_value);
+
+TEST_P(LostRank, EndsTheJobWhichThenResumes) {
+  const size_t victim = GetParam().ends_with('1') ? 1 : 0;
+  const std::string options = concat(kEndless, "--set train.checkpoint_every=2 --set ranks.timeout_seconds=5 ");
+  std::deque<Child> ranks = start(Words(2, training("lm", "run", options)));
+  ASSERT_TRUE(eventually([&] { return has_logged(4); }));
+  ranks[victim].send(GetParam().starts_with("killed") ? SIGKILL : SIGSTOP);
+  EXPECT_TRUE(exits(ranks[1 - victim].wait(kPatienceSeconds), 4, {concat("rank ", victim, " is lost")}));
+  ranks.clear();
+
+  const size_t steps = metrics("run").size() + 2;
+  ASSERT_TRUE(exits(train("lm", "run", concat(options, "--resume --stop-after ", steps)), 0, {"resuming after"}));
+  EXPECT_EQ(metrics("run").size(), steps);
+}
+
+TEST_F(Ranks, ASignalToOneRankStopsAllAtOneStep) {
+  std::deque<Child> ranks = start(Words(2, training("lm", "run", kEndless)));
+  ASSERT_TRUE(eventually([&] { return has_logged(3); }));
+  ranks[1].send(SIGTERM);
+  ASSERT_TRUE(exits(outcome(ranks), 128 + SIGTERM, {"stopped by SIGTERM"}));
+  EXPECT_THAT(files_in("run/checkpoints"), ElementsAre(concat("step-", metrics("run").size())));
+}
+
+TEST_F(Ranks, AJobThatCannotWorkEndsBeforeItWrites) {
+  const std::string usual = training("lm", "run");
+  EXPECT_TRUE(
+      exits(launch({usual, usual + "--set train.lr=0.5"}), 2, {"train.lr is 0.003 on rank 0 and 0.5 on rank 1"}));
+  EXPECT_TRUE(exits(launch({usual, usual + "--set data.path=absent.txt"}), 2, {"on rank 1", "absent.txt"}));
+  EXPECT_TRUE(exits(start({usual}, 3)[0].wait(), 2, {"share the 2 rows", "train.accumulation"}));
+  EXPECT_TRUE(exits(start({usual + "--set guards.out_of_memory=split"}, 2)[0].wait(), 2, {"cannot split"}));
+  EXPECT_TRUE(exits(start({usual + "--set ranks.timeout_seconds=1"}, 2)[0].wait(), 4, {"have not come", "s: 1"}));
+  EXPECT_FALSE(has("run"));
+}
+
+TEST_F(Ranks, MpirunLaunchesThem) {
+  if (!fs::exists("/usr/bin/mpirun.openmpi")) GTEST_SKIP() << "needs Open MPI";
+  prefix = words_of(concat("MASTER_PORT=", free_port(),
+                           " /usr/bin/mpirun.openmpi -n 2 --allow-run-as-root --oversubscribe --bind-to none"
+                           " --mca plm isolated --mca oob_tcp_if_include lo"));
+  EXPECT_TRUE(exits(train("lm", "run"), 0, {"2 ranks of mpirun at 127.0.0.1", "finished 6 steps"}));
+}
+
+using OneRankOnAGpu = Ranks;
+INSTANTIATE_TEST_SUITE_P(Nccl, OneRankOnAGpu, ::testing::Values("vae", "lm"), named_by_value);
+
+TEST_P(OneRankOnAGpu, StaysAGraphMatchesAPlainRunAndStopsOnAFault) {
+  const std::string task = GetParam();
+  const std::string options = "--deterministic --set train.accumulation=2 --set ranks.bucket_mib=0.01 ";
+  ASSERT_TRUE(exits(train(task, "plain", options), 0));
+  ASSERT_TRUE(exits(launch(1, training(task, "run", options + "--inject bad-token@5")), 3,
+                    {"NCCL", "token_bounds at step 5 on rank 0", "Nothing is lost"}));
+  ASSERT_TRUE(exits(launch(1, training(task, "run", options + "--resume")), 0, {"1 as a graph"}));
+  EXPECT_EQ(losses("run"), losses("plain"));
+}
+
+}  // namespace
+}  // namespace keel::testing
