@@ -163,8 +163,7 @@ class Program : public ::testing::Test {
   [[nodiscard]] std::vector<Json> metrics(const std::string& run) const {
     std::vector<Json> lines = json_lines(text(run + "/metrics.jsonl"));
     for (Json& line : lines) {
-      line.erase("tokens_s");
-      line.erase("peak_gib");
+      for (const char* figure : {"tokens_s", "tflops", "mfu", "peak_gib"}) line.erase(figure);
     }
     return lines;
   }
