@@ -252,7 +252,8 @@ class Small(Exchange):
         self.assertGreaterEqual(len(files), 20)
         for file in files:
             tensors = safetensors.torch.load_file(file)
-            self.assertTrue(tensors and all(tensor.isfinite().all() for tensor in tensors.values()), file)
+            self.assertTrue(tensors or file.parts[-2:] == ("step-0", "training.safetensors"), file)  # An import's.
+            self.assertTrue(all(tensor.isfinite().all() for tensor in tensors.values()), file)
 
 
 class SmolLm(Exchange):
