@@ -89,7 +89,7 @@ std::optional<Alarm> Watch::look_around() {
 }
 
 Alarm Watch::store_is_lost(const std::string& how) const {
-  return lost_rank(0, concat(launch_.launcher_has_store ? "its launcher" : "it", " at ", launch_.address, ":",
+  return lost_rank(0, concat(launch_.launcher_has_store ? "its launcher" : "its process", " at ", launch_.address, ":",
                              launch_.port, " ", how));
 }
 
