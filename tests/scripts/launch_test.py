@@ -80,3 +80,5 @@ class Ci(WithLibTorch):
         self.expect(result, 1)
         outcomes = [line.split()[1] for line in result.stdout.splitlines()[-5:-1]]
         self.assertEqual(outcomes, ["ok", "FAILED", "ok", "ok"])
+        self.expect(self.run_program("bash", self.clone / ".ci/run", "lint", "fuzz"), 0)
+        self.expect(self.run_program("bash", self.clone / ".ci/run", "lint", "typo"), 2, "no part 'typo'")
