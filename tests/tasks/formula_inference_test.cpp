@@ -40,14 +40,19 @@ TEST(Calibration, MakesAnOverconfidentModelCoverNineInTen) {
   EXPECT_NEAR(calibration.stretch, 5 * 1.645, 0.25);
 }
 
-TEST(LatentPrior, DrawsHaveTheCovarianceOfTheNeighboursAlone) {
-  const at::Tensor along = at::linspace(-1, 1, 64);
-  const at::Tensor near = at::stack({along, 2 * along, 0 * along}, 1);
-  const vae::LatentPrior prior(at::cat({near, near.flip(1) + 100}));
+TEST(LatentPrior, StepsFollowTheNeighboursAndHaveTheTypicalLength) {
+  const at::Tensor along = at::linspace(-1, 1, 64).unsqueeze(1);
+  const at::Tensor direction = at::tensor({0.6F, 0.8F, 0.0F});
+  const at::Tensor wide = along * direction.flip(0);
+  const vae::LatentPrior prior(at::cat({0.1 * along * direction, wide + 20, wide - 20}));
   Random random({1});
-  const at::Tensor centres = at::full({4000, 3}, 0.5);
-  EXPECT_TRUE(close(prior.around(centres, 2, random).t().cov(), 4 * near.t().cov(0), 0.06));
+  const at::Tensor centres = at::full({1000, 3}, 0.5);
+  const at::Tensor steps = prior.around(centres, 2, random) - centres;
+  const at::Tensor signs = steps.slice(1, 0, 1).sign();
+  EXPECT_TRUE(close(steps, signs * direction * 2 * vae::LatentPrior::kStep * along.std(false), 1e-4));
+  EXPECT_NEAR(signs.mean().item<double>(), 0, 0.1);
   EXPECT_TRUE(prior.around(centres, 0, random).equal(centres));
+  EXPECT_TRUE(vae::LatentPrior(wide.slice(0, 0, 1)).around(centres, 1, random).equal(centres));
 }
 
 TEST(RareFormulas, ReachTheModelsLimitsAndStayWithinThem) {

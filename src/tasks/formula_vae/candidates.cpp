@@ -50,6 +50,16 @@ std::vector<double> misses(const Inference& model, const Formulas& formulas, dou
   return kelvin;
 }
 
+Formulas nearest_to_target(const Inference& model, const Formulas& pool, double target, int64_t count) {
+  const std::vector<double> kelvin = misses(model, pool, target);
+  const Places nearest = smallest(kelvin, count);
+  if (!nearest.empty()) {
+    log::info("the candidates' predicted Tc misses --target-tc by ", fixed(kelvin[nearest.front()], 1), " to ",
+              fixed(kelvin[nearest.back()], 1), " K");
+  }
+  return items_at(pool, nearest);
+}
+
 /// The training formulas that break the fewest rules on elements; with a target, the twentieth of them nearest to it.
 Places starting_points(const Inference& model, const Formulas& training, const CandidateRequest& request) {
   const chem::FormulaRules& rules = request.decoding.rules;
@@ -128,7 +138,7 @@ Formulas draw_candidates(const Inference& model, const chem::Table& table, const
   log::write(std::ssize(pool) < request.count ? log::Level::warning : log::Level::info,
              concat(with_commas(draws), " draws gave ", with_commas(std::ssize(pool)), request.only_new ? " new" : "",
                     " compositions", std::ssize(pool) < request.count ? ", fewer than --count; raise --spread" : ""));
-  if (request.target_tc) return items_at(pool, smallest(misses(model, pool, *request.target_tc), request.count));
+  if (request.target_tc) return nearest_to_target(model, pool, *request.target_tc, request.count);
   places_in_round.resize(std::min<size_t>(pool.size(), request.count));
   return items_at(pool, smallest(places_in_round, request.count));  // Which keeps the order along a line.
 }

@@ -13,7 +13,6 @@ EnsembleConfig read_ensemble(Config& config) {
   e.layers = config.integer("model.tc_ensemble.layers", e.layers, 1, 64);
   e.width = config.integer("model.tc_ensemble.width", e.width, 1, 1 << 16);
   e.dropout = config.number("model.tc_ensemble.dropout", e.dropout, kBelowOne);
-  e.input_dropout = config.number("model.tc_ensemble.input_dropout", e.input_dropout, kBelowOne);
   return e;
 }
 

@@ -37,7 +37,7 @@ void TcEnsemble::fit(const at::Tensor& tc) const {
 }
 
 at::Tensor TcEnsemble::logits(const at::Tensor& features, const nn::Pass& pass) const {
-  at::Tensor x = at::dropout(features.expand({config_.members, -1, -1}), config_.input_dropout, pass.training);
+  at::Tensor x = features.expand({config_.members, -1, -1});
   for (size_t i = 0; i < layers_.size(); ++i) {
     if (i > 0) x = at::dropout(at::gelu(x), config_.dropout, pass.training);
     x = pass.seen(layers_[i].name, at::baddbmm(layers_[i].bias, x, layers_[i].weight));

@@ -10,7 +10,6 @@ struct EnsembleConfig {
   int64_t layers = 3;   ///< Hidden ones.
   int64_t width = 512;
   double dropout = 0.2;
-  double input_dropout = 0;
 };
 
 struct ModelConfig {

@@ -6,20 +6,29 @@
 
 namespace keel::tasks::vae {
 
-/// A mixture with a Gaussian at each training latent, whose covariance is that of its nearest neighbours. The KL
-/// weight is too light for the standard normal to describe the latents: most of its draws spell nothing like the data.
+/// A kernel density over the training latents. The KL weight is too light for the standard normal to describe them.
+///
+/// A draw leaves its centre in a direction that follows the covariance of the nearest latents. Every step is equally
+/// long: steps as long as the local deviation copy the formulas of a dense series and garble the lone ones.
 class LatentPrior {
  public:
+  /// A step's length, in units of the typical distance of neighbours from their mean.
+  static constexpr double kStep = 1.2;
+
   /// `latents` is [rows, latent], on the host.
-  explicit LatentPrior(at::Tensor latents) : latents_(std::move(latents)) {}
+  explicit LatentPrior(at::Tensor latents);
 
   [[nodiscard]] const at::Tensor& latents() const { return latents_; }
 
-  /// A draw from the Gaussian at each of `centres`, which may be any points; `spread` scales its deviations.
+  /// A draw around each of `centres`, which may be any points; `spread` scales the step.
   [[nodiscard]] at::Tensor around(const at::Tensor& centres, double spread, Random& random) const;
 
  private:
+  /// [centres, neighbours, latent]: the nearest latents, less their mean.
+  [[nodiscard]] at::Tensor deviations(const at::Tensor& centres) const;
+
   at::Tensor latents_;
+  double step_;
 };
 
 }  // namespace keel::tasks::vae
