@@ -7,7 +7,7 @@
 #include "keel/api/attention.hpp"
 #include "keel/api/guards.hpp"
 
-int main() {
+int main() try {
   constexpr int64_t kVocabulary = 16;
   const keel::api::NsaShape shape{.span = 8, .stride = 4, .block = 8, .selected = 3, .window = 2};
   at::manual_seed(1);
@@ -42,4 +42,7 @@ int main() {
     }
     if (step == 1 || step == 40) std::cout << "step " << step << ": loss " << loss.item<double>() << "\n";
   }
+} catch (const std::exception& error) {
+  std::cerr << error.what() << "\n";
+  return 1;
 }

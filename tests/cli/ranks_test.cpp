@@ -102,7 +102,7 @@ using RanksOfATask = Ranks;
 INSTANTIATE_TEST_SUITE_P(Cpu, RanksOfATask, ::testing::Values("vae", "lm"), named_by_value);
 
 TEST_P(RanksOfATask, TwoMatchOneAndOnlyTheFirstWrites) {
-  const std::string task = GetParam();
+  const std::string& task = GetParam();
   ASSERT_TRUE(exits(train(task, "one", uneven(task)), 0));
   ASSERT_TRUE(exits(launch({training(task, "two", uneven(task)), training(task, "unused", uneven(task))}), 0,
                     {"2 ranks share", "Gloo"}));
@@ -114,7 +114,7 @@ TEST_P(RanksOfATask, TwoMatchOneAndOnlyTheFirstWrites) {
 
 TEST_P(RanksOfATask, ResumeWithAnotherNumberOfRanks) {
   // Two ranks have two micro-batches and one; three have one each. Gates are read from the first alone, so none here.
-  const std::string task = GetParam();
+  const std::string& task = GetParam();
   const std::string rows = "--set train.batch_size=1 --set train.accumulation=3 --set model.attention=window " +
                            std::string(task == "vae" ? "--set model.dropout=0 " : "");
   ASSERT_TRUE(exits(train(task, "one", rows), 0));
@@ -234,7 +234,7 @@ using OneRankOnAGpu = Ranks;
 INSTANTIATE_TEST_SUITE_P(Nccl, OneRankOnAGpu, ::testing::Values("vae", "lm"), named_by_value);
 
 TEST_P(OneRankOnAGpu, StaysAGraphMatchesAPlainRunAndStopsOnAFault) {
-  const std::string task = GetParam();
+  const std::string& task = GetParam();
   const std::string options = "--deterministic --set train.accumulation=2 --set ranks.bucket_mib=0.01 ";
   ASSERT_TRUE(exits(train(task, "plain", options), 0));
   ASSERT_TRUE(exits(launch(1, training(task, "run", options + "--inject bad-token@5")), 3,
