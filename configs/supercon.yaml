@@ -4,6 +4,7 @@ task: formula_vae
 data:
   path: data/supercon.csv
   random_share: 0.5
+  rare_share: 0.25
 
 model:
   attention: window
@@ -19,6 +20,8 @@ model:
     latent: 16
     width: 512
     dropout: 0.2
+  tc_ensemble:
+    members: 16
   max_elements: 8
   max_digits: 8
   max_tokens: 39

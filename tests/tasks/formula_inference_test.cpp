@@ -11,15 +11,15 @@ namespace vae = tasks::vae;
 
 TEST(Calibration, TakesTheConformalRank) {
   std::vector<double> measured;
-  for (int i = 1; i <= 19; ++i) measured.push_back(i % 2 == 0 ? 100 + 2 * i : 100 - i);
+  for (int i = 1; i <= 19; ++i) measured.push_back(i % 2 == 0 ? 100 + 2 * i : 100 - 2 * i);
   const auto fitted = [&](size_t rows) {
-    return vae::Calibration::fit({rows, {100, 1, 2}}, {measured.data(), measured.data() + rows});
+    return vae::Calibration::fit({rows, {100, 2}}, {measured.data(), measured.data() + rows});
   };
   EXPECT_FALSE(fitted(8));
   EXPECT_EQ(fitted(9).value().stretch, 9);
   EXPECT_EQ(fitted(18).value().stretch, 18);
   EXPECT_EQ(fitted(19).value().stretch, 18);
-  const vae::Interval interval = vae::Calibration{3}.interval({2, 1, 2});
+  const vae::Interval interval = vae::Calibration{3}.interval({2, 2});
   EXPECT_EQ(std::pair(interval.low, interval.high), std::pair(0.0, 8.0));
 }
 
@@ -29,7 +29,7 @@ TEST(Calibration, MakesAnOverconfidentModelCoverNineInTen) {
   std::vector<double> measured;
   for (int i = 0; i < 20000; ++i) {
     const double doubt = 0.1 + random.uniform();
-    guesses.push_back({100, doubt, doubt});
+    guesses.push_back({100, doubt});
     measured.push_back(100 + 5 * doubt * random.normal());
   }
   const vae::Calibration calibration =
@@ -92,26 +92,24 @@ TEST(StoredTable, ReadsBackWholeAndRefusesDamage) {
 class TcEnsemble : public OnEachDevice {};
 KEEL_ON_EACH_DEVICE(TcEnsemble);
 
-TEST_P(TcEnsemble, LearnsEachCompositionsMedianAndRange) {
+TEST_P(TcEnsemble, LearnsEachCompositionsMedianAndDoubtsWhatItHasNotSeen) {
   const TempFolder folder;
   std::string table = "formula,tc,split\nPb,7,val\n";
-  for (int i = 0; i <= 40; ++i) table += concat("Nb3Sn,18,train\nYBa2Cu3O7,", 50 + i, ",train\n");
+  for (int i = 0; i <= 40; ++i) table += concat("Nb3Sn,18,train\nYBa2Cu3O7,", i % 4 == 0 ? 30 : 90, ",train\n");
   Trial trial(kSmallVae,
-              {"data.path=" + folder.write("t.csv", table).string(), "model.tc_ensemble.members=2",
+              {"data.path=" + folder.write("t.csv", table).string(), "model.tc_ensemble.members=4",
                "model.tc_ensemble.width=32", "model.tc_ensemble.layers=1", "model.layers=1", "train.batch_size=32",
                "train.steps=120", "train.lr=1e-2", "scheduled_sampling.mode=off", "loss.tc=0",
                on_gpu() ? "train.precision=bf16" : "train.precision=fp32"},
               {.device = GetParam()});
   for (int64_t step = 1; step <= 120; ++step) trial.run(step);
   const auto& task = dynamic_cast<const vae::VaeTask&>(*trial.job.task);
-  const std::vector<vae::TcGuess> guesses =
-      vae::Inference(task.model(), task.config().model, trial.job.runtime)
-          .tc({chem::parse_formula("SnNb3").formula.value(), chem::parse_formula("YBa2Cu3O7").formula.value()});
-  EXPECT_NEAR(guesses[0].tc, 18, 0.5);
-  EXPECT_LT(guesses[0].below + guesses[0].above, 4);
-  EXPECT_NEAR(guesses[1].tc, 70, 3);
-  EXPECT_NEAR(guesses[1].below, 18, 3);
-  EXPECT_NEAR(guesses[1].above, 18, 3);
+  const vae::Inference model(task.model(), task.config().model, trial.job.runtime);
+  const auto guess = [&](const char* text) { return model.tc({chem::parse_formula(text).formula.value()}).at(0); };
+  EXPECT_NEAR(guess("SnNb3").tc, 18, 2);
+  EXPECT_NEAR(guess("YBa2Cu3O7").tc, 90, 3);  // The mean is 74.
+  EXPECT_LT(guess("Nb3Sn").doubt, guess("YBa2Cu3O7").doubt);
+  EXPECT_LT(guess("YBa2Cu3O7").doubt, guess("LiF").doubt);
 }
 
 }  // namespace

@@ -38,7 +38,7 @@ std::vector<TcGuess> Inference::tc(const Formulas& formulas) const {
   const auto values = all.accessor<float, 2>();
   std::vector<TcGuess> guesses;
   guesses.reserve(formulas.size());
-  for (int64_t i = 0; i < all.size(0); ++i) guesses.push_back({values[i][0], values[i][1], values[i][2]});
+  for (int64_t i = 0; i < all.size(0); ++i) guesses.push_back({values[i][0], values[i][1]});
   return guesses;
 }
 

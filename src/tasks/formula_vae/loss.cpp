@@ -36,11 +36,12 @@ struct Scored {
     };
 
     formula = formula_loss(logits, batch);
-    tc = at::where(
-             batch.at("has_tc"),
-             smooth_error(model.predict_tc(latent, pass), model.tc_scaling.standardized(batch.at("tc")), kTcSmoothing),
-             0)
-             .sum();
+    const at::Tensor true_tc = model.tc_scaling.standardized(batch.at("tc"));
+    const auto tc_loss = [&](const at::Tensor& predicted) {
+      return at::where(batch.at("has_tc"), smooth_error(predicted, true_tc.expand_as(predicted), kTcSmoothing), 0)
+          .sum(-1);
+    };
+    tc = tc_loss(model.predict_tc(latent, pass));
     magpie = over_rows(
         smooth_error(model.magpie_head(latent, pass), model.magpie_scaling.standardized(batch.at("magpie")), 1)
             .mean(1));
@@ -65,9 +66,7 @@ struct Scored {
             {"right_tokens", ((predicted == batch.at("labels")) & counted).sum()},
             {"exact_forced", exact_rows(predicted, batch)}};
     if (!model.tc_ensemble) return;
-    tc_ensemble =
-        at::where(batch.at("has_tc"), model.tc_ensemble->loss(model.ensemble_features(batch), batch.at("tc"), pass), 0)
-            .sum();
+    tc_ensemble = tc_loss((*model.tc_ensemble)(model.ensemble_features(batch), pass)).mean();
     sums.emplace_back("tc_ensemble", tc_ensemble);
   }
 

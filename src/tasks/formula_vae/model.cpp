@@ -156,15 +156,17 @@ at::Tensor VaeModel::ensemble_features(const engine::Batch& batch) const {
 }
 
 at::Tensor VaeModel::guess_tc(const engine::Batch& batch, const nn::Pass& pass) const {
-  const at::Tensor least = 0.01 * tc_scaling.deviation;
-  if (tc_ensemble) {
-    const ops::Tensors q = tc_ensemble->quantiles(ensemble_features(batch), pass).unbind(1);
-    return at::stack({q[0], q[0] - q[1] + least, q[2] - q[0] + least}, 1);
-  }
-  // A single number tells nothing of its own doubt, but errors grow with Tc.
-  const at::Tensor tc = tc_scaling.restored(predict_tc(composition_units(batch, pass), pass)).clamp_min(0);
-  const at::Tensor doubt = ((tc + least) * tc_scaling.deviation).sqrt();
-  return at::stack({tc, doubt, doubt}, 1);
+  constexpr double kUsualDoubt = 0.2;  // In deviations of Tc.
+  constexpr double kLeastTc = 0.02;
+  const ops::Autocast exact = ops::Autocast::off(tc_scaling.mean.device());
+  const at::Tensor votes =
+      tc_scaling.restored(tc_ensemble ? (*tc_ensemble)(ensemble_features(batch), pass)
+                                      : predict_tc(composition_units(batch, pass), pass).unsqueeze(0));
+  const at::Tensor tc = votes.mean(0).clamp_min(0);
+  // Members that agree can still be wrong together. That error grows with Tc, and levels off at about one deviation.
+  const at::Tensor& deviation = tc_scaling.deviation;
+  const at::Tensor shared = kUsualDoubt * deviation * (tc / deviation + kLeastTc).tanh();
+  return at::stack({tc, votes.std(0, /*unbiased=*/false) + shared}, 1);
 }
 
 at::Tensor VaeModel::predict_tc(const at::Tensor& latent, const nn::Pass& pass) const {

@@ -65,9 +65,7 @@ void VaeTask::load_evaluation_data(const fs::path& file, bool by_split) {
 
 void VaeTask::fit_statistics() {
   const engine::Batch all = to_batch(train_, config_.model);
-  const at::Tensor tc = all.at("tc").masked_select(all.at("has_tc"));
-  model_.tc_scaling.fit(tc);
-  if (model_.tc_ensemble) model_.tc_ensemble->fit(tc);
+  model_.tc_scaling.fit(all.at("tc").masked_select(all.at("has_tc")));
   model_.magpie_scaling.fit(all.at("magpie"));
 }
 

@@ -6,11 +6,10 @@
 
 namespace keel::tasks::vae {
 
-/// A model's Tc, and how far below and above it the model thinks that the truth may lie. In kelvin.
+/// A model's Tc, and how far off the model thinks that it may be. In kelvin.
 struct TcGuess {
   double tc = 0;
-  double below = 0;  ///< Above 0, like `above`.
-  double above = 0;
+  double doubt = 0;  ///< Above 0.
 };
 
 struct Interval {
@@ -20,7 +19,7 @@ struct Interval {
   double high = 0;
 };
 
-/// Split conformal prediction: one factor stretches the model's own ranges until they hold 90% of held-out rows.
+/// Split conformal prediction: one factor stretches the model's own doubts until they cover 90% of held-out rows.
 struct Calibration {
   static constexpr int64_t kFewestRows = 9;
 

@@ -7,9 +7,9 @@ namespace keel::tasks::vae {
 
 struct EnsembleConfig {
   int64_t members = 0;  ///< Without any, the latent's own head predicts Tc.
-  int64_t layers = 3;   ///< Hidden ones.
-  int64_t width = 512;
-  double dropout = 0.2;
+  int64_t layers = 4;   ///< Hidden ones.
+  int64_t width = 256;
+  double dropout = 0.05;
 };
 
 struct ModelConfig {

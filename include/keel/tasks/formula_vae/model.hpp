@@ -98,7 +98,7 @@ struct VaeModel {
   [[nodiscard]] at::Tensor tamed_magpie(const engine::Batch& batch) const;
   [[nodiscard]] at::Tensor composition_units(const engine::Batch& batch, const nn::Pass& pass) const;
   [[nodiscard]] at::Tensor ensemble_features(const engine::Batch& batch) const;
-  /// The Tc that users get, as the fields of TcGuess: [rows, 3]. It is the ensemble's, if there is one.
+  /// The Tc that users get, as the fields of TcGuess: [rows, 2]. It is the ensemble's, if there is one.
   [[nodiscard]] at::Tensor guess_tc(const engine::Batch& batch, const nn::Pass& pass) const;
 
   int64_t composition_latent;
