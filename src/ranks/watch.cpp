@@ -131,10 +131,12 @@ void Watch::end_process(const Alarm& alarm, bool store_answers) {
     while (store_->add(counter, 0) < count && rounds-- > 0) std::this_thread::sleep_for(kRound);
   };
   const bool is_lost = alarm.guard == kRankLost;
-  if (store_answers) {
-    store_->add(launch_.rank == 0 ? "reported" : "warned", 1);
-    if (launch_.rank == 0) await("warned", launch_.size - (is_lost ? 2 : 1), kShortPatience);
+  if (store_answers && launch_.rank == 0) {
+    store_->add("reported", 1);
+    await("warned", launch_.size - (is_lost ? 2 : 1), kShortPatience);
+  } else if (store_answers) {
     if (!is_lost || alarm.rank != 0) await("reported", 1, patience_);
+    store_->add("warned", 1);
   }
   std::_Exit(exit_code_);
 }

@@ -7,6 +7,8 @@
 namespace keel::tools {
 namespace {
 
+std::string ranks_text(int count) { return concat(count, count == 1 ? " rank" : " ranks"); }
+
 /// Files may lie elsewhere on another machine; their content is compared.
 ranks::Message facts_of(const Job& job, const engine::Training& training) {
   ranks::Message facts = {{"keel's version", version()},
@@ -35,7 +37,7 @@ int as_rank(const Settings& settings, engine::RuntimeOptions options,
   settings.config.check(!settings.guards.split_on_out_of_memory, "guards.out_of_memory",
                         "ranks cannot split a step. Try the config in one process, which finds a batch that fits");
   if (launch->rank > 0) log::keep_to_errors();
-  log::info("meeting the ", launch->size, " ranks of ", launch->launcher, " at ", launch->address, ":", launch->port);
+  log::info("meeting ", ranks_text(launch->size), " of ", launch->launcher, " at ", launch->address, ":", launch->port);
   ranks::Group group(*launch, settings.train.rank_timeout_seconds);
   try {
     options.local_rank = launch->local_rank;
@@ -64,7 +66,7 @@ void connect_ranks(const Job& job, const engine::Training& training) {
     }
   }
   const std::string library = group.connect(job.runtime.device());
-  log::info(group.size(), " ranks share each step's rows, and sum their gradients with ", library);
+  log::info("each step's rows are shared among ", ranks_text(group.size()), ", and gradients summed with ", library);
 }
 
 }  // namespace keel::tools

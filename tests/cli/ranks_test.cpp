@@ -105,7 +105,7 @@ TEST_P(RanksOfATask, TwoMatchOneAndOnlyTheFirstWrites) {
   const std::string& task = GetParam();
   ASSERT_TRUE(exits(train(task, "one", uneven(task)), 0));
   ASSERT_TRUE(exits(launch({training(task, "two", uneven(task)), training(task, "unused", uneven(task))}), 0,
-                    {"2 ranks share", "Gloo"}));
+                    {"among 2 ranks", "Gloo"}));
   expect_same_metrics("two", "one");
   EXPECT_NE(metrics("one")[0].at("tokens"), metrics("one")[1].at("tokens")) << "the lengths are meant to be uneven";
   EXPECT_EQ(events("two").size(), events("one").size());
