@@ -1,0 +1,60 @@
+import json
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+SCRIPT = Path(__file__).resolve().parents[2] / "scripts/compare-speed"
+SHAPES = ["small-2k", "paper-16k", "paper-64k"]
+PAGE = "above\n<!-- compare-speed begins -->\nold\n<!-- compare-speed ends -->\nbelow\n"
+
+
+def lines(side: str, names: list[str], key: str, cases: list[int] | list[str], **figures: float) -> str:
+    return "".join(json.dumps({side: name, key: case, **figures}) + "\n" for name in names for case in cases)
+
+
+class CompareSpeed(unittest.TestCase):
+    def setUp(self) -> None:
+        scratch = tempfile.TemporaryDirectory()
+        self.addCleanup(scratch.cleanup)
+        self.folder = Path(scratch.name)
+        own_vae = ["vae/teacher-forced", "vae/scheduled-sampling"]
+        printed = {
+            "peer-ceilings": '{"card": "Test card", "matmul_tflops": 696}\n',
+            "peer-window-cudnn": lines("peer", ["window/cudnn"], "shape", SHAPES, fwd_bwd_ms=114),
+            "peer-attention": lines("peer", ["dense/cudnn"], "shape", SHAPES, fwd_bwd_ms=380),
+            "peer-lm": lines("peer", ["lm/dense-compiled"], "tokens", [2048, 65536], step_ms=1, peak_gib=1),
+            "peer-vae": lines("peer", ["vae/teacher-forced-graph", own_vae[1]], "batch", [32, 256], step_ms=1),
+            "keel-lm": lines("bench", ["lm/full", "lm/nsa"], "tokens", [2048, 65536], step_ms=1, tokens_s=1, peak_gib=1),
+            "keel-vae": lines("bench", own_vae, "batch", [32, 256], step_ms=1),
+            "keel-decode": lines("bench", ["decode"], "context", [4096, 65536], graph_ms=1, eager_ms=4),
+            "keel-nsa-lengths": lines("bench", ["nsa"], "shape", SHAPES, fwd_bwd_ms=1),
+        }
+        for suite in ("window", "nsa", "nsa-uniform"):
+            printed[f"keel-{suite}"] = lines("bench", [suite], "shape", SHAPES, fwd_bwd_ms=76)
+        for name, text in {**printed, "page.md": PAGE}.items():
+            (self.folder / name).write_text(text)
+
+    def compare(self) -> subprocess.CompletedProcess[str]:
+        programs = ["--keel", "sh -c 'cat keel-$1'", "--peers", "sh -c 'cat peer-$0'"]
+        command = [sys.executable, str(SCRIPT), *programs, "--page", "page.md", "--no-plot"]
+        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=False)
+
+    def test_replaces_only_the_table(self) -> None:
+        self.assertEqual(self.compare().returncode, 0)
+        page = (self.folder / "page.md").read_text()
+        self.assertRegex(page, r"(?s)^above\n<!-- compare-speed begins -->\nCard: Test card.*ends -->\nbelow\n$")
+        # 26.6 TFLOP take 38 ms at that rate.
+        self.assertIn("| NSA, paper-64k | `nsa` | 76.0 | dense cuDNN | 380 | 5.00× | 50% |", page)
+
+    def test_a_missing_figure_is_named_and_loses_nothing(self) -> None:
+        (self.folder / "peer-lm").write_text("")
+        result = self.compare()
+        self.assertEqual(result.returncode, 2)
+        self.assertIn("lm/dense-compiled", result.stderr)
+        self.assertEqual((self.folder / "page.md").read_text(), PAGE)
+        figures = (self.folder / "figures.jsonl").read_text()
+        self.assertIn("decode", figures)
+        self.assertIn("File exists", self.compare().stderr)
+        self.assertEqual((self.folder / "figures.jsonl").read_text(), figures)
