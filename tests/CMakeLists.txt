@@ -41,13 +41,28 @@ add_executable(keel_kernel_tests)
 target_link_libraries(keel_kernel_tests PRIVATE keel_kernel_suite keel_kernels)
 keel_register_tests(keel_kernel_tests)
 
-add_executable(keel_emulated_tests kernels/emulator/kernels.cpp kernels/emulator/threads.cpp)
-target_include_directories(keel_emulated_tests PRIVATE kernels/emulator)
-target_link_libraries(keel_emulated_tests PRIVATE keel_kernel_suite)
-keel_compile_options(keel_emulated_tests)
-target_compile_options(keel_emulated_tests PRIVATE -O1 -fno-strict-aliasing)
-set_target_properties(keel_emulated_tests PROPERTIES UNITY_BUILD OFF)
+function(keel_emulated_program target hopper)
+  add_executable(${target} kernels/emulator/kernels.cpp)
+  target_include_directories(${target} PRIVATE kernels/emulator)
+  target_compile_definitions(${target} PRIVATE KEEL_EMULATE_HOPPER=${hopper})
+  target_link_libraries(${target} PRIVATE keel_kernel_suite keel_emulator)
+  keel_compile_options(${target})
+  target_compile_options(${target} PRIVATE -O1 -fno-strict-aliasing)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD OFF)
+endfunction()
+
+add_library(keel_emulator STATIC kernels/emulator/threads.cpp kernels/emulator/hopper.cpp)
+target_link_libraries(keel_emulator PRIVATE keel_torch)
+keel_compile_options(keel_emulator)
+# At -O2, GCC keeps values in registers across the switch to another coroutine.
+set_source_files_properties(kernels/emulator/threads.cpp PROPERTIES COMPILE_OPTIONS -O1)
+keel_emulated_program(keel_emulated_tests false)
 keel_register_tests(keel_emulated_tests)
+
+# Heads of 32, which most of the emulated tests use, have no path of their own on Hopper.
+keel_emulated_program(keel_emulated_hopper_tests true)
+gtest_discover_tests(keel_emulated_hopper_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES
+                     TEST_PREFIX Hopper TEST_FILTER *AnyWidth*:*HeadSize*:*FromACache*:*WideHeads*:*Rollout* PROPERTIES TIMEOUT 900)
 
 # These run the program as a user would.
 add_executable(keel_cli_tests)

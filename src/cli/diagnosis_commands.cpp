@@ -27,7 +27,7 @@ void doctor_options(CLI::App& sub, tools::DoctorCommand& c) {
 }
 
 void bench_options(CLI::App& sub, tools::BenchCommand& c) {
-  sub.add_option("SUITE", c.suite, "window, nsa, vae, lm, decode or guards")->required();
+  sub.add_option("SUITE", c.suite, "window, nsa, nsa-uniform, nsa-lengths, vae, lm, decode or guards")->required();
   sub.add_flag("--json", c.json, "Print a JSON object per case");
   sub.add_option("--only", c.only, "Only the cases whose label holds this text, such as paper-16k or 'lm/nsa 2048'");
   sub.add_option("--profile", c.profile, "Write a trace of each case, for Perfetto, into this folder");

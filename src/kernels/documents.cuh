@@ -3,7 +3,7 @@
 // Finding a thread block's place among packed documents, and the keys that its queries see.
 
 #include "keel/kernels/attention.hpp"
-#include "kernels/values.cuh"
+#include "kernels/tiles.cuh"
 
 namespace keel::kernels {
 
@@ -99,17 +99,21 @@ struct TokenRun {
   int key_row;
 };
 
-/// The thread block's run of at most `size` tokens. Late tokens have the most keys, so they are started first.
-KEEL_DEVICE TokenRun find_tokens(const Attention& a, int size) {
-  const int number = (block_count() - 1 - block_index()) / a.kv_heads;
-  const Piece piece = find_piece(a.layout.offsets, a.layout.count, size, number);
+/// One of `runs` runs of at most `size` tokens. Late tokens have the most keys, so they come first.
+KEEL_DEVICE TokenRun find_tokens(const Attention& a, int size, int number, int runs) {
+  const Piece piece = find_piece(a.layout.offsets, a.layout.count, size, (runs - 1 - number) / a.kv_heads);
   const Document document = open_document(a, piece.range);
   const int first = piece.index * size;
   const int count = first < 0 ? 0 : min(size, document.length - first);
-  return {block_index() % a.kv_heads, document.start + first, count, document.position + first, document.key_row};
+  return {number % a.kv_heads, document.start + first, count, document.position + first, document.key_row};
+}
+
+KEEL_DEVICE TokenRun find_tokens(const Attention& a, int size) {
+  return find_tokens(a, size, block_index(), block_count());
 }
 
 /// The heads of a group share their keys, so a tile's rows are (token, head) pairs, heads running fastest.
+/// Exact for rows below 65,536 / heads.
 struct GroupedRows {
   int group;
   int reciprocal;
@@ -129,5 +133,32 @@ KEEL_DEVICE const uint16_t* head_address(const Rows& rows, int row, int head) {
   const int column = head * Size;
   return rows.data + row * rows.stride + column;
 }
+
+/// The rows of a TokenRun. Rows past its end act as its last token.
+class RunRows {
+ public:
+  KEEL_DEVICE RunRows(const Attention& a, const TokenRun& run) : a_(a), run_(run), rows_(a.group) {}
+
+  [[nodiscard]] KEEL_DEVICE bool has(int row) const { return row < run_.count * a_.group; }
+  [[nodiscard]] KEEL_DEVICE int token(int row) const { return min(rows_.token(row), run_.count - 1); }
+  [[nodiscard]] KEEL_DEVICE int last_key_of(int row) const { return last_key(a_.band, run_.position + token(row)); }
+
+  /// In arrays of shape [tokens, heads].
+  [[nodiscard]] KEEL_DEVICE int64_t number(int row) const {
+    return head_number(a_, run_.start + token(row), run_.kv_head, rows_.head(row));
+  }
+
+  template <int Count, int Threads, int Size>
+  KEEL_DEVICE void load(Tile<Size> tile, const Rows& source) const {
+    load_tile<Count, Threads>(tile, run_.count * a_.group, [&](int row) {
+      return head_address<Size>(source, run_.start + token(row), run_.kv_head * a_.group + rows_.head(row));
+    });
+  }
+
+ private:
+  const Attention& a_;
+  TokenRun run_;
+  GroupedRows rows_;
+};
 
 }  // namespace keel::kernels

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "kernels/documents.cuh"
 #include "kernels/products.cuh"
+#include "kernels/softmax.cuh"
 
 namespace keel::kernels {
 
@@ -54,27 +54,20 @@ class KeyWalk {
   using Product = Products<S::kElement, S::kWarps, S::kKeySize>;
 
   KEEL_DEVICE KeyWalk(const Attention& a, const TokenRun& run, int words)
-      : a_(a), run_(run), rows_(a.group), words_(words) {
+      : a_(a), run_(run), rows_(a, run), words_(words) {
     KEEL_UNROLL for (int r = 0; r < 2 * S::kPieces; ++r) {
-      last_key_[r] = last_key(a.band, run.position + token_of(held_row<S::kWarps>(r)));
+      last_key_[r] = rows_.last_key_of(held_row<S::kWarps>(r));
     }
     end_ = last_key(a.band, run.position + run.count - 1) + 1;
     if (words > 0) mark_blocks();
   }
 
   
-  [[nodiscard]] KEEL_DEVICE bool has_row(int row) const { return row < run_.count * a_.group; }
-
-  /// Of a row of the tile, in arrays of shape [tokens, heads].
-  [[nodiscard]] KEEL_DEVICE int64_t number(int row) const {
-    return head_number(a_, run_.start + token_of(row), run_.kv_head, rows_.head(row));
-  }
+  [[nodiscard]] KEEL_DEVICE const RunRows& rows() const { return rows_; }
 
   template <int Size>
   KEEL_DEVICE void load_queries(Tile<Size> tile, const Rows& source) const {
-    load_tile<S::kRows, S::kThreads>(tile, run_.count * a_.group, [&](int row) {
-      return head_address<Size>(source, run_.start + token_of(row), run_.kv_head * a_.group + rows_.head(row));
-    });
+    rows_.load<S::kRows, S::kThreads>(tile, source);
   }
 
   /// Starts on the first keys. When it returns, the queries have arrived too.
@@ -101,22 +94,13 @@ class KeyWalk {
     int last[2 * S::kPieces];
     bool whole = true;
     KEEL_UNROLL for (int r = 0; r < 2 * S::kPieces; ++r) {
-      last[r] = words_ == 0 || chose(token_of(held_row<S::kWarps>(r)), key / kBlockTokens) ? last_key_[r] - key : -1;
+      last[r] = words_ == 0 || chose(rows_.token(held_row<S::kWarps>(r)), key / kBlockTokens) ? last_key_[r] - key : -1;
       whole = whole && last[r] >= S::kKeys - 1 && last[r] < a_.band.window;
     }
-    if (ballot(!whole) == 0) return;
-    KEEL_UNROLL for (int r = 0; r < 2 * S::kPieces; ++r) {
-      const int from_lane_column = last[r] - first_held_column();
-      for_row(scores, r, [&](float& score, int column) {
-        if (static_cast<unsigned>(from_lane_column - column) >= static_cast<unsigned>(a_.band.window)) score = -kInfinity;
-      });
-    }
+    if (ballot(!whole) != 0) hide_keys(scores, last, a_.band.window);
   }
 
  private:
-  /// Rows past the end act as the last token; nothing of them is stored.
-  [[nodiscard]] KEEL_DEVICE int token_of(int row) const { return min(rows_.token(row), run_.count - 1); }
-
   /// Mask 0 is the union of all; token t has mask t + 1.
   [[nodiscard]] KEEL_DEVICE uint32_t& mask_word(int mask_index, int word) const {
     return shared<uint32_t>(S::kMasks + 4 * (mask_index * words_ + word));
@@ -179,7 +163,7 @@ class KeyWalk {
 
   const Attention& a_;
   TokenRun run_;
-  GroupedRows rows_;
+  RunRows rows_;
   int words_;
   int first_ = 0;
   int end_;

@@ -19,6 +19,20 @@
 
 namespace keel::kernels {
 
+/// Whether the code being compiled may use hopper_primitives.cuh. The host asks chip() instead.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+inline constexpr bool kHopper = true;
+#else
+inline constexpr bool kHopper = false;
+#endif
+
+struct Chip {
+  bool hopper = false;  ///< The current GPU runs the code for sm_90a.
+  int multiprocessors = 0;
+};
+
+Chip chip();
+
 KEEL_DEVICE int thread_index() { return threadIdx.x; }
 KEEL_DEVICE int block_index() { return blockIdx.x; }
 KEEL_DEVICE int block_count() { return gridDim.x; }
@@ -29,6 +43,22 @@ KEEL_DEVICE int count_bits(uint32_t bits) { return __popc(bits); }
 KEEL_DEVICE int lowest_bit(uint32_t bits) { return __ffs(bits) - 1; }
 KEEL_DEVICE void atomic_or(uint32_t& word, uint32_t bits) { atomicOr(&word, bits); }
 KEEL_DEVICE float fast_divide(float a, float b) { return __fdividef(a, b); }
+
+KEEL_DEVICE float fast_log2(float x) { return __log2f(x); }
+
+/// For what is written once and read once, and should not push anything else out of the cache.
+template <typename T>
+KEEL_DEVICE T load_once(const T* source) {
+  return __ldcs(source);
+}
+
+template <typename T>
+KEEL_DEVICE void store_once(T* target, const T& value) {
+  __stcs(target, value);
+}
+
+/// Brings a line into the L2 cache.
+KEEL_DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 template <typename T>
 KEEL_DEVICE T from_lane(T value, int lane) {
@@ -123,23 +153,47 @@ struct Grid {
   int64_t blocks;
   int threads;
   int shared_bytes;
+  int cluster = 0;  ///< On Hopper: how many blocks form a cluster, if any.
 };
+
+inline void check_launch(const char* name, cudaError_t status) {
+  if (status != cudaSuccess) throw DeviceError("CUDA error at the launch of ", name, ": ", cudaGetErrorString(status));
+}
+
+/// The result points to `cluster`.
+template <typename Kernel>
+cudaLaunchConfig_t configure(const char* name, Kernel kernel, Grid grid, Stream stream, cudaLaunchAttribute& cluster) {
+  require(grid.blocks <= INT32_MAX, "the kernel ", name, " would need ", grid.blocks,
+          " thread blocks; use a smaller batch");
+  if (grid.shared_bytes > 48 * 1024)
+    check_launch(name, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes));
+
+  cluster.id = cudaLaunchAttributeClusterDimension;
+  cluster.val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
+  return {dim3(grid.blocks),
+          dim3(grid.threads),
+          static_cast<size_t>(grid.shared_bytes),
+          static_cast<cudaStream_t>(stream),
+          &cluster,
+          grid.cluster > 0 ? 1U : 0U};
+}
 
 template <typename... Parameters>
 void launch(const char* name, void (*kernel)(Parameters...), Grid grid, Stream stream, const Parameters&... arguments) {
   if (grid.blocks == 0) return;
-  require(grid.blocks <= INT32_MAX, "the kernel ", name, " would need ", grid.blocks,
-          " thread blocks; use a smaller batch");
-  cudaError_t status = cudaSuccess;
-  if (grid.shared_bytes > 48 * 1024) {
-    status = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes);
-  }
-  if (status == cudaSuccess) {
-    kernel<<<static_cast<unsigned>(grid.blocks), grid.threads, grid.shared_bytes, static_cast<cudaStream_t>(stream)>>>(
-        arguments...);
-    status = cudaGetLastError();
-  }
-  if (status != cudaSuccess) throw DeviceError("CUDA error at the launch of ", name, ": ", cudaGetErrorString(status));
+  cudaLaunchAttribute cluster{};
+  const cudaLaunchConfig_t config = configure(name, kernel, grid, stream, cluster);
+  check_launch(name, cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
+/// How many of the grid's clusters the GPU can run at a time.
+template <typename Kernel>
+int resident_clusters(const char* name, Kernel kernel, Grid grid) {
+  cudaLaunchAttribute cluster{};
+  const cudaLaunchConfig_t config = configure(name, kernel, grid, nullptr, cluster);
+  int count = 0;
+  check_launch(name, cudaOccupancyMaxActiveClusters(&count, kernel, &config));
+  return count;
 }
 
 }  // namespace keel::kernels

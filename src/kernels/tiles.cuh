@@ -39,8 +39,8 @@ struct Tile {
   [[nodiscard]] KEEL_DEVICE Tile from_row(int row) const { return {start + row * kRowBytes}; }
 };
 
-/// Starts copying `Count` rows into `tile`. `source(row)` is a valid address for every row; rows from `valid` on
-/// become zeros. Neighbouring lanes read one cache line.
+/// Starts copying `Count` rows into `tile`. `source(row)`, called in order, is a valid address for every row; rows from
+/// `valid` on become zeros. Neighbouring lanes read one cache line.
 template <int Count, int Threads, int Width, typename Source>
 KEEL_DEVICE void load_tile(Tile<Width> tile, int valid, const Source& source) {
   constexpr int kLanes = Tile<Width>::kLineChunks;
@@ -69,16 +69,22 @@ KEEL_DEVICE void for_row(float (&values)[M][N][4], int r, const Visit& visit) {
 
 KEEL_DEVICE int first_held_column() { return 2 * (lane_index() & 3); }
 
+/// Rounds a product into a tile.
+template <Element E, int Warps, int M, int Width>
+KEEL_DEVICE void store_tile(Tile<Width> tile, const float (&values)[M][Width / 8][4]) {
+  KEEL_UNROLL for (int r = 0; r < 2 * M; ++r) {
+    KEEL_UNROLL for (int n = 0; n < Width / 8; ++n) {
+      shared<uint32_t>(tile.at(held_row<Warps>(r), n) + 2 * first_held_column()) =
+          pack<E>(values[r / 2][n][2 * (r % 2)], values[r / 2][n][2 * (r % 2) + 1]);
+    }
+  }
+}
+
 /// Hands a product to `write(row, column, bits)` in runs of eight values, so that stores fill cache lines. Each warp
 /// passes its own rows through `scratch`, which nothing may still be reading.
 template <Element E, int Warps, int M, int Width, typename Write>
 KEEL_DEVICE void write_rows(const float (&values)[M][Width / 8][4], Tile<Width> scratch, const Write& write) {
-  KEEL_UNROLL for (int r = 0; r < 2 * M; ++r) {
-    KEEL_UNROLL for (int n = 0; n < Width / 8; ++n) {
-      shared<uint32_t>(scratch.at(held_row<Warps>(r), n) + 2 * first_held_column()) =
-          pack<E>(values[r / 2][n][2 * (r % 2)], values[r / 2][n][2 * (r % 2) + 1]);
-    }
-  }
+  store_tile<E, Warps>(scratch, values);
   sync_warp();
   KEEL_UNROLL for (int r = 0; r < 2 * M; ++r) {
     // Eight lanes to a row, and so to a cache line.

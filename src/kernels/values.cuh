@@ -15,6 +15,10 @@ inline constexpr float kLog2e = 1.4426950408889634F;
 /// What a thread block may use on sm_86 and sm_89, the least among the supported GPUs.
 inline constexpr int kMaxSharedBytes = 99 * 1024;
 
+namespace hopper {
+inline constexpr int kMaxSharedBytes = 227 * 1024;
+}
+
 KEEL_DEVICE int lane_index() { return thread_index() & 31; }
 KEEL_DEVICE int warp_index() { return thread_index() >> 5; }
 
@@ -24,6 +28,12 @@ inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 template <int Lanes>
 KEEL_DEVICE float lanes_sum(float value) {
   KEEL_UNROLL for (int bit = 1; bit < Lanes; bit *= 2) value += from_lane_xor(value, bit);
+  return value;
+}
+
+template <int Lanes>
+KEEL_DEVICE float lanes_max(float value) {
+  KEEL_UNROLL for (int bit = 1; bit < Lanes; bit *= 2) value = fmaxf(value, from_lane_xor(value, bit));
   return value;
 }
 
@@ -51,9 +61,13 @@ KEEL_DEVICE Eight load(const float* source) {
 }
 
 template <Element E>
+KEEL_DEVICE uint4 narrow(const Eight& x) {
+  return {pack<E>(x.at[0], x.at[1]), pack<E>(x.at[2], x.at[3]), pack<E>(x.at[4], x.at[5]), pack<E>(x.at[6], x.at[7])};
+}
+
+template <Element E>
 KEEL_DEVICE void store(uint16_t* target, const Eight& x) {
-  *reinterpret_cast<uint4*>(target) = {pack<E>(x.at[0], x.at[1]), pack<E>(x.at[2], x.at[3]), pack<E>(x.at[4], x.at[5]),
-                                       pack<E>(x.at[6], x.at[7])};
+  *reinterpret_cast<uint4*>(target) = narrow<E>(x);
 }
 
 KEEL_DEVICE void store(float* target, const Eight& x) {

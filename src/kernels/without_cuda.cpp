@@ -3,6 +3,8 @@
 #include "keel/core/error.hpp"
 #include "keel/kernels/attention.hpp"
 #include "keel/kernels/pointwise.hpp"
+#include "keel/kernels/rollout.hpp"
+#include "keel/kernels/selection.hpp"
 
 namespace keel::kernels {
 namespace {
@@ -18,8 +20,21 @@ void attention_forward(const Attention&, uint16_t*, Stream) { absent(); }
 void choose_blocks(const Attention&, const Selection&, Stream) { absent(); }
 void attention_backward_queries(const Attention&, const AttentionGradients&, Stream) { absent(); }
 void attention_backward_keys(const Attention&, const AttentionGradients&, Stream) { absent(); }
+void attention_statistics(const Statistics&, Stream) { absent(); }
+void number_entries(const Attention&, const BlockLists&, Stream) { absent(); }
+void plan_chunks(const Attention&, const BlockLists&, const int32_t*, Stream) { absent(); }
+void selected_forward(const Attention&, const BlockLists&, const Shares&, Stream) { absent(); }
+void selected_backward(const Attention&, const BlockLists&, const Shares&, const SelectedGradients&, Stream) {
+  absent();
+}
+void choose_decoded_blocks(const Attention&, const Selection&, float*, Stream) { absent(); }
+bool takes_rollout(const Rollout&) { absent(); }
+void roll_out(const Rollout&, Stream) { absent(); }
 void add_norm_forward(const AddNorm&, Stream) { absent(); }
 void add_norm_backward(const AddNorm&, const AddNormGradients&, Stream) { absent(); }
+void cast(const Casts&, Stream) { absent(); }
+void cross_entropy(const Logits&, Stream) { absent(); }
+void span_means(const SpanMeans&, Stream) { absent(); }
 void swiglu(const SwiGlu&, Stream) { absent(); }
 void rotary(const Rotary&, Stream) { absent(); }
 

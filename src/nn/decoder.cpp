@@ -50,6 +50,28 @@ Cache Decoder::make_cache(int64_t batch, int64_t tokens, const Pass& pass) const
   return {config_.attention, config_.shape.layers, batch, tokens, at::dtype(pass.dtype).device(device_)};
 }
 
+std::optional<ops::RolloutBlocks> Decoder::rollout_blocks(const Memory& memory) const {
+  const AttentionConfig& attention = config_.attention;
+  if (attention.kind == AttentionKind::nsa || attention.heads.heads != attention.heads.kv_heads ||
+      attention.heads.key_size != attention.heads.value_size || config_.rope_base > 0 || !config_.cross_attention ||
+      config_.shape.activation != Activation::gelu) {
+    return std::nullopt;
+  }
+  ops::RolloutBlocks result{
+      .memory = memory.layers,
+      .window = attention.kind == AttentionKind::window ? attention.sparse.window : kernels::kAllKeys,
+      .epsilon = config_.shape.norm_epsilon};
+  for (const Block& block : blocks_) {
+    for (const ops::Tensors& pair :
+         {block.attention.matrices(), block.cross->attention.matrices(), block.feed_forward.matrices()})
+      result.matrices.insert(result.matrices.end(), pair.begin(), pair.end());
+    result.norms.insert(result.norms.end(),
+                        {block.attention_norm.weight(), block.cross->norm.weight(), block.feed_forward_norm.weight()});
+  }
+  result.norms.push_back(norm_->weight());
+  return result;
+}
+
 at::Tensor Decoder::operator()(const at::Tensor& x, const ops::Documents& documents, const Memory* memory,
                                const Pass& pass) const {
   return run(x, documents, nullptr, memory, pass);
@@ -78,8 +100,11 @@ at::Tensor Decoder::run(const at::Tensor& x, const ops::Documents& documents, co
 }
 
 void Decoder::run_block(size_t index, Residual& stream, const Placement& placement, const Cache* cache,
-                        const Memory* memory, const Pass& pass) const {
+                        const Memory* memory, const Pass& outer) const {
   const Block& block = blocks_[index];
+  const Pass pass =
+      with_casts(outer, {block.attention.matrices(), block.cross ? block.cross->attention.matrices() : ops::Tensors{},
+                         block.feed_forward.matrices()});
   const auto add = [&](const at::Tensor& update) { stream.update = config_.shape.dropped(update, pass); };
   add(block.attention(block.attention_norm(stream, pass), placement, cache != nullptr ? &cache->layer(index) : nullptr,
                       pass));

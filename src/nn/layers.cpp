@@ -5,6 +5,8 @@
 #include <cmath>
 
 #include "keel/core/strings.hpp"
+#include "keel/ops/autocast.hpp"
+#include "keel/ops/casts.hpp"
 
 namespace keel::nn {
 
@@ -18,7 +20,18 @@ Linear::Linear(Weights& weights, const std::string& name, int64_t inputs, int64_
 
 at::Tensor Linear::operator()(const at::Tensor& x, const Pass& pass) const {
   pass.count_products(static_cast<double>(x.numel()), weight_.size(0));
-  return pass.seen(name_, at::linear(x, weight_, bias_));
+  const auto cast = std::ranges::find_if(pass.casts, [&](const auto& pair) { return pair.first.is_same(weight_); });
+  return pass.seen(name_, at::linear(x, cast == pass.casts.end() ? weight_ : cast->second, bias_));
+}
+
+Pass with_casts(Pass pass, const std::vector<ops::Tensors>& matrices) {
+  const ops::AutocastState autocast = ops::AutocastState::current(matrices[0][0].device().type());
+  if (pass.backend == ops::Backend::reference || !autocast.enabled() || !at::GradMode::is_enabled()) return pass;
+  ops::Tensors weights;
+  for (const ops::Tensors& part : matrices) weights.insert(weights.end(), part.begin(), part.end());
+  const ops::Tensors casts = ops::cast_together(weights, autocast.dtype, pass.backend);
+  for (size_t i = 0; i < weights.size(); ++i) pass.casts.emplace_back(weights[i], casts[i]);
+  return pass;
 }
 
 Mlp::Mlp(Weights& weights, const std::string& name, const std::vector<int64_t>& sizes, const LinearOptions& options) {

@@ -37,7 +37,7 @@ Compressor::Compressor(Weights& weights, const std::string& name, const Attentio
 }
 
 at::Tensor Compressor::operator()(const at::Tensor& x, const ops::CompressionPlan& plan, const Pass& pass) const {
-  if (!mlp_) return plan.means(x);
+  if (!mlp_) return plan.means(x, pass.backend);
   return (*mlp_)((plan.spans(x) + place_code_.to(x.scalar_type())).flatten(2), pass);
 }
 

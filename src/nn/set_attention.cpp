@@ -61,10 +61,11 @@ SetEncoder::SetEncoder(Weights& weights, const std::string& name, int64_t heads,
 at::Tensor SetEncoder::operator()(const at::Tensor& x, const at::Tensor& present, const Pass& pass) const {
   Residual stream{x, {}};
   for (const Block& block : blocks_) {
-    const at::Tensor normed = block.attention_norm(stream, pass);
+    const Pass own = with_casts(pass, {block.attention.matrices(), block.feed_forward.matrices()});
+    const at::Tensor normed = block.attention_norm(stream, own);
     stream.update = shape_.dropped(
-        block.attention(normed, block.attention.keys_of(normed, pass), present.size(0), present, pass), pass);
-    stream.update = shape_.dropped(block.feed_forward(block.feed_forward_norm(stream, pass), pass), pass);
+        block.attention(normed, block.attention.keys_of(normed, own), present.size(0), present, own), own);
+    stream.update = shape_.dropped(block.feed_forward(block.feed_forward_norm(stream, own), own), own);
   }
   return (*norm_)(stream, pass);
 }

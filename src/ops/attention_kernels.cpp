@@ -1,147 +1,137 @@
-// Binds the attention kernels to tensors and autograd.
+// Runs the branches' kernels in order, and binds them to autograd.
 
 #include <ATen/ATen.h>
 
-#include <cmath>
-
 #include "keel/ops/autograd.hpp"
-#include "ops/branch.hpp"
+#include "ops/block_lists.hpp"
 #include "ops/kernel_arguments.hpp"
 
 namespace keel::ops {
 namespace {
 
-/// One branch's launch arguments, with the tensors that it writes.
-class Call {
- public:
-  /// `out` and `lse` are allocated unless given.
-  Call(const at::Tensor& q, const Branch& branch, const Documents& documents, bool check_bounds,
-       const at::Tensor& given_out = {}, const at::Tensor& given_lse = {})
-      : out(given_out.defined() ? given_out : at::empty({q.size(0), q.size(1), branch.keys.v.size(2)}, q.options())),
-        lse(given_lse.defined() ? given_lse : at::empty({q.size(0), q.size(1)}, q.options().dtype(at::kFloat))),
-        fault_(check_bounds ? at::zeros({}, q.options().dtype(at::kInt)) : at::Tensor()) {
-    const auto narrow = [](int64_t value) { return static_cast<int>(value); };
-    const at::Tensor& k = branch.keys.k;
-    problem = {
-        .element = element_of(q.scalar_type()),
-        .kv_heads = narrow(k.size(1)),
-        .group = narrow(q.size(1) / k.size(1)),
-        .key_size = narrow(k.size(2)),
-        .value_size = narrow(branch.keys.v.size(2)),
-        .key_rows = narrow(k.size(0)),
-        .scale = 1 / std::sqrt(static_cast<float>(k.size(2))),
-        .layout = {pointer<int32_t>(documents.offsets()), narrow(documents.offsets().size(0) - 1),
-                   narrow(documents.tokens()), narrow(documents.length()), pointer<int32_t>(documents.cache_position()),
-                   narrow(documents.capacity())},
-        .band = branch.band,
-        .selection = {pointer<int32_t>(branch.blocks), branch.blocks.defined() ? narrow(branch.blocks.size(2)) : 0},
-        .q = rows_of(q),
-        .k = rows_of(k),
-        .v = rows_of(branch.keys.v),
-        .out = bits_of(out),
-        .lse = pointer<float>(lse),
-        .fault = pointer<kernels::BoundsFault>(fault_),
-    };
-  }
+// Saved for the backward pass: q and the gates, then these of each branch, then the BlockLists' if there are any.
+enum Saved { kSavedK, kSavedV, kSavedBlocks, kSavedOut, kSavedLse, kSavedPerBranch };
 
-  void gate_by(const at::Tensor& gates, int64_t index) {
-    if (gates.defined()) problem.gate = pointer<float>(gates) + index * gates.stride(0);
-    problem.accumulate = index > 0;
-  }
-
-  /// After the forward pass of a compressed branch.
-  [[nodiscard]] at::Tensor choose(int64_t count) const {
-    at::Tensor blocks = at::empty({out.size(0), problem.kv_heads, count}, out.options().dtype(at::kInt));
-    kernels::choose_blocks(problem, {pointer<int32_t>(blocks), static_cast<int>(count)}, stream_of(out));
-    return blocks;
-  }
-
-  void report_fault() const {
-    constexpr std::array kWhat = {"",
-                                  "a document's offsets",
-                                  "the cache's position",
-                                  "a document's key rows",
-                                  "a selected block",
-                                  "an entry of a block's list"};
-    const int fault = fault_.defined() ? fault_.item<int>() : 0;
-    if (fault != 0)
-      throw DeviceError("kernel check: attention found ", kWhat.at(fault), " out of bounds, and did not follow it");
-  }
-
-  at::Tensor out;
-  at::Tensor lse;
-  kernels::Attention problem;
-
- private:
-  at::Tensor fault_;
-};
-
-/// The offsets and queries of kernels::BlockLists. The sort is stable, so each list ascends.
-std::pair<at::Tensor, at::Tensor> block_lists(const at::Tensor& blocks, const Documents& documents, int64_t slots) {
-  const int64_t lists = slots * blocks.size(1);
-  const at::Tensor first_slot = at::div(documents.key_starts(), kernels::kBlockTokens, "floor") + documents.numbers();
-  const at::Tensor first_list =
-      first_slot.to(at::kInt).view({-1, 1, 1}) + at::arange(0, lists, slots, blocks.options()).view({1, -1, 1});
-  const auto [sorted, order] =
-      (blocks + first_list).masked_fill_(blocks < 0, lists).flatten().sort(/*stable=*/true, 0, false);
-  return {at::searchsorted(sorted, at::arange(lists + 1, blocks.options()), /*out_int32=*/true),
-          at::div(order, blocks.size(1) * blocks.size(2), "floor").to(at::kInt)};
+const float* gate_of(const at::Tensor& gates, size_t index) {
+  return gates.defined() ? pointer<float>(gates) + index * gates.stride(0) : nullptr;
 }
 
-KeyValue key_gradients(const Call& call, const Branch& branch, const Documents& documents,
-                       kernels::AttentionGradients gradients) {
-  const kernels::Attention& problem = call.problem;
-  const at::TensorOptions floats = call.lse.options();
-  const int64_t width = problem.key_size + problem.value_size;
-  if (branch.band.stride > 1 || branch.band.span > 1) {
-    // Compressed keys are few, and each has up to a whole document of queries.
-    gradients.parts = static_cast<int>(std::clamp<int64_t>(documents.length() / 256, 2, 16));
-    const at::Tensor partial = at::zeros({gradients.parts, problem.key_rows, problem.kv_heads, width}, floats);
-    gradients.partial = pointer<float>(partial);
-    kernels::attention_backward_keys(problem, gradients, stream_of(partial));
-    const at::Tensor sums = partial.sum(0).to(call.out.scalar_type());
-    return {sums.slice(2, 0, problem.key_size), sums.slice(2, problem.key_size)};
-  }
+/// In a short sequence most blocks are chosen, and it is faster to compute all of them and mask.
+bool goes_by_lists(const Branch& branch, const Documents& documents) {
+  const int64_t count = branch.blocks.defined() ? branch.blocks.size(2) : branch.choose;
+  return count > 0 && !documents.is_cached() && documents.length() > 2 * count * kernels::kBlockTokens;
+}
 
-  KeyValue result{at::empty(branch.keys.k.sizes(), call.out.options()),
-                  at::empty(branch.keys.v.sizes(), call.out.options())};
+at::Tensor run_branches(const at::Tensor& q, std::vector<Branch>& branches, const at::Tensor& gates,
+                        const Documents& documents, bool check_bounds, Tensors& saved) {
+  // A branch that goes by lists runs last and mixes all; otherwise each adds itself to the mixture.
+  const auto listed = static_cast<size_t>(
+      std::ranges::find_if(branches, [&](const Branch& b) { return goes_by_lists(b, documents); }) - branches.begin());
+  const bool by_lists = listed < branches.size();
+  saved = {q, gates};
+  std::vector<AttentionCall> calls;
+  at::Tensor mixed;
+  kernels::Shares shares;
+  for (size_t i = 0, others = 0; i < branches.size(); ++i) {
+    Branch& branch = branches[i];
+    if (branch.choose > 0 && !branch.blocks.defined()) branch.blocks = calls.front().choose(branch.choose);
+    AttentionCall& call = calls.emplace_back(q, branch, documents, check_bounds);
+    saved.insert(saved.end(), {branch.keys.k, branch.keys.v, branch.blocks, call.out, call.lse});
+    if (i == 0) mixed = gates.defined() ? at::empty_like(call.out) : call.out;
+    if (by_lists && i != listed) {
+      shares.others[others++] = {bits_of(call.out), gate_of(gates, i)};
+    } else {
+      call.problem.gate = gate_of(gates, i);
+      call.problem.accumulate = i > 0;
+    }
+    if (i != listed) kernels::attention_forward(call.problem, bits_of(mixed), stream_of(q));
+  }
+  if (by_lists) {
+    const BlockLists lists(calls[listed], branches[listed].slab);
+    shares.result = bits_of(mixed);
+    lists.forward(shares);
+    saved.insert(saved.end(), lists.tensors().begin(), lists.tensors().end());
+  }
+  for (const AttentionCall& call : calls) call.report_fault();
+  return mixed;
+}
+
+KeyValue band_gradients(const AttentionCall& call, kernels::AttentionGradients gradients) {
+  const kernels::Attention& a = call.problem;
+  const bool compressed = a.band.stride > 1 || a.band.span > 1;
+  const auto allocate = [&](int64_t size) {
+    const at::Tensor gradient = at::empty({a.key_rows, a.kv_heads, size}, call.out.options());
+    return compressed ? gradient.zero_() : gradient;
+  };
+  KeyValue result{allocate(a.key_size), allocate(a.value_size)};
   gradients.dk = bits_of(result.k);
   gradients.dv = bits_of(result.v);
-  at::Tensor offsets;
-  at::Tensor queries;
-  at::Tensor partial;
-  if (branch.blocks.defined()) {
-    std::tie(offsets, queries) = block_lists(branch.blocks, documents, kernels::block_slots(problem.layout));
-    partial = at::empty({kernels::list_chunks(problem), kernels::kBlockTokens, width}, floats);
-    gradients.lists = {pointer<int32_t>(offsets), pointer<int32_t>(queries)};
-    gradients.partial = pointer<float>(partial);
-  }
-  kernels::attention_backward_keys(problem, gradients, stream_of(call.out));
+  // Compressed keys are few, and each has up to a whole document of queries.
+  gradients.part_tokens =
+      compressed ? std::max(256, a.layout.longest / std::min(32, 2 * a.band.stride)) : a.layout.longest;
+  gradients.parts = (a.layout.longest - 1) / gradients.part_tokens + 1;
+
+  const at::Tensor partial =
+      at::empty({gradients.parts > 1 ? gradients.parts : 0, a.key_rows, a.kv_heads, a.key_size + a.value_size},
+                call.lse.options());
+  gradients.partial = pointer<float>(partial);
+  kernels::attention_backward_queries(a, gradients, stream_of(call.out));
+  kernels::attention_backward_keys(a, gradients, stream_of(call.out));
   return result;
 }
 
-// Saved for the backward pass: q and the gates, then these of each branch.
-enum Saved { kSavedK, kSavedV, kSavedBlocks, kSavedOut, kSavedLse, kSavedPerBranch };
+at::Tensor query_statistics(const std::vector<AttentionCall>& calls, const at::Tensor& gates, const at::Tensor& d_out) {
+  at::Tensor statistics = at::empty({std::ssize(calls), d_out.size(0), d_out.size(1), 2}, calls[0].lse.options());
+  kernels::Statistics problem{.element = element_of(d_out.scalar_type()),
+                              .tokens = d_out.size(0),
+                              .heads = as_int(d_out.size(1)),
+                              .value_size = as_int(d_out.size(2)),
+                              .d_out = rows_of(d_out),
+                              .statistics = pointer<float>(statistics)};
+  for (size_t i = 0; i < calls.size(); ++i)
+    problem.branches[i] = {bits_of(calls[i].out), pointer<float>(calls[i].lse), gate_of(gates, i)};
+  kernels::attention_statistics(problem, stream_of(d_out));
+  return statistics;
+}
 
-Tensors attention_gradients(const Tensors& saved, const at::Tensor& d_mixed, const std::vector<kernels::Band>& bands,
+/// `shapes` are the branches without their tensors.
+Tensors attention_gradients(const Tensors& saved, const at::Tensor& d_mixed, const std::vector<Branch>& shapes,
                             const Documents& documents, bool check_bounds) {
   require(!documents.is_cached(), "attention over a key/value cache has no backward pass");
   const at::Tensor& q = saved[0];
   const at::Tensor& gates = saved[1];
+  std::vector<AttentionCall> calls;
+  auto own = saved.begin() + 2;
+  for (const Branch& shape : shapes) {
+    calls.emplace_back(q, Branch{{own[kSavedK], own[kSavedV]}, shape.band, own[kSavedBlocks]}, documents, check_bounds,
+                       own[kSavedOut], own[kSavedLse]);
+    own += kSavedPerBranch;
+  }
   const at::Tensor d_out = dense_rows(d_mixed);
-  const at::Tensor statistics = at::empty({std::ssize(bands), q.size(0), q.size(1), 2}, q.options().dtype(at::kFloat));
-  Tensors result{at::empty(q.sizes(), q.options())};
-  for (int64_t i = 0; i < std::ssize(bands); ++i) {
-    const at::Tensor* own = &saved[2 + i * kSavedPerBranch];
-    const Branch branch{{own[kSavedK], own[kSavedV]}, bands[i], own[kSavedBlocks]};
-    Call call(q, branch, documents, check_bounds, own[kSavedOut], own[kSavedLse]);
-    call.gate_by(gates, i);
-    const kernels::AttentionGradients gradients{
-        .d_out = rows_of(d_out), .dq = bits_of(result[0]), .statistics = pointer<float>(statistics[i])};
-    kernels::attention_backward_queries(call.problem, gradients, stream_of(q));
-    const KeyValue d_keys = key_gradients(call, branch, documents, gradients);
-    call.report_fault();
-    result.insert(result.end(), {d_keys.k, d_keys.v});
+  const at::Tensor statistics = query_statistics(calls, gates, d_out);
+  const auto gradients = [&](size_t i, const at::Tensor& dq) {
+    return kernels::AttentionGradients{rows_of(d_out), pointer<float>(statistics) + i * statistics.stride(0),
+                                       bits_of(dq)};
+  };
+
+  // Only a selected branch comes with others. It runs last, and adds their dq to its own.
+  const auto is_selected = [&](size_t i) { return calls[i].problem.selection.blocks != nullptr; };
+  std::vector<KeyValue> d_keys(calls.size());
+  Tensors dq;
+  kernels::Shares shares;
+  for (size_t i = 0; i < calls.size(); ++i) {
+    if (is_selected(i)) continue;
+    dq.push_back(at::empty(q.sizes(), q.options()));
+    shares.others[dq.size() - 1].values = bits_of(dq.back());
+    d_keys[i] = band_gradients(calls[i], gradients(i, dq.back()));
+  }
+  Tensors result{dq.empty() ? at::empty(q.sizes(), q.options()) : dq[0]};
+  shares.result = bits_of(result[0]);
+  for (size_t i = 0; i < calls.size(); ++i) {
+    if (is_selected(i))
+      d_keys[i] = BlockLists(calls[i], shapes[i].slab, {own, saved.end()}).backward(shares, gradients(i, {}));
+    calls[i].report_fault();
+    result.insert(result.end(), {d_keys[i].k, d_keys[i].v});
   }
   if (gates.defined()) result.push_back(statistics.select(3, 1));
   return result;
@@ -152,33 +142,21 @@ Tensors attention_gradients(const Tensors& saved, const at::Tensor& d_mixed, con
 at::Tensor kernel_attention(const at::Tensor& q, std::vector<Branch> branches, const at::Tensor& gates,
                             const Documents& documents, bool check_bounds) {
   Tensors inputs{dense_rows(q)};
-  std::vector<kernels::Band> bands;
+  std::vector<Branch> shapes;
   for (Branch& branch : branches) {
     branch.keys = {dense_rows(branch.keys.k), dense_rows(branch.keys.v)};
     branch.blocks = dense(branch.blocks);
     inputs.insert(inputs.end(), {branch.keys.k, branch.keys.v});
-    bands.push_back(branch.band);
+    shapes.push_back({.band = branch.band, .slab = branch.slab});
   }
   const at::Tensor weights = dense(gates);
   if (weights.defined()) inputs.push_back(weights);
 
   const auto forward = [&](Tensors& saved) {
-    saved = {inputs[0], weights};
-    std::vector<Call> calls;
-    at::Tensor mixed;
-    for (Branch& branch : branches) {
-      if (branch.choose > 0 && !branch.blocks.defined()) branch.blocks = calls.front().choose(branch.choose);
-      Call& call = calls.emplace_back(inputs[0], branch, documents, check_bounds);
-      call.gate_by(weights, std::ssize(calls) - 1);
-      if (!mixed.defined()) mixed = weights.defined() ? at::empty_like(call.out) : call.out;
-      kernels::attention_forward(call.problem, bits_of(mixed), stream_of(q));
-      saved.insert(saved.end(), {branch.keys.k, branch.keys.v, branch.blocks, call.out, call.lse});
-    }
-    for (const Call& call : calls) call.report_fault();
-    return Tensors{mixed};
+    return Tensors{run_branches(inputs[0], branches, weights, documents, check_bounds, saved)};
   };
   return differentiable(inputs, forward, [=](const Tensors& saved, const Tensors& d_outputs) {
-    return attention_gradients(saved, d_outputs[0], bands, documents, check_bounds);
+    return attention_gradients(saved, d_outputs[0], shapes, documents, check_bounds);
   })[0];
 }
 
@@ -187,7 +165,7 @@ at::Tensor kernel_choice(const at::Tensor& q, const Branch& compressed, int64_t 
   const at::NoGradGuard no_gradients;
   const at::Tensor queries = dense_rows(q);
   const Branch branch{{dense_rows(compressed.keys.k), dense_rows(compressed.keys.v)}, compressed.band};
-  const Call call(queries, branch, documents, check_bounds);
+  const AttentionCall call(queries, branch, documents, check_bounds);
   kernels::attention_forward(call.problem, nullptr, stream_of(q));
   at::Tensor blocks = call.choose(count);
   call.report_fault();

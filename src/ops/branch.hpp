@@ -11,6 +11,7 @@ struct Branch {
   at::Tensor blocks;  ///< Optional.
   int64_t block = kernels::kBlockTokens;
   int64_t choose = 0;  ///< Without `blocks`: how many to choose by the first branch's probabilities.
+  int64_t slab = 0;    ///< Tokens whose selected blocks the kernels take at once; 0 leaves it to them.
 };
 
 at::Tensor reference_attention(const at::Tensor& q, const Branch& branch, const Documents& documents);

@@ -2,9 +2,24 @@
 
 #include <ATen/ATen.h>
 
-#include "keel/core/error.hpp"
+#include "keel/kernels/pointwise.hpp"
+#include "keel/ops/autograd.hpp"
+#include "ops/kernel_arguments.hpp"
 
 namespace keel::ops {
+namespace {
+
+at::Tensor run_span_means(const at::Tensor& x, int64_t span, int64_t stride, bool backward) {
+  const at::Tensor input = dense_rows(x);
+  const int64_t tokens = backward ? x.size(0) * stride : x.size(0);
+  at::Tensor output = at::empty({backward ? tokens : tokens / stride, x.size(1), x.size(2)}, x.options());
+  kernels::span_means({element_of(x.scalar_type()), as_int(tokens), as_int(x.size(1) * x.size(2)), as_int(span),
+                       as_int(stride), backward, rows_of(input), bits_of(output)},
+                      stream_of(x));
+  return output;
+}
+
+}  // namespace
 
 CompressionPlan::CompressionPlan(const Documents& documents, const SparseShape& shape)
     : stride_(shape.stride), span_strides_(shape.span / shape.stride) {
@@ -53,10 +68,20 @@ at::Tensor CompressionPlan::spans(const at::Tensor& x) const {
   return at::cat(shifted(strides_of(x).transpose(2, 3)), 3).flatten(0, 1);
 }
 
-at::Tensor CompressionPlan::means(const at::Tensor& x) const {
-  const at::Tensor stride_means =
-      strides_of(x).mean(2, false, x.scalar_type() == at::kDouble ? at::kDouble : at::kFloat);
-  return at::stack(shifted(stride_means)).mean(0).flatten(0, 1).to(x.scalar_type());
+at::Tensor CompressionPlan::means(const at::Tensor& x, Backend backend) const {
+  const auto kernel = [span = span_strides_ * stride_, stride = stride_](const Tensors& in) {
+    require(in[0].dim() == 3 && in[0].size(0) % stride == 0 && in[0].size(2) % 8 == 0,
+            "span means: expected [a multiple of ", stride, ", heads, a multiple of 8], found ", in[0].sizes());
+    return differentiable(
+        in, [&](Tensors&) { return Tensors{run_span_means(in[0], span, stride, false)}; },
+        [=](const Tensors&, const Tensors& d) { return Tensors{run_span_means(d[0], span, stride, true)}; });
+  };
+  const auto reference = [&](const Tensors& in) {
+    const at::Tensor stride_means =
+        strides_of(in[0]).mean(2, false, x.scalar_type() == at::kDouble ? at::kDouble : at::kFloat);
+    return Tensors{at::stack(shifted(stride_means)).mean(0).flatten(0, 1).to(in[0].scalar_type())};
+  };
+  return dispatch("span means", token_rows_.defined() ? Backend::reference : backend, {x}, kernel, reference)[0];
 }
 
 }  // namespace keel::ops

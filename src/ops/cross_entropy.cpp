@@ -3,9 +3,53 @@
 #include <ATen/ATen.h>
 
 #include "keel/core/error.hpp"
+#include "keel/kernels/pointwise.hpp"
 #include "keel/ops/autograd.hpp"
+#include "ops/kernel_arguments.hpp"
 
 namespace keel::ops {
+namespace {
+
+at::Tensor kernel_cross_entropy(const at::Tensor& logits, const at::Tensor& labels, int64_t vocabulary) {
+  // The kernel reads rows in runs of 8.
+  const int64_t missing = -logits.size(1) & 7;
+  const at::Tensor padded = dense(missing == 0 ? logits : at::constant_pad_nd(logits, {0, missing}));
+  const auto problem_of = [vocabulary](const at::Tensor& values) {
+    return kernels::Logits{element_of(values.scalar_type()), values.size(0), as_int(values.size(1)), as_int(vocabulary),
+                           bits_of(values)};
+  };
+  const auto forward = [&](Tensors& saved) {
+    saved = {padded, labels.contiguous()};
+    const at::Tensor lse = at::empty(labels.sizes(), logits.options().dtype(at::kFloat));
+    kernels::Logits problem = problem_of(padded);
+    problem.lse = pointer<float>(lse);
+    kernels::cross_entropy(problem, stream_of(lse));
+    return Tensors{lse - padded.slice(1, 0, vocabulary).gather(1, labels.unsqueeze(1)).squeeze(1)};
+  };
+  return differentiable({padded}, forward, [problem_of](const Tensors& saved, const Tensors& d_outputs) {
+    const at::Tensor d_losses = d_outputs[0].contiguous();
+    const at::Tensor d_logits = at::empty_like(saved[0]);
+    kernels::Logits problem = problem_of(saved[0]);
+    problem.labels = pointer<int64_t>(saved[1]);
+    problem.d_losses = pointer<float>(d_losses);
+    problem.d_values = bits_of(d_logits);
+    kernels::cross_entropy(problem, stream_of(d_logits));
+    return Tensors{d_logits};
+  })[0];
+}
+
+}  // namespace
+
+at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& labels, int64_t vocabulary, Backend backend) {
+  require(logits.dim() == 2 && vocabulary <= logits.size(1) && labels.sizes() == logits.sizes().slice(0, 1) &&
+              labels.scalar_type() == at::kLong,
+          "cross_entropy: expected logits [rows, at least ", vocabulary, "] and int64 labels [rows], found ",
+          logits.sizes(), " and ", labels.sizes());
+  return dispatch(
+      "cross_entropy", backend, {logits},
+      [&](const Tensors& x) { return Tensors{kernel_cross_entropy(x[0], labels, vocabulary)}; },
+      [&](const Tensors& x) { return Tensors{cross_entropy(x[0].slice(1, 0, vocabulary), labels)}; })[0];
+}
 
 at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& labels) {
   const at::Tensor log_probabilities =
@@ -14,14 +58,15 @@ at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& labels) {
 }
 
 at::Tensor linear_cross_entropy(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& labels,
-                                int64_t vocabulary, int64_t chunk_values) {
+                                int64_t vocabulary, int64_t chunk_values, Backend backend) {
   require(x.dim() == 2 && weight.dim() == 2 && x.size(1) == weight.size(1) && labels.sizes() == x.sizes().slice(0, 1) &&
               vocabulary <= weight.size(0),
           "linear_cross_entropy: expected x [rows, width], weight [at least ", vocabulary,
           ", width] and labels [rows], found ", x.sizes(), ", ", weight.sizes(), " and ", labels.sizes());
   const int64_t rows = std::max<int64_t>(chunk_values / weight.size(0) / 8 * 8, 1);
-  const auto losses = [vocabulary](const at::Tensor& part, const at::Tensor& table, const at::Tensor& targets) {
-    return cross_entropy(at::linear(part, table).slice(1, 0, vocabulary), targets);
+  const auto losses = [vocabulary, backend](const at::Tensor& part, const at::Tensor& table,
+                                            const at::Tensor& targets) {
+    return cross_entropy(at::linear(part, table), targets, vocabulary, backend);
   };
   // Cast once. The weight's gradient is still summed over the chunks in the weight's own type.
   const auto forward = [&](Tensors& saved) {

@@ -15,6 +15,8 @@ inline kernels::Element element_of(c10::ScalarType type) {
   return type == at::kHalf ? kernels::Element::fp16 : kernels::Element::bf16;
 }
 
+inline int as_int(int64_t size) { return static_cast<int>(size); }
+
 /// Null for an undefined tensor.
 template <typename T>
 T* pointer(const at::Tensor& x) {

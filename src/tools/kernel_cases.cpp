@@ -3,6 +3,9 @@
 #include <ATen/ATen.h>
 
 #include "keel/ops/autograd.hpp"
+#include "keel/ops/casts.hpp"
+#include "keel/ops/compression.hpp"
+#include "keel/ops/cross_entropy.hpp"
 #include "keel/ops/device.hpp"
 #include "keel/ops/pointwise.hpp"
 
@@ -78,6 +81,13 @@ void check_pointwise(int64_t rows, int64_t width, const at::TensorOptions& optio
   ops::add_norm(residual, at::randn({rows, width}, options), weight, 1e-5, dtype, kChecked);
   ops::add_norm(residual, {}, weight, 1e-5, dtype, kChecked);
   ops::swiglu(at::randn({rows, 2 * width}, options) * 3, kChecked);
+  ops::cast_together({residual, weight, residual.t()}, dtype, kChecked);
+  for (const int64_t logits : {3 * width, width + 1}) {
+    ops::cross_entropy(at::randn({rows, logits}, options) * 5, at::randint(width - 3, {rows}, options.dtype(at::kLong)),
+                       width - 3, kChecked);
+  }
+  const ops::CompressionPlan plan(ops::Documents::plain(rows, 4, options.device()), {.span = 6, .stride = 2});
+  std::ignore = plan.means(at::randn({4 * rows, 3, width}, options).slice(1, 1), kChecked);
   const at::Tensor angles = ops::rotary_angles(at::randint(65536, {rows}, options.dtype(at::kLong)), 2 * width, 1e4);
   ops::rotary(at::randn({rows, 5, 2 * width}, options).slice(1, 1, 4), angles, kChecked);
 }

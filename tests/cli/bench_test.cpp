@@ -16,6 +16,8 @@ std::vector<BenchCase> bench_cases() {
   return {
       {"window", "window cpu-2k", {{"bench", "window"}, {"shape", "cpu-2k"}}, {"fwd_ms", "fwd_bwd_ms"}},
       {"nsa", "nsa cpu-2k", {{"bench", "nsa"}, {"shape", "cpu-2k"}}, {"fwd_ms", "fwd_bwd_ms"}},
+      {"nsa-uniform", "uniform cpu-2k", {{"bench", "nsa-uniform"}, {"shape", "cpu-2k"}}, {"fwd_bwd_ms"}},
+      {"nsa-lengths", "nsa cpu-4k", {{"bench", "nsa"}, {"shape", "cpu-4k"}}, {"fwd_bwd_ms"}},
       {"vae", "teacher-forced 32", {{"bench", "vae/teacher-forced"}, {"batch", 32}}, {"step_ms"}},
       {"vae", "scheduled-sampling 32", {{"bench", "vae/scheduled-sampling"}, {"batch", 32}}, {"step_ms"}},
       {"lm", "lm/full 256", {{"bench", "lm/full"}, {"tokens", 256}}, {"tokens_s", "peak_gib"}},

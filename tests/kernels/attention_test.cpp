@@ -1,4 +1,5 @@
 #include "kernels/fixture.hpp"
+#include "ops/branch.hpp"
 
 namespace keel::testing {
 namespace {
@@ -56,16 +57,67 @@ TEST_P(AttentionKernels, SparseAtEveryHeadSize) {
   }
 }
 
-// Long documents with few blocks and large groups take the path that gathers each token's blocks. Block 0 then has a
-// list of more than one chunk.
-TEST_P(AttentionKernels, GatheredBlocks) {
+// Long sequences with few blocks go by lists in the forward pass too; block 0 then has a list of several chunks.
+// From a cache, they gather each token's blocks.
+TEST_P(AttentionKernels, FewOfManyBlocks) {
   expect_agreement(AttentionCase::selected, {{16, 1, 32, 32}, {.selected = 4}, plain(1, 1601), at::kBFloat16});
+  const ops::Documents prefill =
+      ops::Documents::cached(1, 40, at::full({}, 1500, at::dtype(at::kInt).device(device)), 1600);
+  expect_agreement(AttentionCase::selected, {{16, 1, 32, 32}, {.selected = 3}, prefill, at::kBFloat16});
   if (emulated()) return;
   for (const ops::HeadShape& heads : kHeadSizes) {
     for (const int64_t group : {6, 16}) {
       expect_agreement(AttentionCase::sparse,
                        {{2 * group, 2, heads.key_size, heads.value_size}, {.selected = 4}, plain(1, 4500), at::kHalf});
     }
+  }
+}
+
+TEST_P(AttentionKernels, WideHeadsInPackedDocuments) {
+  const at::Tensor ends = at::tensor({1, 1, 70, 400, 0, 333, 340, 400}, at::kLong).view({2, 4}).to(device);
+  for (const ops::HeadShape& heads :
+       sizes<ops::HeadShape>({{6, 1, 64, 64}, {4, 2, 128, 128}}, {{32, 2, 64, 64}, {11, 1, 128, 128}})) {
+    expect_agreement(AttentionCase::sparse, {heads,
+                                             {.span = 8, .stride = 2, .selected = 3, .window = 150},
+                                             ops::Documents::packed(ends, 400),
+                                             at::kBFloat16});
+  }
+}
+
+TEST_P(AttentionKernels, SlabsMayEndAnywhereAndQueriesMayChooseNothing) {
+  const at::Tensor ends = at::tensor({30, 500, 420, 500, 0, 500}, at::kLong).view({3, 2}).to(device);
+  const tools::AttentionProblem problem{
+      {12, 2, 32, 32}, {.selected = 3}, ops::Documents::packed(ends, 500), at::kBFloat16};
+  const ops::Tensors x = tools::random_attention_inputs(AttentionCase::selected, problem);
+  const ops::Tensors compressed = tools::random_attention_inputs(AttentionCase::compressed, problem);
+  const at::Tensor blocks = ops::choose_blocks(x[0], {compressed[1], compressed[2]}, problem.sparse, problem.documents,
+                                               ops::Backend::reference);
+  blocks.slice(0, 0, 1500, 7).fill_(-1);
+  const ops::NumericMode poisoned(false, true);
+  for (const int64_t slab : {100, 777}) {
+    const auto kernel = [&](const ops::Tensors& in) {
+      return ops::Tensors{ops::kernel_attention(in[0], {{.keys = {in[1], in[2]}, .blocks = blocks, .slab = slab}}, {},
+                                                problem.documents, true)};
+    };
+    const auto reference = [&](const ops::Tensors& in) {
+      return ops::Tensors{tools::run_attention(AttentionCase::selected, problem, in, blocks, ops::Backend::reference)};
+    };
+    const ops::Disagreement found = ops::compare(x, kernel, reference);
+    EXPECT_LT(found.error, ops::kKernelTolerance) << found.where << " with slabs of " << slab;
+  }
+}
+
+TEST_P(AttentionKernels, ScoresThatKeepGrowingAtEveryHeadSize) {
+  for (const ops::HeadShape& heads : kHeadSizes) {
+    const ops::Documents documents = plain(1, 260);
+    ops::Tensors x = tools::random_attention_inputs(AttentionCase::window, {heads, {}, documents, at::kHalf});
+    x[0].select(2, 0).fill_(std::sqrt(heads.key_size));
+    x[1].select(2, 0).copy_(at::arange(260, x[1].options()).unsqueeze(1) / 8);
+    const auto attend = [&](ops::Backend backend) {
+      return ops::window_attention(x[0], {x[1], x[2]}, 1000, documents, backend);
+    };
+    EXPECT_TRUE(close(attend(ops::Backend::cuda), attend(ops::Backend::reference), ops::kKernelTolerance))
+        << heads.key_size;
   }
 }
 
@@ -115,8 +167,15 @@ TEST_P(AttentionKernels, ChoiceEqualsTheReferenceAndTiesGoToTheLowerBlock) {
   };
   EXPECT_GT((choose(ops::Backend::cuda) == choose(ops::Backend::reference)).to(at::kFloat).mean().item<double>(),
             0.995);
+  const ops::Documents last =
+      ops::Documents::cached(1, 1, at::full({}, 2299, at::dtype(at::kInt).device(device)), 2300);
+  const auto decode = [&] {
+    return ops::choose_blocks(x[0].slice(0, -1), {x[1], x[2]}, problem.sparse, last, ops::Backend::cuda)[0];
+  };
+  EXPECT_TRUE(decode().equal(choose(ops::Backend::reference)[-1]));
   x[0].zero_();
   EXPECT_TRUE(choose(ops::Backend::cuda)[-1][0].cpu().equal(at::tensor({0, 34, 35, 1, 2, 3}, at::kInt)));
+  EXPECT_TRUE(decode()[0].cpu().equal(at::tensor({0, 34, 35, 1, 2, 3}, at::kInt)));
 }
 
 TEST_P(AttentionKernels, QueriesWithoutKeysAndClosedGatesGiveZeros) {
@@ -133,8 +192,9 @@ TEST_P(AttentionKernels, QueriesWithoutKeysAndClosedGatesGiveZeros) {
 }
 
 TEST_P(AttentionKernels, EveryRunGivesTheSameBits) {
+  const int64_t size = emulated() ? 32 : 64;
   const tools::AttentionProblem problem{
-      {emulated() ? 1 : 12, 1, 32, 32}, {}, plain(1, emulated() ? 200 : 9000), at::kBFloat16};
+      {emulated() ? 1 : 12, 1, size, size}, {}, plain(1, emulated() ? 200 : 9000), at::kBFloat16};
   const ops::Tensors x = ops::fresh_leaves(tools::random_attention_inputs(AttentionCase::sparse, problem));
   const auto run = [&] {
     return ops::gradients({tools::run_attention(AttentionCase::sparse, problem, x, {}, ops::Backend::cuda)}, x,

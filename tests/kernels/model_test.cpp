@@ -1,6 +1,7 @@
 #include "keel/tasks/language_model/model.hpp"
 
 #include "keel/ops/autocast.hpp"
+#include "keel/ops/autograd.hpp"
 #include "kernels/fixture.hpp"
 
 namespace keel::testing {
@@ -16,6 +17,24 @@ TEST_P(ModelKernels, PointwiseAtBoundarySizes) {
       EXPECT_NO_THROW(tools::check_pointwise(rows, width, at::dtype(dtype).device(device))) << rows << " x " << width;
     }
   }
+}
+
+TEST_P(ModelKernels, LossAndGradientsEqualTheReference) {
+  Config config = Config::parse("model: {attention: window, layers: 2, width: 64, heads: 2, kv_heads: 1}", "test");
+  nn::Weights weights(device, 1);
+  const tasks::lm::LanguageModel model(weights, tasks::lm::LmConfig::read(config).model, 250);
+  const at::Tensor tokens = at::randint(250, {2, 40}, at::dtype(at::kLong).device(device));
+  const ops::Tensors trained = weights.trained_under("");
+  const auto run = [&](const nn::Pass& pass) {
+    const at::Tensor losses = (ops::Autocast({device.type(), pass.dtype, true}),
+                               model.losses(model.states(tokens, plain(2, 40), pass), tokens.flip(1), pass));
+    ops::Tensors results = ops::gradients({losses}, trained, {at::ones_like(losses)});
+    results.push_back(losses);
+    return results;
+  };
+  const ops::Tensors actual = run({ops::Backend::cuda, at::kHalf});
+  const ops::Tensors expected = run({});
+  for (size_t i = 0; i < actual.size(); ++i) EXPECT_TRUE(close(actual[i], expected[i], 1e-2)) << "result " << i;
 }
 
 TEST_P(ModelKernels, CachedLogitsEqualTheFullPassAndTheReference) {

@@ -1,7 +1,11 @@
 // Workloads for compute-sanitizer: every kernel on its edge cases, without the slow reference, and without the poison
 // that would hide an unwritten value from initcheck. They call no cuBLAS, whose kernels the tools cannot follow.
 
+#include "keel/ops/casts.hpp"
+#include "keel/ops/compression.hpp"
+#include "keel/ops/cross_entropy.hpp"
 #include "keel/ops/pointwise.hpp"
+#include "keel/ops/rollout.hpp"
 #include "kernels/fixture.hpp"
 
 namespace keel::testing {
@@ -51,9 +55,14 @@ TEST_P(Sanitizer, LongLengths) {
 
 TEST_P(Sanitizer, LongestLength) { attend({{16, 1, 64, 64}, {}, plain(1, 8191), at::kBFloat16}); }
 
-TEST_P(Sanitizer, Gathering) {
-  for (const ops::HeadShape& heads : head_sizes(16))
+TEST_P(Sanitizer, FewOfManyBlocks) {
+  for (const ops::HeadShape& heads : head_sizes(16)) {
     attend({heads, {.selected = 3, .window = 1}, plain(1, 1153), at::kHalf});
+    attend({heads,
+            {.selected = 3},
+            ops::Documents::cached(1, 20, at::full({}, 1200, at::dtype(at::kInt).device(device)), 1280),
+            at::kHalf});
+  }
 }
 
 TEST_P(Sanitizer, PackedAndCached) {
@@ -68,6 +77,31 @@ TEST_P(Sanitizer, PackedAndCached) {
   }
 }
 
+TEST_P(Sanitizer, CastsAndCrossEntropy) {
+  for (const int64_t width : {40, 3000}) {
+    const ops::Tensors x = ops::fresh_leaves({at::randn({5, width}, device), at::randn({5, width}, device)});
+    const ops::Tensors cast = ops::cast_together(x, at::kHalf, ops::Backend::cuda);
+    const at::Tensor labels = at::arange(5, at::dtype(at::kLong).device(device));
+    expect_finite(ops::cross_entropy(cast[0] + cast[1], labels, width - 3, ops::Backend::cuda), x);
+  }
+}
+
+TEST_P(Sanitizer, Rollout) {
+  const auto matrix = [&](int64_t outputs, int64_t inputs) { return at::randn({outputs, inputs}, device) / 16; };
+  const at::Tensor memory = at::randn({11 * 5, 4, 64}, at::dtype(at::kHalf).device(device));
+  const ops::RolloutBlocks blocks{
+      {matrix(768, 256), matrix(256, 256), matrix(256, 256), matrix(256, 256), matrix(512, 256), matrix(256, 512)},
+      ops::Tensors(4, at::ones({256}, device)),
+      {{memory, memory}},
+      3,
+      1e-5};
+  const at::Tensor tokens = at::full({11, 6}, 99, at::dtype(at::kLong).device(device));
+  const std::optional<at::Tensor> chosen =
+      ops::roll_out({blocks, matrix(100, 256), matrix(5, 256), matrix(100, 256), 90}, tokens, tokens > 0);
+  if (!chosen) GTEST_SKIP() << "needs Hopper";
+  EXPECT_LT(chosen->slice(1, 1).max().item<int64_t>(), 90);
+}
+
 TEST_P(Sanitizer, SlicesOfOneProjection) {
   const at::TensorOptions halves = at::dtype(at::kHalf).device(device);
   const at::TensorOptions floats = halves.dtype(at::kFloat);
@@ -75,6 +109,8 @@ TEST_P(Sanitizer, SlicesOfOneProjection) {
       ops::fresh_leaves({at::randn({140, 512}, floats), at::randn({140, 512}, halves), at::randn({512}, floats)});
   const at::Tensor normed = ops::add_norm(x[0], x[1], x[2], 1e-5, at::kHalf, ops::Backend::cuda).normed;
   const ops::Documents documents = plain(2, 70);
+  const ops::Tensors pooled = ops::fresh_leaves({normed.view({140, 16, 32}).slice(1, 3, 5)});
+  expect_finite(ops::CompressionPlan(documents, {.span = 4, .stride = 2}).means(pooled[0], ops::Backend::cuda), pooled);
   const at::Tensor heads = ops::swiglu(normed, ops::Backend::cuda).view({140, 8, 32});
   const at::Tensor turned =
       ops::rotary(heads.slice(1, 0, 3), ops::rotary_angles(documents.positions(), 32, 1e4), ops::Backend::cuda);

@@ -14,7 +14,7 @@ inline constexpr int kMaxGroup = 32;     ///< Query heads per key/value head.
 inline constexpr int kMaxSelectionGroup = 16;
 inline constexpr int kMaxSelectionLength = 1 << 20;
 inline constexpr int kMaxSpanStrides = 128;  ///< Band::span / Band::stride, when choosing blocks.
-inline constexpr int kListChunk = 512;       ///< Queries of one block's list that a thread block works through.
+
 inline constexpr int kAllKeys = 1 << 30;
 
 /// Where the documents lie among the query rows and the key rows.
@@ -60,7 +60,7 @@ struct Attention {
   uint16_t* out = nullptr;       ///< [tokens, heads, value_size]; 0 for a query without keys.
   float* lse = nullptr;          ///< [tokens, heads]: log2 of the softmax's denominator; +inf without keys.
   const float* gate = nullptr;   ///< [tokens, heads], not negative: the weight of this branch. Optional.
-  bool accumulate = false;       ///< Add to `mixed` or `dq`, which an earlier branch wrote.
+  bool accumulate = false;       ///< Add to `mixed`, which an earlier branch wrote.
   BoundsFault* fault = nullptr;  ///< Optional.
 };
 
@@ -70,37 +70,43 @@ void attention_forward(const Attention& attention, uint16_t* mixed, Stream strea
 /// Writes selection.blocks, best first, from the compressed branch's `q`, `k`, `band` and `lse`.
 void choose_blocks(const Attention& compressed, const Selection& selection, Stream stream);
 
-/// A Selection turned round: for each key/value head and block, the query rows that chose it, ascending.
-/// Block j of document d is list kv_head * block_slots(layout) + offsets[d] / kBlockTokens + d + j.
-struct BlockLists {
-  const int32_t* offsets = nullptr;  ///< [lists + 1]
-  const int32_t* queries = nullptr;
+/// The same for one query per document. `scores` is room for [documents, kv_heads, capacity / kBlockTokens + 1].
+void choose_decoded_blocks(const Attention& compressed, const Selection& selection, float* scores, Stream stream);
+
+struct BranchOutput {
+  const uint16_t* out = nullptr;
+  const float* lse = nullptr;
+  const float* gate = nullptr;  ///< Optional.
 };
 
-inline int block_slots(const Layout& layout) { return layout.tokens / kBlockTokens + layout.count; }
+/// What the backward pass needs of each query and branch.
+struct Statistics {
+  Element element = Element::bf16;
+  int64_t tokens = 0;
+  int heads = 0;
+  int value_size = 0;
+  Rows d_out;                   ///< The gradient of the branches' gated sum, or of the only branch.
+  BranchOutput branches[3];     ///< Up to the first without `out`.
+  float* statistics = nullptr;  ///< [branches, tokens, heads, 2]; [..., 1] is the gradient of the gate.
+};
 
-/// How many [kBlockTokens, key_size + value_size] partial sums the backward pass over BlockLists needs room for.
-inline int64_t list_chunks(const Attention& a) {
-  return (int64_t{a.layout.tokens} * a.selection.count * a.kv_heads) / kListChunk +
-         int64_t{block_slots(a.layout)} * a.kv_heads;
-}
+void attention_statistics(const Statistics& problem, Stream stream);
 
 struct AttentionGradients {
-  Rows d_out;              ///< The gradient of `mixed` if there is a gate, else of `out`.
-  uint16_t* dq = nullptr;  ///< Contiguous, as are dk and dv.
-  uint16_t* dk = nullptr;
+  Rows d_out;
+  const float* statistics = nullptr;  ///< This branch's.
+  uint16_t* dq = nullptr;             ///< Contiguous, as are dk and dv.
+  uint16_t* dk = nullptr;             ///< Rows that hold no key are not written.
   uint16_t* dv = nullptr;
-  float* statistics = nullptr;  ///< [tokens, heads, 2]. Afterwards [..., 1] is the gradient of the gate.
-  BlockLists lists;             ///< With a Selection.
-  /// With parts > 1, each key's queries are split that many ways, and `partial` gets the sums in place of dk and dv:
-  /// [parts, key_rows, kv_heads, key_size + value_size]. Rows that hold no key are not written.
+  /// A document's queries are taken in `parts` of `part_tokens`. More than one needs a Band without a window, and
+  /// `partial`: room for [parts, key_rows, kv_heads, key_size + value_size].
   int parts = 1;
+  int part_tokens = 0;
   float* partial = nullptr;
 };
 
+/// These two take no Selection; see selection.hpp.
 void attention_backward_queries(const Attention& attention, const AttentionGradients& gradients, Stream stream);
-
-/// Reads the `statistics` that attention_backward_queries wrote.
 void attention_backward_keys(const Attention& attention, const AttentionGradients& gradients, Stream stream);
 
 }  // namespace keel::kernels

@@ -63,4 +63,51 @@ struct Rotary {
 
 void rotary(const Rotary& problem, Stream stream);
 
+/// Rows of `width` logits, of which the first `vocabulary` count. Without `d_losses`, `lse` gets the logarithm of each
+/// softmax's denominator; with them, `d_values` gets the gradient of the cross-entropies.
+struct Logits {
+  Element element = Element::bf16;
+  int64_t rows = 0;
+  int width = 0;
+  int vocabulary = 0;
+  const uint16_t* values = nullptr;
+  float* lse = nullptr;
+  const int64_t* labels = nullptr;
+  const float* d_losses = nullptr;
+  uint16_t* d_values = nullptr;
+};
+
+void cross_entropy(const Logits& problem, Stream stream);
+
+/// Output row i is the mean of the `span` input rows from i * stride on, with zeros past the last; or, `backward`, the
+/// input is the gradient of those means. The stride divides `span` and `tokens`.
+struct SpanMeans {
+  Element element = Element::bf16;
+  int tokens = 0;
+  int width = 0;
+  int span = 0;
+  int stride = 0;
+  bool backward = false;
+  Rows input;
+  uint16_t* output = nullptr;
+};
+
+void span_means(const SpanMeans& problem, Stream stream);
+
+inline constexpr int kMaxCasts = 8;
+
+struct Casts {
+  struct Pair {
+    float* wide = nullptr;
+    uint16_t* narrow = nullptr;
+    int64_t size = 0;
+  };
+
+  Element element = Element::bf16;
+  bool widens = false;
+  Pair pairs[kMaxCasts];
+};
+
+void cast(const Casts& problem, Stream stream);
+
 }  // namespace keel::kernels

@@ -2,6 +2,7 @@
 
 #include "keel/nn/self_attention.hpp"
 #include "keel/nn/set_attention.hpp"
+#include "keel/ops/rollout.hpp"
 
 namespace keel::nn {
 
@@ -38,6 +39,9 @@ class Decoder {
 
   [[nodiscard]] Cache make_cache(int64_t batch, int64_t tokens, const Pass& pass) const;
 
+  /// The blocks' part of a rollout in one kernel, if they are of the kind that it computes.
+  [[nodiscard]] std::optional<ops::RolloutBlocks> rollout_blocks(const Memory& memory) const;
+
  private:
   struct Cross {
     RmsNorm norm;
@@ -55,7 +59,7 @@ class Decoder {
   [[nodiscard]] at::Tensor run(const at::Tensor& x, const ops::Documents& documents, const Cache* cache,
                                const Memory* memory, const Pass& pass) const;
   void run_block(size_t index, Residual& stream, const Placement& placement, const Cache* cache, const Memory* memory,
-                 const Pass& pass) const;
+                 const Pass& outer) const;
   void run_recomputed(size_t index, Residual& stream, const Placement& placement, const Pass& pass) const;
 
   DecoderConfig config_;

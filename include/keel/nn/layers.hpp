@@ -18,12 +18,17 @@ class Linear {
  public:
   Linear(Weights& weights, const std::string& name, int64_t inputs, int64_t outputs, const LinearOptions& options = {});
   at::Tensor operator()(const at::Tensor& x, const Pass& pass) const;
+  [[nodiscard]] const at::Tensor& weight() const { return weight_; }
 
  private:
   std::string name_;
   at::Tensor weight_;
   at::Tensor bias_;
 };
+
+/// `pass`, with a block's `matrices` cast in one launch rather than by autocast one at a time. Without gradients
+/// autocast's cache serves better, and nothing is cast.
+Pass with_casts(Pass pass, const std::vector<ops::Tensors>& matrices);
 
 /// Linear layers with GELU between them. `sizes` runs from the input's to the output's.
 class Mlp {
@@ -47,6 +52,7 @@ class RmsNorm {
   RmsNorm(Weights& weights, const std::string& name, int64_t width, double epsilon);
   /// Adds the pending update to `stream`, and returns the norm of the sum.
   at::Tensor operator()(Residual& stream, const Pass& pass) const;
+  [[nodiscard]] const at::Tensor& weight() const { return weight_; }
 
  private:
   std::string name_;
@@ -76,6 +82,7 @@ class FeedForward {
  public:
   FeedForward(Weights& weights, const std::string& name, const BlockShape& shape);
   at::Tensor operator()(const at::Tensor& x, const Pass& pass) const;
+  [[nodiscard]] ops::Tensors matrices() const { return {up_.weight(), down_.weight()}; }
 
  private:
   std::string activation_name_;

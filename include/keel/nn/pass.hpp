@@ -25,6 +25,9 @@ struct Pass {
   std::function<void(const std::string& module, const at::Tensor& output)> probe;
   double* flops = nullptr;  ///< If set, the operations of the pass's matrix products are added up here.
 
+  /// Weights, each with the cast that a Linear is to use in its place.
+  std::vector<std::pair<at::Tensor, at::Tensor>> casts;
+
   /// Counts products of `size` terms each.
   void count_products(double products, int64_t size) const {
     if (flops != nullptr) *flops += 2 * products * static_cast<double>(size);

@@ -50,6 +50,7 @@ class SelfAttention {
   SelfAttention(Weights& weights, const std::string& name, const AttentionConfig& config, const BlockShape& shape);
   at::Tensor operator()(const at::Tensor& x, const Placement& placement, const LayerCache* cache,
                         const Pass& pass) const;
+  [[nodiscard]] ops::Tensors matrices() const { return {project_.weight(), out_.weight()}; }
 
  private:
   struct Sparse {

@@ -21,6 +21,9 @@ class SetAttention {
   [[nodiscard]] at::Tensor decode(const at::Tensor& x, const ops::KeyValue& keys, const ops::Documents& at_last_member,
                                   const Pass& pass) const;
 
+  /// Those that a query goes through.
+  [[nodiscard]] ops::Tensors matrices() const { return {query_.weight(), out_.weight()}; }
+
  private:
   std::string name_;
   int64_t heads_;

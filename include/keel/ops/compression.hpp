@@ -15,8 +15,9 @@ class CompressionPlan {
   /// [keys, heads, span, size], of `x` with shape [token rows, heads, size].
   [[nodiscard]] at::Tensor spans(const at::Tensor& x) const;
 
-  /// [keys, heads, size]: spans(x).mean(2), without forming the spans.
-  [[nodiscard]] at::Tensor means(const at::Tensor& x) const;
+  /// [keys, heads, size]: spans(x).mean(2), without forming the spans. The kernel is for plain sequences of whole
+  /// strides; other layouts gather their tokens with ATen on every backend.
+  [[nodiscard]] at::Tensor means(const at::Tensor& x, Backend backend = Backend::reference) const;
 
   /// With a cache: the rows of its compressed part that the keys belong in.
   [[nodiscard]] const at::Tensor& cache_rows() const { return cache_rows_; }

@@ -1,5 +1,6 @@
 #include <ATen/ATen.h>
 
+#include "keel/chem/vocabulary.hpp"
 #include "keel/ops/phase.hpp"
 #include "keel/tasks/formula_vae/model.hpp"
 
@@ -10,11 +11,30 @@ at::Tensor FormulaDecoder::roll_out(const at::Tensor& tokens, const at::Tensor& 
   const ops::Phase phase("rollout");
   const at::NoGradGuard no_gradients;
   const nn::Pass inference = pass.inference();
-  nn::Cache cache = body_.make_cache(tokens.size(0), tokens.size(1) - 1, inference);
+  const std::optional<ops::RolloutBlocks> blocks =
+      pass.backend == ops::Backend::reference ? std::nullopt : body_.rollout_blocks(memory);
+  const std::optional<at::Tensor> chosen =
+      blocks ? ops::roll_out({*blocks, tokens_, positions_, head_.weight(), chem::kVocabularySize}, tokens, replace)
+             : std::nullopt;
+  if (!chosen) return roll_out_by_steps(tokens, replace, memory, inference);
+
+  // Nothing can look into the kernel, so a probe or a check goes over its tokens again.
+  if (pass.probe || pass.backend == ops::Backend::checked) {
+    const at::Tensor inputs = chosen->slice(1, 0, -1);
+    const at::Tensor again =
+        logits(inputs, at::arange(inputs.size(1), inputs.options()).expand_as(inputs), memory, inference);
+    if (pass.backend == ops::Backend::checked) ops::check_rollout(*chosen, tokens, replace, again);
+  }
+  return *chosen;
+}
+
+at::Tensor FormulaDecoder::roll_out_by_steps(const at::Tensor& tokens, const at::Tensor& replace,
+                                             const nn::Memory& memory, const nn::Pass& pass) const {
+  nn::Cache cache = body_.make_cache(tokens.size(0), tokens.size(1) - 1, pass);
   ops::Tensors chosen{tokens.select(1, 0)};
   for (int64_t next = 1; next < tokens.size(1); ++next) {
     const at::Tensor x = pass.seen("decoder.embedding", at::embedding(tokens_, chosen.back()) + positions_[next - 1]);
-    const at::Tensor own = predict(body_.extend(x, 1, cache, &memory, inference), inference).argmax(1);
+    const at::Tensor own = predict(body_.extend(x, 1, cache, &memory, pass), pass).argmax(1);
     chosen.push_back(at::where(replace.select(1, next), own, tokens.select(1, next)));
   }
   return at::stack(chosen, 1);

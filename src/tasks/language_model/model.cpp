@@ -47,7 +47,8 @@ at::Tensor LanguageModel::logits(const at::Tensor& states, const nn::Pass& pass)
 
 at::Tensor LanguageModel::losses(const at::Tensor& states, const at::Tensor& labels, const nn::Pass& pass) const {
   pass.count_products(static_cast<double>(states.numel()), tokens_);
-  return pass.seen("head", ops::linear_cross_entropy(states, head_, labels.flatten(), tokens_));
+  return pass.seen(
+      "head", ops::linear_cross_entropy(states, head_, labels.flatten(), tokens_, ops::kLogitsAtOnce, pass.backend));
 }
 
 }  // namespace keel::tasks::lm

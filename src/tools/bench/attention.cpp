@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kCheckedTokens = 1280;  // More than 16 blocks, so that the choice matters.
 
 struct NamedShape {
-  const char* name;
+  std::string name;
   int64_t batch;
   int64_t tokens;
   ops::HeadShape heads;
@@ -25,17 +25,30 @@ std::vector<NamedShape> shapes(const Bench& bench) {
 }
 
 /// For NSA this includes the mean pooling, so every input has a row per token.
-at::Tensor attend(AttentionCase which, const AttentionProblem& problem, ops::Tensors inputs, ops::Backend backend) {
+at::Tensor attend(AttentionCase which, const AttentionProblem& problem, ops::Tensors inputs, const at::Tensor& blocks,
+                  ops::Backend backend) {
   if (which == AttentionCase::sparse) {
     const ops::CompressionPlan plan(problem.documents, problem.sparse);
-    for (const size_t i : {1, 2}) inputs[i] = plan.means(inputs[i]);
+    for (const size_t i : {1, 2}) inputs[i] = plan.means(inputs[i], backend);
   }
-  return run_attention(which, problem, inputs, {}, backend);
+  return run_attention(which, problem, inputs, blocks.defined() ? blocks.slice(0, 0, inputs[0].size(0)) : blocks,
+                       backend);
+}
+
+/// Each query's own sample of the blocks that it has reached, none of them fixed.
+at::Tensor uniform_blocks(const AttentionProblem& problem) {
+  const ops::Documents& documents = problem.documents;
+  const at::Tensor starts = at::arange(0, documents.length(), problem.sparse.block, documents.positions().options());
+  const at::Tensor scores =
+      at::rand({documents.tokens(), problem.heads.kv_heads, starts.size(0)}, starts.options().dtype(at::kFloat));
+  const auto [best, blocks] =
+      scores.masked_fill_(starts > documents.positions().view({-1, 1, 1}), -1).topk(problem.sparse.selected);
+  return blocks.masked_fill_(best < 0, -1).to(at::kInt);
 }
 
 /// The first tokens' results and gradients depend on no later token, so the reference needs only those.
 void check_beginning(AttentionCase which, const AttentionProblem& problem, const ops::Tensors& inputs,
-                     ops::Backend backend) {
+                     const at::Tensor& blocks, ops::Backend backend) {
   const auto token_axis = [](size_t input) { return input == 7 ? 1 : 0; };
   const auto beginning = [&](const ops::Tensors& all) {
     ops::Tensors parts;
@@ -48,18 +61,19 @@ void check_beginning(AttentionCase which, const AttentionProblem& problem, const
     ops::Tensors joined;
     for (size_t i = 0; i < first.size(); ++i)
       joined.push_back(at::cat({first[i], inputs[i].detach().slice(token_axis(i), kCheckedTokens)}, token_axis(i)));
-    return beginning({attend(which, problem, joined, backend)});
+    return beginning({attend(which, problem, joined, blocks, backend)});
   };
   const ops::Disagreement found = ops::compare(beginning(inputs), whole, [&](const ops::Tensors& x) {
-    return ops::Tensors{attend(which, shorter, x, ops::Backend::reference)};
+    return ops::Tensors{attend(which, shorter, x, blocks, ops::Backend::reference)};
   });
   if (found.error > ops::kKernelTolerance)
     throw CheckError("not timed: ", found.where, " differs from the reference by a relative ", found.error);
 }
 
-void attention_suite(Bench& bench, const char* name, AttentionCase which) {
+void attention_suite(Bench& bench, const char* name, AttentionCase which, const std::vector<NamedShape>& all,
+                     bool uniform = false) {
   const engine::Runtime& runtime = bench.runtime();
-  for (const NamedShape& shape : shapes(bench)) {
+  for (const NamedShape& shape : all) {
     if (!bench.begin(concat(name, " ", shape.name))) continue;
     const AttentionProblem problem{
         shape.heads, {}, ops::Documents::plain(shape.batch, shape.tokens, runtime.device()), runtime.precision()};
@@ -69,10 +83,11 @@ void attention_suite(Bench& bench, const char* name, AttentionCase which) {
     }
     const ops::Tensors inputs = ops::fresh_leaves(random);
     const at::Tensor d_out = at::randn_like(inputs[0]);
-    check_beginning(which, problem, inputs, runtime.backend());
+    const at::Tensor blocks = uniform ? uniform_blocks(problem) : at::Tensor();
+    check_beginning(which, problem, inputs, blocks, runtime.backend());
 
     ops::reset_peak_memory(runtime.device());
-    const auto forward = [&] { return attend(which, problem, inputs, runtime.backend()); };
+    const auto forward = [&] { return attend(which, problem, inputs, blocks, runtime.backend()); };
     const auto both = [&] { ops::gradients({forward()}, inputs, {d_out}); };
     engine::Metrics line;
     line.set("bench", name)
@@ -86,7 +101,17 @@ void attention_suite(Bench& bench, const char* name, AttentionCase which) {
 
 }  // namespace
 
-void window(Bench& bench) { attention_suite(bench, "window", AttentionCase::window); }
-void nsa(Bench& bench) { attention_suite(bench, "nsa", AttentionCase::sparse); }
+void window(Bench& bench) { attention_suite(bench, "window", AttentionCase::window, shapes(bench)); }
+void nsa(Bench& bench) { attention_suite(bench, "nsa", AttentionCase::sparse, shapes(bench)); }
+void nsa_uniform(Bench& bench) { attention_suite(bench, "nsa-uniform", AttentionCase::sparse, shapes(bench), true); }
+
+void nsa_lengths(Bench& bench) {
+  std::vector<NamedShape> all;
+  for (int64_t thousands = 2; thousands <= (bench.on_gpu() ? 64 : 4); thousands *= 2)
+    all.push_back(
+        {concat(bench.on_gpu() ? "paper-" : "cpu-", thousands, "k"), 1, 1024 * thousands, shapes(bench).back().heads});
+  attention_suite(bench, "nsa", AttentionCase::sparse, all);
+  attention_suite(bench, "full", AttentionCase::full, all);
+}
 
 }  // namespace keel::tools::bench

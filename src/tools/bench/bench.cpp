@@ -78,11 +78,12 @@ double Bench::peak_gib() const { return static_cast<double>(ops::memory(runtime_
 }  // namespace bench
 
 int run(const BenchCommand& command, const engine::RuntimeOptions& options) {
-  const std::map<std::string, void (*)(bench::Bench&)> suites = {{"window", bench::window}, {"nsa", bench::nsa},
-                                                                 {"vae", bench::vae},       {"lm", bench::lm},
-                                                                 {"decode", bench::decode}, {"guards", bench::guards}};
+  const std::map<std::string, void (*)(bench::Bench&)> suites = {
+      {"window", bench::window},           {"nsa", bench::nsa},      {"nsa-uniform", bench::nsa_uniform},
+      {"nsa-lengths", bench::nsa_lengths}, {"vae", bench::vae},      {"lm", bench::lm},
+      {"decode", bench::decode},           {"guards", bench::guards}};
   require(suites.contains(command.suite), "there is no suite '", command.suite,
-          "'; choose window, nsa, vae, lm, decode or guards");
+          "'; choose window, nsa, nsa-uniform, nsa-lengths, vae, lm, decode or guards");
   bench::Bench bench(command, options);
   suites.at(command.suite)(bench);
   require(bench.cases() > 0, "--only ", command.only, " matches no case of ", command.suite);

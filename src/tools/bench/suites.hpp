@@ -41,6 +41,8 @@ double median(std::vector<double> values);
 
 void window(Bench& bench);
 void nsa(Bench& bench);
+void nsa_uniform(Bench& bench);
+void nsa_lengths(Bench& bench);
 void vae(Bench& bench);
 void lm(Bench& bench);
 void guards(Bench& bench);

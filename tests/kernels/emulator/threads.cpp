@@ -4,57 +4,17 @@
 #include <c10/util/Half.h>
 #include <ucontext.h>
 
-#include <array>
+#include <algorithm>
 #include <cstdlib>
 #include <iostream>
-#include <vector>
+#include <span>
+
+#include "machine.hpp"
 
 namespace keel::emulator {
 namespace {
 
 constexpr size_t kStackBytes = size_t{64} << 10;
-constexpr int kMaxThreads = 1024;
-constexpr int kMaxShared = 99 * 1024;
-
-enum class Pause { warp, block, finished };
-
-struct Copy {
-  int offset;
-  const void* source;
-  int bytes;
-};
-
-// swapcontext() makes a system call, so it only starts a coroutine; after that, the compiler's own jumps switch.
-using Jump = std::array<void*, 5>;
-
-struct Thread {
-  Jump jump{};
-  std::vector<char> stack;
-  std::vector<Copy> copies;
-  Pause pause = Pause::finished;
-  unsigned collectives = 0;
-};
-
-struct Machine {
-  const char* name = "";
-  const std::function<void()>* kernel = nullptr;
-  int blocks = 0;
-  int block = 0;
-  int thread = 0;
-  int shared_bytes = 0;
-  Jump scheduler{};
-  std::array<Thread, kMaxThreads> threads;
-  alignas(128) std::array<char, kMaxShared> shared{};
-  alignas(128) std::array<std::array<char, 32 * 64>, 2> exchange{};
-};
-
-Machine machine;
-
-void check(bool holds, const char* problem) {
-  if (holds) return;
-  std::cerr << machine.name << ", block " << machine.block << ", thread " << machine.thread << ": " << problem << "\n";
-  std::abort();
-}
 
 [[gnu::noinline]] void jump_to(Jump& target) { __builtin_longjmp(target.data(), 1); }
 
@@ -62,96 +22,128 @@ void check(bool holds, const char* problem) {
   if (__builtin_setjmp(from.data()) == 0) jump_to(to);
 }
 
-void pause_for(Pause reason) {
-  Thread& thread = machine.threads[machine.thread];
-  thread.pause = reason;
-  transfer(thread.jump, machine.scheduler);
-}
-
 void thread_main() {
   while (true) {
     pause_for(Pause::finished);
     (*machine.kernel)();
-    check(machine.threads[machine.thread].copies.empty(), "the thread ended with copies in flight");
+    const Thread& self = machine.self();
+    check(self.copies.empty() && self.products.size() == 1 && self.products[0].empty(),
+          "the thread ended with copies or products in flight");
   }
 }
 
-[[gnu::noinline]] void create_thread(int index) {
-  machine.thread = index;
-  std::vector<char>& stack = machine.threads[index].stack;
-  stack.resize(kStackBytes);
+[[gnu::noinline]] void create_thread() {
+  machine.self().stack = std::make_unique_for_overwrite<char[]>(kStackBytes);
   ucontext_t context;
   getcontext(&context);
-  context.uc_stack = {.ss_sp = stack.data(), .ss_flags = 0, .ss_size = stack.size()};
+  context.uc_stack = {.ss_sp = machine.self().stack.get(), .ss_flags = 0, .ss_size = kStackBytes};
   makecontext(&context, thread_main, 0);
   if (__builtin_setjmp(machine.scheduler.data()) == 0) setcontext(&context);
 }
 
 Pause run_warp(int warp) {
-  const Thread& leader = machine.threads[32UL * warp];
+  const Thread& leader = machine.block().threads[32UL * warp];
   do {
     for (machine.thread = 32 * warp; machine.thread < 32 * (warp + 1); ++machine.thread) {
-      Thread& thread = machine.threads[machine.thread];
-      transfer(machine.scheduler, thread.jump);
-      check(thread.pause == leader.pause, "the lanes of a warp wait at different places");
+      transfer(machine.scheduler, machine.self().jump);
+      check(machine.self().pause == leader.pause, "the lanes of a warp wait at different places");
     }
   } while (leader.pause == Pause::warp);
+  machine.progressed |= leader.pause != Pause::polling;
   return leader.pause;
 }
 
-void run_block(int warps) {
-  std::memset(machine.shared.data(), 0xff, machine.shared_bytes);
-  for (Pause pause = Pause::block; pause == Pause::block;) {
-    for (int i = 0; i < warps; ++i) {
-      const Pause reached = run_warp(machine.block % 2 == 0 ? i : warps - 1 - i);
-      check(i == 0 || reached == pause, "only some warps reach a barrier");
-      pause = reached;
+/// If all of `warps` wait for `reason`, lets them go on.
+bool release(std::span<Pause> warps, Pause reason) {
+  if (std::ranges::count(warps, reason) < std::ssize(warps)) return false;
+  std::ranges::fill(warps, Pause::polling);
+  return true;
+}
+
+void run_cluster(int blocks, int warps) {
+  std::vector<Pause> pauses(static_cast<size_t>(blocks) * warps, Pause::polling);
+  const bool backwards = machine.first_block / blocks % 2 == 1;
+  while (!release(pauses, Pause::finished)) {
+    machine.progressed = release(pauses, Pause::cluster);
+    for (machine.rank = 0; machine.rank < blocks; ++machine.rank) {
+      const std::span own = std::span(pauses).subspan(static_cast<size_t>(machine.rank) * warps, warps);
+      do {
+        for (int i = 0; i < warps; ++i) {
+          const int warp = backwards ? warps - 1 - i : i;
+          if (own[warp] == Pause::polling) own[warp] = run_warp(warp);
+        }
+      } while (release(own, Pause::block));
     }
+    check(machine.progressed, "deadlock: no warp can go on");
   }
 }
 
 }  // namespace
 
-void run(const char* name, int blocks, int threads, int shared_bytes, const std::function<void()>& kernel) {
+void check(bool holds, const char* problem) {
+  if (holds) return;
+  std::cerr << machine.name << ", block " << block_index() << ", thread " << machine.thread << ": " << problem << "\n";
+  std::abort();
+}
+
+void pause_for(Pause reason) {
+  Thread& thread = machine.self();
+  thread.pause = reason;
+  transfer(thread.jump, machine.scheduler);
+}
+
+void run(const char* name, const Grid& grid, bool hopper, const std::function<void()>& kernel) {
+  const int cluster = std::max(grid.cluster, 1);
   machine.name = name;
-  check(threads % 32 == 0 && threads <= kMaxThreads && shared_bytes <= kMaxShared, "sm_86 could not launch this grid");
+  check(grid.threads % 32 == 0 && grid.threads <= 1024 && grid.shared_bytes <= (hopper ? 227 : 99) * 1024 &&
+            grid.cluster <= (hopper ? 8 : 0) && grid.blocks % cluster == 0,
+        "the GPU could not launch this grid");
   machine.kernel = &kernel;
-  machine.blocks = blocks;
-  machine.shared_bytes = shared_bytes;
-  for (int i = 0; i < threads; ++i) {
-    if (machine.threads[i].stack.empty()) create_thread(i);
+  machine.blocks = static_cast<int>(grid.blocks);
+  machine.shared_bytes = grid.shared_bytes;
+  while (std::ssize(machine.cluster) < cluster) machine.cluster.push_back(std::make_unique<Block>());
+  for (machine.first_block = 0; machine.first_block < machine.blocks; machine.first_block += cluster) {
+    for (machine.rank = 0; machine.rank < cluster; ++machine.rank) {
+      std::memset(machine.block().shared.data(), 0xff, machine.shared_bytes);
+      machine.block().barriers.clear();
+      for (machine.thread = 0; machine.thread < grid.threads; ++machine.thread) {
+        if (!machine.self().stack) create_thread();
+        machine.self().collectives = 0;
+      }
+    }
+    run_cluster(cluster, grid.threads / 32);
   }
-  for (machine.block = 0; machine.block < blocks; ++machine.block) run_block(threads / 32);
 }
 
 int thread_index() { return machine.thread; }
-int block_index() { return machine.block; }
+int block_index() { return machine.first_block + machine.rank; }
 int block_count() { return machine.blocks; }
 void sync_block() { pause_for(Pause::block); }
 void meet_warp() { pause_for(Pause::warp); }
-char* exchange_buffer() { return machine.exchange[machine.threads[machine.thread].collectives++ % 2].data(); }
+char* exchange_buffer() {
+  return machine.block().exchange[machine.thread / 32][machine.self().collectives++ % 2].data();
+}
 
 char* shared_memory(int offset, int bytes) {
   check(offset >= 0 && offset + bytes <= machine.shared_bytes && offset % bytes == 0, "bad address in shared memory");
-  return machine.shared.data() + offset;
+  return machine.block().shared.data() + offset;
 }
 
 void start_copy(int offset, const void* source, int bytes) {
   check(reinterpret_cast<uintptr_t>(source) % bytes == 0, "misaligned source of a copy");
   std::memset(shared_memory(offset, bytes), 0xff, bytes);
-  machine.threads[machine.thread].copies.push_back({offset, source, bytes});
+  machine.self().copies.push_back({offset, source, bytes});
 }
 
 void wait_copies() {
-  std::vector<Copy>& copies = machine.threads[machine.thread].copies;
-  for (const Copy& copy : copies) {
+  for (const Copy& copy : machine.self().copies) {
     if (copy.source == nullptr) {
-      std::memset(machine.shared.data() + copy.offset, 0, copy.bytes);
+      std::memset(machine.block().shared.data() + copy.offset, 0, copy.bytes);
     } else {
-      std::memcpy(machine.shared.data() + copy.offset, copy.source, copy.bytes);
+      std::memcpy(machine.block().shared.data() + copy.offset, copy.source, copy.bytes);
     }
   }
-  copies.clear();
+  machine.self().copies.clear();
 }
 
 uint16_t to_16_bits(kernels::Element element, float value) {

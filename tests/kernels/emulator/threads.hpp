@@ -8,10 +8,19 @@
 
 // Runs a CUDA grid on one CPU thread, each CUDA thread as a coroutine. It is built to expose mistakes: a warp runs as
 // far as it can before the next one starts, shared memory starts as NaN, and an asynchronous copy turns its target
-// into NaN until it is waited for. Lanes that part ways at a collective, or stray from shared memory, abort.
+// into NaN until it is waited for. Lanes that part ways at a collective, or stray from shared memory, abort;
+// so does a deadlock.
 namespace keel::emulator {
 
-void run(const char* name, int blocks, int threads, int shared_bytes, const std::function<void()>& kernel);
+struct Grid {
+  int64_t blocks;
+  int threads;
+  int shared_bytes;
+  int cluster = 0;
+};
+
+/// Within the limits of sm_90 or else of sm_86.
+void run(const char* name, const Grid& grid, bool hopper, const std::function<void()>& kernel);
 
 int thread_index();
 int block_index();
@@ -21,6 +30,7 @@ char* shared_memory(int offset, int bytes);
 
 /// A null `source` copies zeros.
 void start_copy(int offset, const void* source, int bytes);
+
 void wait_copies();
 
 /// Room for 32 values that stays intact until the warp's next collective but one.

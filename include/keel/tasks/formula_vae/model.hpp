@@ -78,6 +78,8 @@ class FormulaDecoder {
 
  private:
   [[nodiscard]] at::Tensor predict(const at::Tensor& states, const nn::Pass& pass) const;
+  [[nodiscard]] at::Tensor roll_out_by_steps(const at::Tensor& tokens, const at::Tensor& replace,
+                                             const nn::Memory& memory, const nn::Pass& pass) const;
 
   ModelConfig config_;
   nn::Linear memory_;

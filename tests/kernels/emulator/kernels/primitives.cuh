@@ -33,12 +33,26 @@ struct alignas(16) uint4 {
 
 using emulator::block_count;
 using emulator::block_index;
+using emulator::Grid;
+
 using emulator::sync_block;
 using emulator::thread_index;
 using emulator::wait_copies;
 using std::max;
 using std::min;
 
+inline constexpr bool kHopper = KEEL_EMULATE_HOPPER;
+
+struct Chip {
+  bool hopper;
+  int multiprocessors;
+};
+
+inline Chip chip() { return {kHopper, 7}; }
+
+inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
+inline float fast_log2(float x) { return std::log2(x); }
+inline void prefetch(const void* /*address*/) {}
 inline void sync_warp() { emulator::gather(0); }
 inline int count_bits(uint32_t bits) { return std::popcount(bits); }
 inline int lowest_bit(uint32_t bits) { return std::countr_zero(bits); }
@@ -51,6 +65,16 @@ inline uint32_t ballot(bool vote) {
   uint32_t bits = 0;
   for (int lane = 0; lane < 32; ++lane) bits |= static_cast<uint32_t>(votes[lane]) << lane;
   return bits;
+}
+
+template <typename T>
+T load_once(const T* source) {
+  return *source;
+}
+
+template <typename T>
+void store_once(T* target, const T& value) {
+  *target = value;
 }
 
 template <typename T>
@@ -113,15 +137,14 @@ void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   }
 }
 
-struct Grid {
-  int64_t blocks;
-  int threads;
-  int shared_bytes;
-};
-
 template <typename... Parameters>
 void launch(const char* name, void (*kernel)(Parameters...), Grid grid, Stream, const Parameters&... arguments) {
-  emulator::run(name, static_cast<int>(grid.blocks), grid.threads, grid.shared_bytes, [&] { kernel(arguments...); });
+  emulator::run(name, grid, kHopper, [&] { kernel(arguments...); });
+}
+
+template <typename Kernel>
+int resident_clusters(const char* /*name*/, Kernel /*kernel*/, Grid grid) {
+  return chip().multiprocessors / grid.cluster;
 }
 
 }  // namespace keel::kernels

@@ -1,0 +1,64 @@
+#include "ops/attention_call.hpp"
+
+#include <ATen/ATen.h>
+
+#include <cmath>
+
+#include "ops/kernel_arguments.hpp"
+
+namespace keel::ops {
+
+AttentionCall::AttentionCall(const at::Tensor& q, const Branch& branch, const Documents& documents, bool check_bounds,
+                             const at::Tensor& given_out, const at::Tensor& given_lse)
+    : out(given_out.defined() ? given_out : at::empty({q.size(0), q.size(1), branch.keys.v.size(2)}, q.options())),
+      lse(given_lse.defined() ? given_lse : at::empty({q.size(0), q.size(1)}, q.options().dtype(at::kFloat))),
+      fault_(check_bounds ? at::zeros({}, q.options().dtype(at::kInt)) : at::Tensor()) {
+  const at::Tensor& k = branch.keys.k;
+  problem = {
+      .element = element_of(q.scalar_type()),
+      .kv_heads = as_int(k.size(1)),
+      .group = as_int(q.size(1) / k.size(1)),
+      .key_size = as_int(k.size(2)),
+      .value_size = as_int(branch.keys.v.size(2)),
+      .key_rows = as_int(k.size(0)),
+      .scale = 1 / std::sqrt(static_cast<float>(k.size(2))),
+      .layout = {pointer<int32_t>(documents.offsets()), as_int(documents.offsets().size(0) - 1),
+                 as_int(documents.tokens()), as_int(documents.length()), pointer<int32_t>(documents.cache_position()),
+                 as_int(documents.capacity())},
+      .band = branch.band,
+      .selection = {pointer<int32_t>(branch.blocks), branch.blocks.defined() ? as_int(branch.blocks.size(2)) : 0},
+      .q = rows_of(q),
+      .k = rows_of(k),
+      .v = rows_of(branch.keys.v),
+      .out = bits_of(out),
+      .lse = pointer<float>(lse),
+      .fault = pointer<kernels::BoundsFault>(fault_),
+  };
+}
+
+at::Tensor AttentionCall::choose(int64_t count) const {
+  at::Tensor blocks = at::empty({out.size(0), problem.kv_heads, count}, out.options().dtype(at::kInt));
+  const kernels::Selection selection{pointer<int32_t>(blocks), as_int(count)};
+  if (problem.layout.longest == 1) {
+    const at::Tensor scores = at::empty(
+        {problem.layout.count, problem.kv_heads, problem.layout.capacity / kernels::kBlockTokens + 1}, lse.options());
+    kernels::choose_decoded_blocks(problem, selection, pointer<float>(scores), stream_of(out));
+  } else {
+    kernels::choose_blocks(problem, selection, stream_of(out));
+  }
+  return blocks;
+}
+
+void AttentionCall::report_fault() const {
+  constexpr std::array kWhat = {"",
+                                "a document's offsets",
+                                "the cache's position",
+                                "a document's key rows",
+                                "a selected block",
+                                "an entry of a block's list"};
+  const int fault = fault_.defined() ? fault_.item<int>() : 0;
+  if (fault != 0)
+    throw DeviceError("kernel check: attention found ", kWhat.at(fault), " out of bounds, and did not follow it");
+}
+
+}  // namespace keel::ops

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "threads.hpp"
+
+// What Hopper adds. A product is computed, and a copy or message lands, only when a thread waits for it.
+namespace keel::emulator {
+
+struct Product {
+  kernels::Element element;
+  int pieces;
+  bool add;
+  bool turned;
+  float (*sums)[4];
+  uint64_t right;
+  uint64_t left;                                   ///< 0 if it is in `left_rows`.
+  std::array<std::array<float, 16>, 2> left_rows;  ///< The thread's two.
+};
+
+void start_product(const Product& product);
+void commit_products();
+void wait_products(int pending);
+
+void init_barrier(int barrier, int arrivals);
+void arrive_expecting(int barrier, int bytes);
+void await(int barrier, unsigned parity);
+void sync_cluster();
+
+/// Starts writing `bytes` in the cluster's block `rank`, or in the thread's own if that is negative.
+void deliver(int rank, int offset, std::vector<char> bytes, int barrier);
+
+/// Where the 128-byte swizzle puts an address.
+inline int swizzled(int address) { return address ^ ((address >> 3) & 0x70); }
+
+}  // namespace keel::emulator
