@@ -20,6 +20,10 @@ message(STATUS "LibTorch: ${KEEL_TORCH_DIR}")
 add_library(keel_torch INTERFACE IMPORTED)
 target_include_directories(keel_torch INTERFACE ${KEEL_TORCH_DIR}/include ${KEEL_TORCH_DIR}/include/torch/csrc/api/include)
 target_link_libraries(keel_torch INTERFACE ${KEEL_TORCH_DIR}/lib/libtorch_cpu.so ${KEEL_TORCH_DIR}/lib/libc10.so)
+# conda's LibTorch needs the libstdc++ that lies beside it, which is newer than the system's.
+if(EXISTS ${KEEL_TORCH_DIR}/conda-meta AND EXISTS ${KEEL_TORCH_DIR}/lib/libstdc++.so.6)
+  target_link_libraries(keel_torch INTERFACE ${KEEL_TORCH_DIR}/lib/libstdc++.so.6)
+endif()
 
 if(EXISTS ${KEEL_TORCH_DIR}/lib/libtorch_cuda.so)
   add_library(keel_torch_cuda INTERFACE IMPORTED)

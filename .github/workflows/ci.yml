@@ -42,4 +42,3 @@ jobs:
       - run: .ci/run tests
         env:
           KEEL_TORCH_DIR: /opt/libtorch
-          LDFLAGS: -L/opt/libtorch/lib # It needs its own, newer libstdc++.
