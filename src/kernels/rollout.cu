@@ -116,8 +116,8 @@ KEEL_DEVICE int best_token(OwnResult logits, int vocabulary) {
   return from_lane(best, lowest_bit(ballot(top == lanes_max<32>(top))));
 }
 
-template <typename H, int Depth>
-KEEL_DEVICE void decode_rows(const Rollout& r, Cluster<H::kElement, Depth>& cluster) {
+template <typename H, int Inputs>
+KEEL_DEVICE void decode_rows(const Rollout& r, Cluster<H::kElement, Inputs>& cluster) {
   ResidualStream<H::kElement> stream(r);
   const auto normed = [&] {
     stream.write_normed(cluster.normed());
@@ -156,10 +156,10 @@ KEEL_DEVICE void decode_rows(const Rollout& r, Cluster<H::kElement, Depth>& clus
   if (writes) r.chosen[first + r.steps] = token;
 }
 
-template <typename H, int Depth>
-KEEL_KERNEL(kRolloutThreads, Depth < 10 ? 2 : 1) rollout_kernel(KEEL_GRID_CONSTANT Rollout r, KEEL_GRID_CONSTANT TensorMap matrices, KEEL_GRID_CONSTANT TensorMap down) {
+template <typename H, int Inputs>
+KEEL_KERNEL(kRolloutThreads, Inputs < 256 ? 2 : 1) rollout_kernel(KEEL_GRID_CONSTANT Rollout r, KEEL_GRID_CONSTANT TensorMap matrices, KEEL_GRID_CONSTANT TensorMap down) {
   if constexpr (kHopper) {
-    Cluster<H::kElement, Depth> cluster(r);
+    Cluster<H::kElement, Inputs> cluster(r);
     if (from_lane(warp_index(), 0) == kRolloutRows) {
       cluster.feed(matrices, down);
     } else {
@@ -169,18 +169,19 @@ KEEL_KERNEL(kRolloutThreads, Depth < 10 ? 2 : 1) rollout_kernel(KEEL_GRID_CONSTA
   }
 }
 
-/// Calls `action(kernel, grid)`. A narrow model leaves room for two blocks on a multiprocessor.
+/// Calls `action(kernel, grid)`. Wide slices cost fewer instructions; narrow ones leave room for two blocks on a
+/// multiprocessor.
 template <typename Action>
 void with_rollout(const Rollout& r, const Action& action) {
   with_element(r.element, [&](auto element) {
     constexpr Element kE = decltype(element)::value;
-    const auto with_depth = [&](auto depth) {
-      constexpr int kDepth = decltype(depth)::value;
-      action(r.head_size == 32 ? rollout_kernel<Heads<kE, 32, 32>, kDepth> : rollout_kernel<Heads<kE, 64, 64>, kDepth>,
-             Grid{divide_up(r.rows, kRolloutRows) * (r.width / 64), kRolloutThreads, Cluster<kE, kDepth>::shared_bytes(r), r.width / 64});
+    const auto with_slices = [&](auto inputs) {
+      constexpr int kInputs = decltype(inputs)::value;
+      action(r.head_size == 32 ? rollout_kernel<Heads<kE, 32, 32>, kInputs> : rollout_kernel<Heads<kE, 64, 64>, kInputs>,
+             Grid{divide_up(r.rows, kRolloutRows) * (r.width / 64), kRolloutThreads, Cluster<kE, kInputs>::shared_bytes(r), r.width / 64});
     };
-    if (r.width <= 256) return with_depth(std::integral_constant<int, 5>{});
-    with_depth(std::integral_constant<int, 10>{});
+    if (r.width % 512 != 0) return with_slices(std::integral_constant<int, 128>{});
+    with_slices(std::integral_constant<int, 256>{});
   });
 }
 

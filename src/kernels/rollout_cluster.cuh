@@ -13,8 +13,6 @@ inline constexpr int kRolloutRows = 8;
 inline constexpr int kRolloutThreads = 32 * (kRolloutRows + 1);
 inline constexpr int kMaxRolloutWidth = 512;
 
-using Slice = Panels<64, 128>;
-
 /// A block's part of a matrix: tiles of 64 outputs.
 struct Part {
   int tiles;
@@ -57,13 +55,17 @@ struct OwnResult {
 /// the other, so nothing is overwritten too soon.
 enum Inbox { kUpdate, kInner };
 
-template <Element E, int Depth>
+/// Weights come in slices of 64 outputs by `Inputs`.
+template <Element E, int Inputs>
 class Cluster {
  public:
+  using Slice = Panels<64, Inputs>;
+  static constexpr int kDepth = 5;
+
   /// Shared memory: the slices, the own result, the barriers; then the normed stream and the inboxes.
-  static constexpr int kOwn = Depth * Slice::kBytes;
+  static constexpr int kOwn = kDepth * Slice::kBytes;
   static constexpr int kBarriers = kOwn + kRolloutRows * OwnResult::kRowBytes;
-  static constexpr int kMeeting = kBarriers + Ring<Depth>::kBytes;
+  static constexpr int kMeeting = kBarriers + Ring<kDepth>::kBytes;
   static constexpr int kNormed = kOwn + 5 * 1024;
   static_assert(kMeeting + 3 * 8 <= kNormed);
 
@@ -85,10 +87,10 @@ class Cluster {
   KEEL_DEVICE void feed(const TensorMap& matrices, const TensorMap& down) {
     const auto load = [&](const TensorMap& map, const Part& part) {
       for (int tile = 0; tile < part.tiles; ++tile) {
-        for (int column = 0; column < part.inputs; column += 128, ++used_) {
+        for (int column = 0; column < part.inputs; column += Inputs, ++used_) {
           slices().await_empty(used_);
           slices().fill(used_, Slice::kBytes, [&](int filled) {
-    KEEL_UNROLL for (int i = 0; i < 2; ++i) load_box(slice().at(0, 8 * i), map, part.first_row + tile * part.row_step, 0, column + 64 * i, filled);
+    KEEL_UNROLL for (int i = 0; i < Inputs / 64; ++i) load_box(slice().at(0, 8 * i), map, part.first_row + tile * part.row_step, 0, column + 64 * i, filled);
           });
         }
       }
@@ -146,11 +148,11 @@ class Cluster {
   int first_row;
 
  private:
-  static KEEL_DEVICE Ring<Depth> slices() { return {kBarriers}; }
+  static KEEL_DEVICE Ring<kDepth> slices() { return {kBarriers}; }
   static KEEL_DEVICE int barrier(Inbox which) { return kMeeting + 8 + 8 * which; }
   static KEEL_DEVICE float gelu(float x) { return 0.5F * x * (1 + erff(x * 0.70710678F)); }
   static KEEL_DEVICE void put(int offset, float value) { shared<uint16_t>(offset) = static_cast<uint16_t>(pack<E>(value, 0)); }
-  [[nodiscard]] KEEL_DEVICE Slice slice() const { return {Slice::kBytes * Ring<Depth>::slot(used_)}; }
+  [[nodiscard]] KEEL_DEVICE Slice slice() const { return {Slice::kBytes * Ring<kDepth>::slot(used_)}; }
 
   KEEL_DEVICE void await_next(int at) {
     const unsigned bit = (at - kMeeting) / 8;
@@ -167,13 +169,13 @@ class Cluster {
       float sums[1][4][4] = {};
       pin(sums);
       
-      for (int column = 0; column < part.inputs; column += 128,  ++used_) {
+      for (int column = 0; column < part.inputs; column += Inputs,  ++used_) {
         // Taken from one lane, the addresses go to the warp's own registers, where the instruction wants them.
         const Slice left{from_lane(slice().start, 0)};
-        const Panels<kRolloutRows, 128> right{from_lane(x.start + 16 * column, 0)};
+        const Panels<kRolloutRows, Inputs> right{from_lane(x.start + 16 * column, 0)};
         slices().await_filled(used_);
         begin();
-        KEEL_UNROLL for (int k = 0; k < 128; k += 16) multiply<E, 1, true, false>(sums[0] + k / 16 % 4, left.operand(0, k), right.operand(0, k));
+        KEEL_UNROLL for (int k = 0; k < Inputs; k += 16) multiply<E, 1, true, false>(sums[0] + k / 16 % 4, left.operand(0, k), right.operand(0, k));
         commit();
         wait<1>();
         if (column > 0) slices().release(used_ - 1);
