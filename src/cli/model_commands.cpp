@@ -48,7 +48,7 @@ void formula_wishes(CLI::App& sub, tools::FormulaWishes& w) {
   add_elements("--require", w.required, "Elements that every candidate has, as in Fe,As");
   add_elements("--forbid", w.forbidden, "Elements that no candidate has");
   sub.add_flag("--only-new", w.only_new, "Leave out repeats, and compositions that the run's table has")->group(group);
-  sub.add_option("--spread", w.spread, "How far draws stray in the latent space; by default 1")
+  sub.add_option("--spread", w.spread, "How far draws stray in the latent space; by default 1, or 0.5 with --between")
       ->check(number_where([](double x) { return x >= 0 && x <= 100; }, "from 0 to 100"))
       ->group(group);
 }

@@ -11,6 +11,7 @@ namespace keel::tools {
 namespace {
 
 constexpr int64_t kUsualCandidates = 20;
+constexpr double kSpreadAlongALine = 0.5;  // A whole step would drown the line.
 
 /// Each word may hold several symbols, between commas or spaces.
 chem::ElementSet named_elements(const Words& words, const char* flag) {
@@ -59,7 +60,7 @@ vae::CandidateRequest candidate_request(const GenerateCommand& command, const Fo
       .count = command.usual_count ? kUsualCandidates : command.count,
       .target_tc = wishes.target_tc,
       .only_new = wishes.only_new,
-      .spread = wishes.spread.value_or(1),
+      .spread = wishes.spread.value_or(wishes.between.empty() ? 1 : kSpreadAlongALine),
       .decoding = {rules, {command.temperature, command.top_k, command.top_p}, !command.no_cache},
       .seed = command.seed};
   if (wishes.near) request.anchors.push_back(anchor_formula(*wishes.near, "--near", run.config.data.table));

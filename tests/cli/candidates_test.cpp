@@ -57,6 +57,13 @@ TEST_F(Candidates, FollowFromTheSeedWithOrWithoutTheCache) {
   EXPECT_THAT(generate("--max-tokens 2")["formula"], Each(ContainsRegex("^[A-Z][a-z]?[1-9]$")));
 }
 
+TEST_F(Candidates, ForATargetHaveNoUnseenElementThatWasNotAskedFor) {
+  ASSERT_TRUE(exits(train("vae", "run"), 0));
+  EXPECT_THAT(generate("--require Pu")["unseen_elements"], Not(Each("Pu")));
+  EXPECT_THAT(generate("--require Pu --target-tc 10 --count 5")["unseen_elements"],
+              AllOf(::testing::SizeIs(5), Each("Pu")));
+}
+
 TEST_F(Candidates, GoWhereTheyAreSteered) {
   ASSERT_TRUE(exits(learn_families(), 0));
   const PrintedTable same = generate("--near Mg4B2 --spread 0 --temperature 0 --count 1");

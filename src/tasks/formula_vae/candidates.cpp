@@ -80,6 +80,16 @@ Places starting_points(const Inference& model, const Formulas& training, const C
                                    std::max(starts.size() / 20, kFewestStarts)));
 }
 
+/// Picking by predicted Tc must not pick elements that the prediction knows nothing of, unless they were asked for.
+chem::ElementSet shunned_elements(const Formulas& training, const CandidateRequest& request) {
+  if (!request.target_tc) return {};
+  chem::ElementSet welcome = request.decoding.rules.required;
+  for (const Formulas* formulas : {&training, &request.anchors}) {
+    for (const chem::Formula& formula : *formulas) welcome |= chem::elements_of(formula);
+  }
+  return ~welcome;
+}
+
 /// Draws formulas as a request asks, any number at a time.
 class CandidateSource {
  public:
@@ -116,9 +126,11 @@ class CandidateSource {
 
 Formulas draw_candidates(const Inference& model, const chem::Table& table, const chem::KnownFormulas& known,
                          const CandidateRequest& request) {
-  CandidateSource source(model, distinct_training_formulas(table), request);
+  const Formulas training = distinct_training_formulas(table);
+  CandidateSource source(model, training, request);
   if (!request.only_new && !request.target_tc) return source.draw(request.count);
 
+  const chem::ElementSet shunned = shunned_elements(training, request);
   const bool on_line = request.anchors.size() == 2;
   const int64_t round = on_line ? request.count : std::max(request.count, kSmallestRound);
   const int64_t least_draws = request.target_tc ? request.count * kDrawsPerTargetedCandidate : 0;
@@ -130,6 +142,7 @@ Formulas draw_candidates(const Inference& model, const chem::Table& table, const
     const Formulas formulas = source.draw(round);
     for (size_t i = 0; i < formulas.size(); ++i) {
       if (request.only_new && known.split_of(formulas[i])) continue;
+      if ((chem::elements_of(formulas[i]) & shunned).any()) continue;
       if (!seen.insert(chem::composition_key(formulas[i])).second) continue;
       pool.push_back(formulas[i]);
       places_in_round.push_back(static_cast<double>(i));

@@ -74,7 +74,7 @@ const tooltip = (label) => ({ callbacks: { label: (item) => label(item.raw, item
 function curve(label, lines, value, colour, borderDash = [], marked = false) {
   const data = lines.map((line) => ({ x: line.step, y: value(line) })).filter((point) => point.y != null);
   const pointRadius = data.length === 1 || (marked && data.length <= 50) ? 2.5 : 0;
-  return { label, data, borderDash, pointRadius, borderColor: colour, backgroundColor: colour, borderWidth: 1.5, showLine: true };
+  return { label, data, borderDash, pointRadius, borderColor: colour, backgroundColor: colour, borderWidth: 1.5, showLine: true, clip: 4 };
 }
 
 // A single run has a colour per curve; several have a colour per run and a dash per curve.
@@ -243,14 +243,14 @@ function drawFormulas(run) {
   const reconstructions = figure(grid, "Worst reconstructions");
   note(reconstructions, `${shown(wrong)} of ${shown(rows)} ${split} rows come back changed. Wrong ones are first, by their loss.`);
   table(reconstructions, ["Line", "Formula", "From its latent", "Loss"],
-    worst.map((row) => [String(row.line), row.formula, row.decoded, row.loss]));
+    worst.map((row) => [String(row.line), { code: row.formula }, { code: row.decoded }, row.loss]));
   if (predictions.length === 0) return;
   const error = (row) => Math.abs(row.measured - row.predicted);
   const errors = figure(grid, "Largest Tc errors");
   note(errors, "In kelvin. These rows are worth checking against their source.");
   table(errors, ["Line", "Formula", "Measured", "Predicted"],
     [...predictions].sort((a, b) => error(b) - error(a)).slice(0, worst.length)
-      .map((row) => [String(row.line), row.formula, row.measured, row.predicted.toFixed(1)]));
+      .map((row) => [String(row.line), { code: row.formula }, row.measured, row.predicted.toFixed(1)]));
 }
 
 drawSummary();

@@ -7,6 +7,7 @@ data:
   # path: formulas.csv       # Your table: a column of formulas and, if you have it, one of Tc in kelvin.
   synthetic_rows: 12000      # Used while there is no path.
   random_share: 0            # Of each batch: random formulas that teach spelling. Try 0.5 on a real table.
+  rare_share: 0              # Of those: unusually long ones. Try 0.25.
 
 model:
   width: 64                  # On a GPU, try 256 with 4 heads, 4 layers, 3 encoder layers and a latent of 128.
@@ -20,6 +21,8 @@ model:
   max_elements: 10           # Rows past these three limits are left out, and listed in the run's left_out.csv.
   max_digits: 8
   max_tokens: 47
+  tc_ensemble:
+    members: 0               # MLPs that predict Tc better than the latent does. Try 16 on a GPU.
 
 loss:
   tc: 5                      # Each loss has a weight.
