@@ -12,7 +12,6 @@ namespace {
 
 constexpr int kChoiceTokens = 8;
 
-constexpr int kHeadsAtOnce = 8;
 constexpr int kRing = 128 + kMaxSpanStrides;
 constexpr int kRingStride = kRing + 4;  // Spreads the tokens over the banks.
 
@@ -21,9 +20,12 @@ constexpr int kChoiceLse = 4 * kChoiceTokens * kRingStride;
 constexpr int kChoiceKeys = 9 * 1024;
 static_assert(kChoiceLse + 4 * kChoiceTokens * kMaxSelectionGroup <= kChoiceKeys);
 
-template <typename H>
+/// One product covers `Heads` heads, and as many pieces of 64 keys as then fit the registers.
+template <typename H, int Heads>
 struct ChoiceShape : H {
+  static constexpr int kHeads = Heads;
   static constexpr int kPieces = H::kKeySize == 192 ? 1 : 2;
+  static constexpr int kPiecesAtOnce = Heads > 8 ? 1 : kPieces;
   static constexpr int kKeys = 64 * kPieces;
   static constexpr int kQueries = kChoiceKeys + 2 * kKeys * H::kKeySize;
 };
@@ -85,18 +87,20 @@ KEEL_KERNEL(128, H::kKeySize <= 64 ? 4 : 3) choose_blocks_kernel(Attention a, Se
   for (int first = 0, first_block = 0; first < end; first += H::kKeys) {
     Product::await_tiles();
     float sums[H::kPieces][4] = {};
-    for (int head = 0; head < a.group && first < key_count; head += kHeadsAtOnce) {
-      float scores[H::kPieces][kHeadsAtOnce][4];
-      Product::multiply_transposed(scores, keys, Tile<H::kKeySize>{H::kQueries}.from_row(kChoiceTokens * head));
+    for (int head = 0; head < a.group && first < key_count; head += H::kHeads) {
+  KEEL_UNROLL for (int piece = 0; piece < H::kPieces; piece += H::kPiecesAtOnce) {
+      float scores[H::kPiecesAtOnce][H::kHeads][4];
+      Product::multiply_transposed(scores, keys.from_row(64 * piece), Tile<H::kKeySize>{H::kQueries}.from_row(kChoiceTokens * head));
       Product::finish(scores);
-      if (head + kHeadsAtOnce >= a.group) {
+      if (head + H::kHeads >= a.group && piece + H::kPiecesAtOnce == H::kPieces) {
         sync_block();
         load_keys(first + H::kKeys);
       }
-  KEEL_UNROLL for (int n = 0; n < kHeadsAtOnce; ++n) {
-        if (n % 2 == 0 && head + n >= a.group) break;
+      KEEL_UNROLL for (int n = 0; n < H::kHeads; ++n) {
+        if (H::kHeads == 8 && n % 2 == 0 && head + n >= a.group) break;
         const float2 lse = shared<float2>(kChoiceLse + 4 * (kChoiceTokens * (head + n) + first_held_column()));
-        KEEL_UNROLL for (int i = 0; i < 4 * H::kPieces; ++i) sums[i / 4][i % 4] += fast_exp2(scores[i / 4][n][i % 4] * scale - (i % 2 == 0 ? lse.x : lse.y));
+        KEEL_UNROLL for (int i = 0; i < 4 * H::kPiecesAtOnce; ++i) sums[piece + i / 4][i % 4] += fast_exp2(scores[i / 4][n][i % 4] * scale - (i % 2 == 0 ? lse.x : lse.y));
+      }
       }
     }
     KEEL_UNROLL for (int i = 0; i < 4 * H::kPieces; ++i) {
@@ -127,14 +131,21 @@ KEEL_KERNEL(128, H::kKeySize <= 64 ? 4 : 3) choose_blocks_kernel(Attention a, Se
   }
 }
 
+template <typename S>
+void launch_choice(const Attention& a, const Selection& selection, Stream stream) {
+  const auto query_bytes = static_cast<int>(divide_up(a.group, S::kHeads)) * S::kHeads * kChoiceTokens * 2 * S::kKeySize;
+  const Grid grid{piece_count(a.layout, kChoiceTokens) * a.kv_heads, 128, S::kQueries + query_bytes};
+  launch("choose_blocks", choose_blocks_kernel<S>, grid, stream, a, selection);
+}
+
 }  // namespace
 
 void choose_blocks(const Attention& compressed, const Selection& selection, Stream stream) {
   with_heads(compressed, [&](auto heads) {
-    using H = ChoiceShape<decltype(heads)>;
-    const auto query_bytes = static_cast<int>(divide_up(compressed.group, kHeadsAtOnce)) * kHeadsAtOnce * kChoiceTokens * 2 * H::kKeySize;
-    const Grid grid{piece_count(compressed.layout, kChoiceTokens) * compressed.kv_heads, 128, H::kQueries + query_bytes};
-    launch("choose_blocks", choose_blocks_kernel<H>, grid, stream, compressed, selection);
+    using H = decltype(heads);
+    constexpr int kMostHeads = H::kKeySize == 128 ? 16 : 8;
+    if (compressed.group > 12) return launch_choice<ChoiceShape<H, kMostHeads>>(compressed, selection, stream);
+    launch_choice<ChoiceShape<H, 8>>(compressed, selection, stream);
   });
 }
 

@@ -12,7 +12,7 @@ template <typename T>
 struct QueryStream {
   using Keys = Panels<T::kRows, T::kSize>;
   using Queries = Panels<64, T::kSize>;
-  using Stages = Ring<4>;
+  using Stages = Ring<4, true>;
 
   static constexpr int kStages = 2 * Keys::kBytes;
   static constexpr int kStageBytes = 2 * Queries::kBytes + 1024;

@@ -127,7 +127,7 @@ class KeyWalk {
   }
 
  private:
-  static KEEL_DEVICE Ring<1> query_ring() { return {kBarriers}; }
+  static KEEL_DEVICE Ring<1, true> query_ring() { return {kBarriers}; }
   static KEEL_DEVICE Stages key_ring() { return {kBarriers + Ring<1>::kBytes}; }
   static KEEL_DEVICE Keys keys(unsigned use) { return {kStages + 2 * Keys::kBytes * Stages::slot(use)}; }
   static KEEL_DEVICE Keys values(unsigned use) { return {keys(use).start + Keys::kBytes}; }

@@ -97,8 +97,11 @@ KEEL_DEVICE void start_sum(float (&sum)[1][Width / 8][4], uint32_t (&left)[1][4]
 }
 
 /// The barriers of `Depth` buffers that the producer fills and the consumers empty. Uses are numbered from 0.
-template <int Depth>
+/// Where threads read and write the buffers themselves, `EveryLane` arrives: compute-sanitizer cannot follow one lane
+/// that speaks for its warp.
+template <int Depth, bool EveryLane = false>
 struct Ring {
+  static constexpr int kLanes = EveryLane ? 32 : 1;
   static constexpr int kBytes = 16 * Depth;
 
   int start;
@@ -108,8 +111,8 @@ struct Ring {
 
   KEEL_DEVICE void init(int consumer_warps) const {
     for (int use = 0; use < Depth; ++use) {
-      init_barrier(filled(use), 1);
-      init_barrier(filled(use) + 8, consumer_warps);
+      init_barrier(filled(use), kLanes);
+      init_barrier(filled(use) + 8, kLanes * consumer_warps);
     }
   }
 
@@ -120,14 +123,14 @@ struct Ring {
   template <typename Load>
   KEEL_DEVICE void fill(unsigned use, int bytes, const Load& load) const {
     sync_warp();
-    if (lane_index() != 0) return;
+    if (lane_index() != 0) return EveryLane ? arrive(filled(use)) : void();
     arrive_expecting(filled(use), bytes);
     load(filled(use));
   }
 
   KEEL_DEVICE void release(unsigned use) const {
     sync_warp();
-    if (lane_index() == 0) arrive(filled(use) + 8);
+    if (lane_index() < kLanes) arrive(filled(use) + 8);
   }
 };
 

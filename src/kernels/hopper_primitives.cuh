@@ -102,6 +102,12 @@ KEEL_DEVICE void take_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
 }
 
+/// sync_block() for the block's first `Threads`.
+template <int Threads>
+KEEL_DEVICE void sync_first() {
+  asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory");
+}
+
 // A barrier is 8 bytes of shared memory. Its phase ends when all its arrivals, and all expected bytes, have come.
 
 KEEL_DEVICE void init_barrier(int barrier, int arrivals) {

@@ -65,9 +65,9 @@ class Cluster {
   /// Shared memory: the slices, the own result, the barriers; then the normed stream and the inboxes.
   static constexpr int kOwn = kDepth * Slice::kBytes;
   static constexpr int kBarriers = kOwn + kRolloutRows * OwnResult::kRowBytes;
-  static constexpr int kMeeting = kBarriers + Ring<kDepth>::kBytes;
+  static constexpr int kInboxBarriers = kBarriers + Ring<kDepth>::kBytes;
   static constexpr int kNormed = kOwn + 5 * 1024;
-  static_assert(kMeeting + 3 * 8 <= kNormed);
+  static_assert(kInboxBarriers + 2 * 8 <= kNormed);
 
   static int shared_bytes(const Rollout& r) { return kNormed + 2 * kRolloutRows * (2 * r.width + r.hidden); }
 
@@ -75,7 +75,7 @@ class Cluster {
       : size(r.width / 64), rank(block_index() % size), first_row(block_index() / size * kRolloutRows), r_(r) {
     if (thread_index() == 0) {
       slices().init(4);
-      init_barrier(kMeeting, kRolloutRows);
+
       init_barrier(barrier(kUpdate), 1);
       init_barrier(barrier(kInner), 1);
     }
@@ -107,18 +107,16 @@ class Cluster {
   [[nodiscard]] KEEL_DEVICE Activations inbox(Inbox which) const { return {kNormed + 2 * kRolloutRows * r_.width * (1 + which)}; }
 
   /// The eight working warps wait for each other, and for what they wrote.
-  KEEL_DEVICE void meet() {
-    publish();
-    sync_warp();
-    if (lane_index() == 0) arrive(kMeeting);
-    await_next(kMeeting);
-  }
+  static KEEL_DEVICE void meet() {
+ publish();
+ sync_first<32 * kRolloutRows>();
+ }
 
   /// `matrix` must be the next in the stream.
   KEEL_DEVICE OwnResult multiply_alone(int matrix, Activations x) {
     multiply_tiles(part_of(r_, matrix, 0, rank), x, [](int row, int column, float value) { put(OwnResult{kOwn}.at(row, column), value); });
-    meet();
-    return {kOwn};
+    sync_first<32 * kRolloutRows>();
+ return {kOwn};
   }
 
   KEEL_DEVICE Activations multiply_together(int matrix, Activations x) {
@@ -139,7 +137,8 @@ class Cluster {
     } else if (thread_index() < size) {
       send(thread_index(), inbox(which).start + rank * bytes, bytes, barrier(which));
     }
-    await_next(barrier(which));
+    await(barrier(which), (phases_ >> which) & 1);
+ phases_ ^= 1U << which;
     return inbox(which);
   }
 
@@ -149,16 +148,10 @@ class Cluster {
 
  private:
   static KEEL_DEVICE Ring<kDepth> slices() { return {kBarriers}; }
-  static KEEL_DEVICE int barrier(Inbox which) { return kMeeting + 8 + 8 * which; }
+  static KEEL_DEVICE int barrier(Inbox which) { return kInboxBarriers + 8 * which; }
   static KEEL_DEVICE float gelu(float x) { return 0.5F * x * (1 + erff(x * 0.70710678F)); }
   static KEEL_DEVICE void put(int offset, float value) { shared<uint16_t>(offset) = static_cast<uint16_t>(pack<E>(value, 0)); }
   [[nodiscard]] KEEL_DEVICE Slice slice() const { return {Slice::kBytes * Ring<kDepth>::slot(used_)}; }
-
-  KEEL_DEVICE void await_next(int at) {
-    const unsigned bit = (at - kMeeting) / 8;
-    await(at, (phases_ >> bit) & 1);
-    phases_ ^= 1U << bit;
-  }
 
   /// By the first four warps; `write(row, column, value)` gets the results. Neighbouring instructions add to different
   /// sums, so that none waits for the one before.

@@ -47,6 +47,10 @@ TEST_P(AttentionKernels, EveryGroupSize) {
         {{group, 1, 32, 32}, {.selected = 3, .window = 40}, plain(1, emulated() ? 70 : 700), at::kBFloat16});
   }
   expect_agreement(AttentionCase::window, {{32, 1, 192, 128}, {.window = 9}, plain(1, 20), at::kBFloat16});
+  expect_agreement(AttentionCase::sparse, {{13, 1, 128, 128},
+                                           {.span = 2, .stride = 2, .selected = 4, .window = 9},
+                                           plain(1, emulated() ? 150 : 900),
+                                           at::kBFloat16});
 }
 
 TEST_P(AttentionKernels, SparseAtEveryHeadSize) {

@@ -46,7 +46,7 @@ class CompareSpeed(unittest.TestCase):
         page = (self.folder / "page.md").read_text()
         self.assertRegex(page, r"(?s)^above\n<!-- compare-speed begins -->\nCard: Test card.*ends -->\nbelow\n$")
         # 26.6 TFLOP take 38 ms at that rate.
-        self.assertIn("| NSA, paper-64k | `nsa` | 76.0 | dense cuDNN | 380 | 5.00× | 50% |", page)
+        self.assertIn("| NSA, paper-64k | `nsa` | 76.0 | dense cuDNN | 380 | 5.00 | 50% |", page)
 
     def test_a_missing_figure_is_named_and_loses_nothing(self) -> None:
         (self.folder / "peer-lm").write_text("")

@@ -88,6 +88,14 @@ void await(int barrier, unsigned parity) {
   machine.progressed = true;
 }
 
+void sync_first(int threads) {
+  constexpr int kOutsideSharedMemory = -1;
+  Barrier& own = machine.block().barriers.try_emplace(kOutsideSharedMemory, Barrier{threads, threads}).first->second;
+  const unsigned parity = own.phase % 2;
+  arrive_expecting(kOutsideSharedMemory, 0);
+  await(kOutsideSharedMemory, parity);
+}
+
 void sync_cluster() { pause_for(Pause::cluster); }
 
 void deliver(int rank, int offset, std::vector<char> bytes, int barrier) {

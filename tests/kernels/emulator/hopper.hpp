@@ -26,6 +26,7 @@ void wait_products(int pending);
 void init_barrier(int barrier, int arrivals);
 void arrive_expecting(int barrier, int bytes);
 void await(int barrier, unsigned parity);
+void sync_first(int threads);
 void sync_cluster();
 
 /// Starts writing `bytes` in the cluster's block `rank`, or in the thread's own if that is negative.

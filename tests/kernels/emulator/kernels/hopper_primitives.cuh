@@ -28,6 +28,11 @@ void give_registers() {}
 template <int Count>
 void take_registers() {}
 
+template <int Threads>
+void sync_first() {
+  emulator::sync_first(Threads);
+}
+
 template <int Pending>
 void wait() {
   emulator::wait_products(Pending);
