@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <chrono>
 #include <csignal>
 #include <thread>
@@ -76,5 +77,7 @@ ChildResult Child::wait(std::optional<double> seconds) {
   result.err = read_file(output_ / "err");
   return result;
 }
+
+std::string own_command(const std::string& words) { return program_invocation_name + (" " + words); }
 
 }  // namespace keel

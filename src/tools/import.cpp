@@ -1,6 +1,7 @@
 #include <iostream>
 
 #include "keel/core/log.hpp"
+#include "keel/core/process.hpp"
 #include "keel/tasks/language_model/llama.hpp"
 #include "keel/text/tokenizer.hpp"
 #include "keel/text/tokenizer_files.hpp"
@@ -79,8 +80,9 @@ int run(const ImportCommand& command, const engine::RuntimeOptions& /*options*/)
   writer.save({.model = weights.by_name()}, 1);
 
   std::cout << out.string() << ": " << with_commas(weights.trained_count()) << " parameters, " << command.attention
-            << " attention\n\nNext: keel generate " << out.string() << " --prompt 'Once upon a time'\n      keel eval "
-            << out.string() << " --data FILE\n      keel train " << writer.folder().config_file().string()
+            << " attention\n\nNext: " << own_command("generate ") << out.string()
+            << " --prompt 'Once upon a time'\n      " << own_command("eval ") << out.string() << " --data FILE\n      "
+            << own_command("train ") << writer.folder().config_file().string()
             << " --set data.path=FILE --out runs/tuned\n";
   return 0;
 }

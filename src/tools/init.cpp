@@ -1,6 +1,7 @@
 #include <iostream>
 
 #include "keel/core/error.hpp"
+#include "keel/core/process.hpp"
 #include "keel/tools/exchange.hpp"
 #include "keel/tools/shipped_configs.hpp"
 
@@ -18,7 +19,7 @@ int run(const InitCommand& command, const engine::RuntimeOptions& /*options*/) {
           " exists; replace it with --overwrite, or choose another --out");
   if (out.has_parent_path()) make_folders(out.parent_path());
   write_file(out, text);
-  std::cout << "Wrote " << out.string() << "\n\nNext: keel train " << out.string() << "\n";
+  std::cout << "Wrote " << out.string() << "\n\nNext: " << own_command("train ") << out.string() << "\n";
   return 0;
 }
 

@@ -26,7 +26,9 @@ class CompareSpeed(unittest.TestCase):
             "peer-attention": lines("peer", ["dense/cudnn"], "shape", SHAPES, fwd_bwd_ms=380),
             "peer-lm": lines("peer", ["lm/dense-compiled"], "tokens", [2048, 65536], step_ms=1, peak_gib=1),
             "peer-vae": lines("peer", ["vae/teacher-forced-graph", own_vae[1]], "batch", [32, 256], step_ms=1),
-            "keel-lm": lines("bench", ["lm/full", "lm/nsa"], "tokens", [2048, 65536], step_ms=1, tokens_s=1, peak_gib=1),
+            "keel-lm": lines(
+                "bench", ["lm/full", "lm/nsa"], "tokens", [2048, 65536], step_ms=1, tokens_s=1, peak_gib=1
+            ),
             "keel-vae": lines("bench", own_vae, "batch", [32, 256], step_ms=1),
             "keel-decode": lines("bench", ["decode"], "context", [4096, 65536], graph_ms=1, eager_ms=4),
             "keel-nsa-lengths": lines("bench", ["nsa"], "shape", SHAPES, fwd_bwd_ms=1),

@@ -36,6 +36,9 @@ struct ChildResult {
   std::string err;
 };
 
+/// `words` as a command for this program, under the name that the user called it by.
+std::string own_command(const std::string& words);
+
 /// Another program, with no input and with its output kept. It is killed if it is still running at destruction.
 class Child {
  public:

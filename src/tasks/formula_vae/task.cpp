@@ -7,6 +7,7 @@
 #include "keel/chem/synthetic.hpp"
 #include "keel/chem/vocabulary.hpp"
 #include "keel/core/log.hpp"
+#include "keel/core/process.hpp"
 #include "keel/guards/collapse.hpp"
 #include "keel/guards/tokens.hpp"
 #include "keel/tasks/formula_vae/loss.hpp"
@@ -187,8 +188,8 @@ void VaeTask::show_samples(const engine::Runtime& runtime, const fs::path& run, 
     print(given, spelled(tokens[i]), given == spelled(tokens[i]) ? "exact" : "",
           examples[i].tc ? fixed(*examples[i].tc, 1) : "-", fixed(tc[i].item<double>(), 1));
   }
-  out << "\nNext: scripts/keel eval " << run.string() << (test_.empty() ? "" : " --split test")
-      << "\n      scripts/keel generate " << run.string() << "\n      scripts/keel report " << run.string() << "\n";
+  out << "\nNext: " << own_command("eval ") << run.string() << (test_.empty() ? "" : " --split test") << "\n      "
+      << own_command("generate ") << run.string() << "\n      " << own_command("report ") << run.string() << "\n";
 }
 
 }  // namespace keel::tasks::vae

@@ -6,6 +6,7 @@
 #include <ostream>
 
 #include "keel/core/log.hpp"
+#include "keel/core/process.hpp"
 #include "keel/core/random.hpp"
 #include "keel/core/sha256.hpp"
 #include "keel/guards/tokens.hpp"
@@ -162,7 +163,7 @@ void LmTask::show_samples(const engine::Runtime& runtime, const fs::path& run, s
     out << (is_synthetic() ? "\nA sample, after training on synthetic stories:\n" : "\nA sample:\n");
     generate({.sampling = {.temperature = 0.7}}, runtime, out);
   }
-  out << "\nNext: scripts/keel generate " << run.string() << " --prompt 'The '\n";
+  out << "\nNext: " << own_command("generate ") << run.string() << " --prompt 'The '\n";
 }
 
 void LmTask::generate(const TextRequest& request, const engine::Runtime& runtime, std::ostream& out) const {
