@@ -60,3 +60,7 @@ class CompareSpeed(unittest.TestCase):
         self.assertIn("decode", figures)
         self.assertIn("File exists", self.compare().stderr)
         self.assertEqual((self.folder / "figures.jsonl").read_text(), figures)
+
+    def test_a_figure_must_be_a_number(self) -> None:
+        (self.folder / "peer-ceilings").write_text('{"card": "Test card", "matmul_tflops": null}\n')
+        self.assertIn("figures.jsonl:1: matmul_tflops must be a positive number", self.compare().stderr)

@@ -1,4 +1,5 @@
 #include <chrono>
+#include <cstdlib>
 #include <iostream>
 
 #include "keel/core/error.hpp"
@@ -11,6 +12,7 @@ namespace bench {
 namespace {
 
 c10::ScalarType usual_precision(const engine::RuntimeOptions& options) {
+  if (options.launch_blocking) setenv("CUDA_LAUNCH_BLOCKING", "1", 1);  // The driver reads it when it is first asked.
   return options.device != "cpu" && gpu::count() > 0 ? c10::kBFloat16 : c10::kFloat;
 }
 
