@@ -19,14 +19,14 @@ KEEL_KERNEL(kStatisticsThreads, 1) statistics_kernel(Statistics s) {
   const int column = 8 * (lane_index() & 3);
   uint4 d_out[Parts];
   KEEL_UNROLL for (int i = 0; i < Parts; ++i) {
-    d_out[i] = load_bits(s.d_out.data + token * s.d_out.stride + (number - token * s.heads) * (32 * Parts) + (32 * i + column));
+    d_out[i] = load_bits(s.d_out.data + token * s.d_out.stride + (number - token * s.heads) * (int64_t{32} * Parts) + (32 * i + column));
   }
   KEEL_UNROLL for (int b = 0; b < 3; ++b) {
     const BranchOutput& branch = s.branches[b];
     if (branch.out == nullptr) break;
     const float lse = branch.lse[number] - (branch.gate != nullptr ? log2f(branch.gate[number]) : 0);
     float sum = 0;
-    KEEL_UNROLL for (int i = 0; i < Parts; ++i) sum += dot(widen<E>(d_out[i]), load<E>(branch.out + number * (32 * Parts) + (32 * i + column)));
+    KEEL_UNROLL for (int i = 0; i < Parts; ++i) sum += dot(widen<E>(d_out[i]), load<E>(branch.out + number * (int64_t{32} * Parts) + (32 * i + column)));
     sum = lanes_sum<4>(sum);
     if (column == 0 && own < count) reinterpret_cast<float2*>(s.statistics)[b * count + number] = {lse, sum};
   }

@@ -190,8 +190,7 @@ class Merge {
   KEEL_DEVICE void mix(const Shares& shares, float weight, const Eight& own) const {
     Eight mixed{};
     add_scaled(mixed, weight, own);
-    KEEL_UNROLL for (int i = 0; i < 2; ++i) {
-      const Shares::Other& other = shares.others[i];
+    KEEL_UNROLL for (const Shares::Other& other : shares.others) {
       if (other.values != nullptr) add_scaled(mixed, other.weight != nullptr ? other.weight[number] : 1, load<E>(other.values + number * Size + column));
     }
     store<E>(shares.result + number * Size + column, mixed);

@@ -39,8 +39,8 @@ struct Rollout {
 };
 
 /// Whether the kernel suits this GPU and these sizes. It reads no pointer.
-bool takes_rollout(const Rollout& problem);
+bool takes_rollout(const Rollout& r);
 
-void roll_out(const Rollout& problem, Stream stream);
+void roll_out(const Rollout& r, Stream stream);
 
 }  // namespace keel::kernels
