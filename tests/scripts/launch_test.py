@@ -69,6 +69,7 @@ class Ci(WithLibTorch):
     def test_runs_every_part_and_fails_if_one_does(self) -> None:
         for name in ("test", "lint", "fuzz"):
             self.write(self.clone / "scripts" / name, "#!/bin/sh\n")
+        self.stub("chromium")
         self.stub("cmake", '[[ $1 != --version ]] || echo "cmake version 3.25.1"')
         model = "build-cpu/run/checkpoints/step-5/model.safetensors"
         program = f"#!/bin/sh\nmkdir -p $(dirname {model})\necho weights >{model}\n"
