@@ -33,7 +33,7 @@ fs::path marked_as_run(const fs::path& path, bool erase) {
     // Only what keel put there.
     for (const char* name :
          {"checkpoints", "crashes", "metrics.jsonl", "events.jsonl", "left_out.csv", "table.json", "tokenizer.json",
-          "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", "config.yaml"}) {
+          "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", "profile.json", "config.yaml"}) {
       if (fs::exists(path / name)) remove_whole(path / name);
     }
     for (const fs::path& file : TensorBoardLog::files_in(path)) fs::remove(file);

@@ -23,6 +23,8 @@ TEST_P(Profiled, TheTraceNamesThePhasesAndTrainingIsUnchanged) {
   ASSERT_TRUE(exits(train(GetParam(), "plain", flags), 0, {"tokens_s", "peak_gib"}));
   EXPECT_EQ(metrics("traced").back().at("loss"), metrics("plain").back().at("loss"));
   EXPECT_GT(json_lines(text("plain/metrics.jsonl")).front().at("tflops").get<double>(), 0);
+  ASSERT_TRUE(exits(train(GetParam(), "traced", "--overwrite --stop-after 1"), 0));
+  EXPECT_FALSE(fs::exists(folder / "traced/profile.json"));
   EXPECT_TRUE(exits(train(GetParam(), "late", "--profile-step 7"), 2, {"goes from step 1 to step 6"}));
 }
 
