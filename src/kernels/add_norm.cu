@@ -9,7 +9,8 @@ namespace {
 constexpr int kNormWarps = 4;
 
 template <Element E>
-KEEL_KERNEL(32 * kNormWarps, 1) add_norm_kernel(AddNorm p) {
+KEEL_KERNEL(32 * kNormWarps, 1)
+add_norm_kernel(AddNorm p) {
   const int64_t row = static_cast<int64_t>(block_index()) * kNormWarps + warp_index();
   if (row >= p.rows) return;
   const int64_t start = row * p.width;
@@ -27,14 +28,15 @@ KEEL_KERNEL(32 * kNormWarps, 1) add_norm_kernel(AddNorm p) {
   for (int column = 8 * lane_index(); column < p.width; column += 256) {
     Eight normed = load(p.sum + start + column);
     const Eight weight = load(p.weight + column);
-  KEEL_UNROLL for (int i = 0; i < 8; ++i) normed.at[i] *= inverse_rms * weight.at[i];
+    KEEL_UNROLLED (int i = 0; i < 8; ++i) normed.at[i] *= inverse_rms * weight.at[i];
     store<E>(p.normed + start + column, normed);
   }
 }
 
 /// Each warp sums the weight's gradient over its rows in its own part of shared memory.
 template <Element E>
-KEEL_KERNEL(32 * kNormWarps, 1) add_norm_backward_kernel(AddNorm p, AddNormGradients g) {
+KEEL_KERNEL(32 * kNormWarps, 1)
+add_norm_backward_kernel(AddNorm p, AddNormGradients g) {
   const auto d_weight = [&](int warp, int column) { return &shared<float>(4 * (warp * p.width + column)); };
   for (int column = 8 * lane_index(); column < p.width; column += 256) store(d_weight(warp_index(), column), Eight{});
 
@@ -46,7 +48,7 @@ KEEL_KERNEL(32 * kNormWarps, 1) add_norm_backward_kernel(AddNorm p, AddNormGradi
     for (int column = 8 * lane_index(); column < p.width; column += 256) {
       Eight product = load(p.sum + start + column);
       const Eight d_normed = load<E>(g.d_normed + start + column);
-      KEEL_UNROLL for (int i = 0; i < 8; ++i) product.at[i] *= inverse_rms * d_normed.at[i];
+      KEEL_UNROLLED (int i = 0; i < 8; ++i) product.at[i] *= inverse_rms * d_normed.at[i];
       along += dot(product, load(p.weight + column));
       add_scaled(product, 1, load(d_weight(warp_index(), column)));
       store(d_weight(warp_index(), column), product);
@@ -57,7 +59,8 @@ KEEL_KERNEL(32 * kNormWarps, 1) add_norm_backward_kernel(AddNorm p, AddNormGradi
       const Eight sum = load(p.sum + start + column);
       const Eight d_normed = load<E>(g.d_normed + start + column);
       const Eight weight = load(p.weight + column);
-      KEEL_UNROLL for (int i = 0; i < 8; ++i) gradient.at[i] += inverse_rms * (d_normed.at[i] * weight.at[i] - sum.at[i] * along);
+      KEEL_UNROLLED (int i = 0; i < 8; ++i)
+        gradient.at[i] += inverse_rms * (d_normed.at[i] * weight.at[i] - sum.at[i] * along);
       store(g.d_residual + start + column, gradient);
       if (g.d_update != nullptr) store<E>(g.d_update + start + column, gradient);
     }
@@ -75,7 +78,8 @@ KEEL_KERNEL(32 * kNormWarps, 1) add_norm_backward_kernel(AddNorm p, AddNormGradi
 
 void add_norm_forward(const AddNorm& norm, Stream stream) {
   with_element(norm.element, [&](auto element) {
-    launch("add_norm", add_norm_kernel<decltype(element)::value>, {divide_up(norm.rows, kNormWarps), 32 * kNormWarps, 0}, stream, norm);
+    launch("add_norm", add_norm_kernel<decltype(element)::value>,
+           {divide_up(norm.rows, kNormWarps), 32 * kNormWarps, 0}, stream, norm);
   });
 }
 

@@ -20,7 +20,8 @@ struct KeyShape : H {
 };
 
 template <typename S>
-KEEL_KERNEL(128, 2) backward_keys_kernel(Attention a, AttentionGradients g, int slots) {
+KEEL_KERNEL(128, 2)
+backward_keys_kernel(Attention a, AttentionGradients g, int slots) {
   using Product = Products<S::kElement, 4, S::kKeySize>;
   const BandWork work(a, g, 64, slots, S::kRows);
   if (work.rounds == 0) return;
@@ -73,7 +74,8 @@ constexpr int kSummedKeys = 4;
 
 /// Adds up, in order, the parts whose queries see a key.
 template <Element E>
-KEEL_KERNEL(128, 1) sum_parts_kernel(Attention a, AttentionGradients g) {
+KEEL_KERNEL(128, 1)
+sum_parts_kernel(Attention a, AttentionGradients g) {
   const KeyTile keys = find_keys(a, kSummedKeys, block_index() / a.kv_heads, block_index() % a.kv_heads);
   const int width = a.key_size + a.value_size;
   for (int at = 8 * thread_index(); at < keys.count * width; at += 8 * 128) {

@@ -8,7 +8,8 @@ namespace keel::kernels {
 namespace {
 
 template <typename S>
-KEEL_KERNEL(S::kThreads, S::kBlocksPerSm) backward_queries_kernel(Attention a, AttentionGradients g) {
+KEEL_KERNEL(S::kThreads, S::kBlocksPerSm)
+backward_queries_kernel(Attention a, AttentionGradients g) {
   using Product = typename KeyWalk<S>::Product;
   const TokenRun run = find_tokens(a, S::kRows / a.group);
   if (run.count <= 0) return;

@@ -14,7 +14,8 @@ struct DecodeShape : H {
 };
 
 template <typename S>
-KEEL_KERNEL(S::kThreads, 1) decode_kernel(Attention a, uint16_t* mixed) {
+KEEL_KERNEL(S::kThreads, 1)
+decode_kernel(Attention a, uint16_t* mixed) {
   constexpr Element kE = S::kElement;
   const int heads = a.kv_heads * a.group;
   const int head = block_index() % heads;
@@ -43,7 +44,8 @@ KEEL_KERNEL(S::kThreads, 1) decode_kernel(Attention a, uint16_t* mixed) {
       [&](int key) { return head_address<S::kValueSize>(a.v, document.key_row + key, kv_head); });
   const auto of_warp = [](int warp) { return &shared<float>(warp * S::kWarpBytes); };
   if (lane_index() < query.kTeamLanes) {
-  KEEL_UNROLL for (int part = 0; part < query.kValueParts; ++part) store(of_warp(warp_index()) + query.column(part), query.out[part]);
+    KEEL_UNROLLED (int part = 0; part < query.kValueParts; ++part)
+      store(of_warp(warp_index()) + query.column(part), query.out[part]);
   }
   if (lane_index() == 0) *reinterpret_cast<float2*>(of_warp(warp_index()) + S::kValueSize) = {query.peak, query.total};
   sync_block();

@@ -8,7 +8,8 @@ namespace keel::kernels {
 namespace {
 
 template <typename S>
-KEEL_KERNEL(S::kThreads, S::kBlocksPerSm) forward_kernel(Attention a, uint16_t* mixed, int words) {
+KEEL_KERNEL(S::kThreads, S::kBlocksPerSm)
+forward_kernel(Attention a, uint16_t* mixed, int words) {
   using Product = typename KeyWalk<S>::Product;
   const TokenRun run = find_tokens(a, S::kRows / a.group);
   if (run.count <= 0) return;

@@ -41,14 +41,15 @@ KEEL_KERNEL(kListThreads, 1) plan_chunks_kernel(Attention a, BlockLists lists, c
   const int entries = a.layout.tokens * a.kv_heads * a.selection.count;
   int before[3] = {};
   for (int step = 1 << 30; step > 0; step /= 2) {
-  KEEL_UNROLL for (int i = 0; i < 3; ++i) {
+    KEEL_UNROLLED (int i = 0; i < 3; ++i) {
       if (step <= entries - before[i] && sorted[before[i] + step - 1] < wanted[i]) before[i] += step;
     }
   }
   const int count = before[2] - before[1];
   if (count == 0) return;
 
-  const KeyTile keys = find_keys(a, kBlockTokens, first_slot(a.layout, lists, slab) + list % lists.slab_blocks, list / lists.slab_blocks % a.kv_heads);
+  const KeyTile keys = find_keys(a, kBlockTokens, first_slot(a.layout, lists, slab) + list % lists.slab_blocks,
+                                 list / lists.slab_blocks % a.kv_heads);
   const int chunks = (count - 1) / lists.chunk_entries + 1;
   const auto start = [&](int i) { return static_cast<int>(static_cast<int64_t>(count) * i / chunks); };
   const int spare = (before[1] - before[0]) / lists.chunk_entries;
@@ -63,11 +64,13 @@ KEEL_KERNEL(kListThreads, 1) plan_chunks_kernel(Attention a, BlockLists lists, c
 }  // namespace
 
 void number_entries(const Attention& a, const BlockLists& lists, Stream stream) {
-  launch("number_entries", number_entries_kernel, {int64_t{key_slots(a, kBlockTokens)} * a.kv_heads, kListThreads, 0}, stream, a, lists);
+  launch("number_entries", number_entries_kernel, {int64_t{key_slots(a, kBlockTokens)} * a.kv_heads, kListThreads, 0},
+         stream, a, lists);
 }
 
 void plan_chunks(const Attention& a, const BlockLists& lists, const int32_t* sorted_numbers, Stream stream) {
-  launch("plan_chunks", plan_chunks_kernel, {divide_up(lists.lists, kListThreads), kListThreads, 0}, stream, a, lists, sorted_numbers);
+  launch("plan_chunks", plan_chunks_kernel, {divide_up(lists.lists, kListThreads), kListThreads, 0}, stream, a, lists,
+         sorted_numbers);
 }
 
 }  // namespace keel::kernels

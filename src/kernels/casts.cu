@@ -5,12 +5,15 @@ namespace keel::kernels {
 namespace {
 
 template <Element E>
-KEEL_KERNEL(256, 1) cast_kernel(Casts p) {
+KEEL_KERNEL(256, 1)
+cast_kernel(Casts p) {
   int64_t at = 8 * (static_cast<int64_t>(block_index()) * 256 + thread_index());
   // NOLINTNEXTLINE(modernize-loop-convert)
-  KEEL_UNROLL for (int i = 0; i < kMaxCasts; ++i) {
+  KEEL_UNROLLED (int i = 0; i < kMaxCasts; ++i) {
     const Casts::Pair& pair = p.pairs[i];
-    if (at < pair.size) return p.widens ? store(pair.wide + at, load<E>(pair.narrow + at)) : store<E>(pair.narrow + at, load(pair.wide + at));
+    if (at < pair.size)
+      return p.widens ? store(pair.wide + at, load<E>(pair.narrow + at))
+                      : store<E>(pair.narrow + at, load(pair.wide + at));
     at -= pair.size;
   }
 }

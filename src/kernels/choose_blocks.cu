@@ -55,7 +55,8 @@ KEEL_DEVICE void load_choosers(const Attention& a, const TokenRun& run) {
 }
 
 template <typename H>
-KEEL_KERNEL(128, H::kKeySize <= 64 ? 4 : 3) choose_blocks_kernel(Attention a, Selection selection) {
+KEEL_KERNEL(128, H::kKeySize <= 64 ? 4 : 3)
+choose_blocks_kernel(Attention a, Selection selection) {
   using Product = Products<H::kElement, 4, H::kKeySize>;
   const TokenRun run = find_tokens(a, kChoiceTokens);
   if (run.count <= 0) return;
@@ -88,22 +89,24 @@ KEEL_KERNEL(128, H::kKeySize <= 64 ? 4 : 3) choose_blocks_kernel(Attention a, Se
     Product::await_tiles();
     float sums[H::kPieces][4] = {};
     for (int head = 0; head < a.group && first < key_count; head += H::kHeads) {
-  KEEL_UNROLL for (int piece = 0; piece < H::kPieces; piece += H::kPiecesAtOnce) {
-      float scores[H::kPiecesAtOnce][H::kHeads][4];
-      Product::multiply_transposed(scores, keys.from_row(64 * piece), Tile<H::kKeySize>{H::kQueries}.from_row(kChoiceTokens * head));
-      Product::finish(scores);
-      if (head + H::kHeads >= a.group && piece + H::kPiecesAtOnce == H::kPieces) {
-        sync_block();
-        load_keys(first + H::kKeys);
-      }
-      KEEL_UNROLL for (int n = 0; n < H::kHeads; ++n) {
-        if (H::kHeads == 8 && n % 2 == 0 && head + n >= a.group) break;
-        const float2 lse = shared<float2>(kChoiceLse + 4 * (kChoiceTokens * (head + n) + first_held_column()));
-        KEEL_UNROLL for (int i = 0; i < 4 * H::kPiecesAtOnce; ++i) sums[piece + i / 4][i % 4] += fast_exp2(scores[i / 4][n][i % 4] * scale - (i % 2 == 0 ? lse.x : lse.y));
-      }
+      KEEL_UNROLLED (int piece = 0; piece < H::kPieces; piece += H::kPiecesAtOnce) {
+        float scores[H::kPiecesAtOnce][H::kHeads][4];
+        Product::multiply_transposed(scores, keys.from_row(64 * piece),
+                                     Tile<H::kKeySize>{H::kQueries}.from_row(kChoiceTokens * head));
+        Product::finish(scores);
+        if (head + H::kHeads >= a.group && piece + H::kPiecesAtOnce == H::kPieces) {
+          sync_block();
+          load_keys(first + H::kKeys);
+        }
+        KEEL_UNROLLED (int n = 0; n < H::kHeads; ++n) {
+          if (H::kHeads == 8 && n % 2 == 0 && head + n >= a.group) break;
+          const float2 lse = shared<float2>(kChoiceLse + 4 * (kChoiceTokens * (head + n) + first_held_column()));
+          KEEL_UNROLLED (int i = 0; i < 4 * H::kPiecesAtOnce; ++i)
+            sums[piece + i / 4][i % 4] += fast_exp2(scores[i / 4][n][i % 4] * scale - (i % 2 == 0 ? lse.x : lse.y));
+        }
       }
     }
-    KEEL_UNROLL for (int i = 0; i < 4 * H::kPieces; ++i) {
+    KEEL_UNROLLED (int i = 0; i < 4 * H::kPieces; ++i) {
       const int key = first + held_row<4>(i / 2);
       ring(first_held_column() + i % 2, key) = key <= own_last_key[i % 2] ? sums[i / 4][i % 4] : 0;
     }
@@ -113,27 +116,30 @@ KEEL_KERNEL(128, H::kKeySize <= 64 ? 4 : 3) choose_blocks_kernel(Attention a, Se
     for (; first_block < end_block; first_block += 32) {
       const int block = first_block + lane_index();
       float scores[2];
-      KEEL_UNROLL for (int i = 0; i < 2; ++i) {
+      KEEL_UNROLLED (int i = 0; i < 2; ++i) {
         const int token = 2 * warp_index() + i;
         const int current = (run.position + token) / kBlockTokens;
         // With the usual sizes spelled out, the loop unrolls.
-        scores[i] = block_strides == 4 && span_strides == 2 ? block_score(token, block, 4, 2) : block_score(token, block, block_strides, span_strides);
+        scores[i] = block_strides == 4 && span_strides == 2 ? block_score(token, block, 4, 2)
+                                                            : block_score(token, block, block_strides, span_strides);
         if (is_always_chosen(block, current)) scores[i] = kInfinity;
         if (block >= end_block || block > current) scores[i] = -1;
       }
-      KEEL_UNROLL for (int i = 0; i < 2; ++i) rankings[i].offer(scores[i], first_block, selection.count);
+      KEEL_UNROLLED (int i = 0; i < 2; ++i) rankings[i].offer(scores[i], first_block, selection.count);
     }
     first_block = end_block;
   }
 
-  KEEL_UNROLL for (int i = 0; i < 2; ++i) {
-    if (2 * warp_index() + i < run.count) rankings[i].write(a, selection, run.start + 2 * warp_index() + i, run.kv_head);
+  KEEL_UNROLLED (int i = 0; i < 2; ++i) {
+    if (2 * warp_index() + i < run.count)
+      rankings[i].write(a, selection, run.start + 2 * warp_index() + i, run.kv_head);
   }
 }
 
 template <typename S>
 void launch_choice(const Attention& a, const Selection& selection, Stream stream) {
-  const auto query_bytes = static_cast<int>(divide_up(a.group, S::kHeads)) * S::kHeads * kChoiceTokens * 2 * S::kKeySize;
+  const auto query_bytes =
+      static_cast<int>(divide_up(a.group, S::kHeads)) * S::kHeads * kChoiceTokens * 2 * S::kKeySize;
   const Grid grid{piece_count(a.layout, kChoiceTokens) * a.kv_heads, 128, S::kQueries + query_bytes};
   launch("choose_blocks", choose_blocks_kernel<S>, grid, stream, a, selection);
 }

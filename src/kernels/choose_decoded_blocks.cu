@@ -8,7 +8,8 @@ namespace keel::kernels {
 namespace {
 
 template <typename H>
-KEEL_KERNEL(32 * kMaxSelectionGroup, 1) score_blocks_kernel(Attention a, float* scores, int blocks) {
+KEEL_KERNEL(32 * kMaxSelectionGroup, 1)
+score_blocks_kernel(Attention a, float* scores, int blocks) {
   using Query = LoneQuery<H>;
   const int list = block_index() / blocks;
   const int block = block_index() % blocks;
@@ -48,11 +49,11 @@ KEEL_KERNEL(32, 1) rank_blocks_kernel(Attention a, Selection selection, const fl
   Ranking ranking;
   for (int first = 0; first < count; first += 32 * kAtOnce) {
     float offered[kAtOnce];
-  KEEL_UNROLL for (int i = 0; i < kAtOnce; ++i) {
+    KEEL_UNROLLED (int i = 0; i < kAtOnce; ++i) {
       const int block = first + 32 * i + lane_index();
       offered[i] = block < count ? scores[static_cast<int64_t>(block_index()) * blocks + block] : -1;
     }
-    KEEL_UNROLL for (int i = 0; i < kAtOnce; ++i) ranking.offer(offered[i], first + 32 * i, selection.count);
+    KEEL_UNROLLED (int i = 0; i < kAtOnce; ++i) ranking.offer(offered[i], first + 32 * i, selection.count);
   }
   if (document.length > 0) ranking.write(a, selection, document.start, block_index() % a.kv_heads);
 }
@@ -63,9 +64,11 @@ void choose_decoded_blocks(const Attention& compressed, const Selection& selecti
   const int blocks = compressed.layout.capacity / kBlockTokens + 1;
   const int64_t lists = int64_t{compressed.layout.count} * compressed.kv_heads;
   with_heads(compressed, [&](auto heads) {
-    launch("score_blocks", score_blocks_kernel<decltype(heads)>, {lists * blocks, 32 * compressed.group, 4 * compressed.group}, stream, compressed, scores, blocks);
+    launch("score_blocks", score_blocks_kernel<decltype(heads)>,
+           {lists * blocks, 32 * compressed.group, 4 * compressed.group}, stream, compressed, scores, blocks);
   });
-  launch("rank_blocks", rank_blocks_kernel, {lists, 32, 0}, stream, compressed, selection, static_cast<const float*>(scores), blocks);
+  launch("rank_blocks", rank_blocks_kernel, {lists, 32, 0}, stream, compressed, selection,
+         static_cast<const float*>(scores), blocks);
 }
 
 }  // namespace keel::kernels

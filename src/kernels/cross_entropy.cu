@@ -8,11 +8,12 @@ namespace {
 
 /// A thread block takes a row. In the backward pass it reads the row a second time, from the cache.
 template <Element E>
-KEEL_KERNEL(512, 1) logit_kernel(Logits p, int threads) {
+KEEL_KERNEL(512, 1)
+logit_kernel(Logits p, int threads) {
   const int64_t start = static_cast<int64_t>(block_index()) * p.width;
   const auto logits = [&](int first) {
     Eight x = load<E>(p.values + start + first);
-  KEEL_UNROLL for (int i = 0; i < 8; ++i) x.at[i] = first + i < p.vocabulary ? x.at[i] : -kInfinity;
+    KEEL_UNROLLED (int i = 0; i < 8; ++i) x.at[i] = first + i < p.vocabulary ? x.at[i] : -kInfinity;
     return x;
   };
   float peak = -FLT_MAX;
@@ -24,9 +25,9 @@ KEEL_KERNEL(512, 1) logit_kernel(Logits p, int threads) {
   for (int first = 8 * thread_index(); first < p.vocabulary; first += 8 * threads) {
     const Eight x = logits(first);
     float top = peak;
-    KEEL_UNROLL for (const float value : x.at) top = fmaxf(top, value);
+    KEEL_UNROLLED (const float value : x.at) top = fmaxf(top, value);
     raise_peak(top);
-    KEEL_UNROLL for (const float value : x.at) total += fast_exp2((value - peak) * kLog2e);
+    KEEL_UNROLLED (const float value : x.at) total += fast_exp2((value - peak) * kLog2e);
   }
   const auto merge_lanes = [&] {
     raise_peak(lanes_max<32>(peak));
@@ -49,7 +50,8 @@ KEEL_KERNEL(512, 1) logit_kernel(Logits p, int threads) {
   const int64_t label = p.labels[block_index()];
   for (int first = 8 * thread_index(); first < p.width; first += 8 * threads) {
     Eight x = logits(first);
-    KEEL_UNROLL for (int i = 0; i < 8; ++i) x.at[i] = (fast_exp2((x.at[i] - peak) * kLog2e) * inverse - (first + i == label ? 1.0F : 0.0F)) * d_loss;
+    KEEL_UNROLLED (int i = 0; i < 8; ++i)
+      x.at[i] = (fast_exp2((x.at[i] - peak) * kLog2e) * inverse - (first + i == label ? 1.0F : 0.0F)) * d_loss;
     store<E>(p.d_values + start + first, x);
   }
 }
@@ -59,7 +61,8 @@ KEEL_KERNEL(512, 1) logit_kernel(Logits p, int threads) {
 void cross_entropy(const Logits& problem, Stream stream) {
   const int threads = problem.width <= 2048 ? 32 : 512;
   with_element(problem.element, [&](auto element) {
-    launch("cross_entropy", logit_kernel<decltype(element)::value>, {problem.rows, threads, threads / 4}, stream, problem, threads);
+    launch("cross_entropy", logit_kernel<decltype(element)::value>, {problem.rows, threads, threads / 4}, stream,
+           problem, threads);
   });
 }
 

@@ -46,12 +46,12 @@ KEEL_DEVICE void feed_queries(const Attention& a, const Maps& maps, const float*
     const TokenRun tokens = work.tokens(round);
     const RunRows rows(a, tokens);
     float2 own[2];
-  KEEL_UNROLL for (int i = 0; i < 2; ++i) {
+    KEEL_UNROLLED (int i = 0; i < 2; ++i) {
       const int row = 32 * i + lane_index();
       own[i] = rows.has(row) ? reinterpret_cast<const float2*>(statistics)[rows.number(row)] : float2{kInfinity, 0};
     }
     S::query_ring().await_empty(round);
-    KEEL_UNROLL for (int i = 0; i < 2; ++i) {
+    KEEL_UNROLLED (int i = 0; i < 2; ++i) {
       const int row = 32 * i + lane_index();
       shared<float2>(S::statistics(round).start + 8 * row) = own[i];
       S::last_key_of(round, row) = rows.last_key_of(row) - work.keys.first;
@@ -64,7 +64,8 @@ KEEL_DEVICE void feed_queries(const Attention& a, const Maps& maps, const float*
 }
 
 template <typename T>
-KEEL_DEVICE void differentiate_keys(const Attention& a, const AttentionGradients& g, const BandWork& work, int consumer) {
+KEEL_DEVICE void differentiate_keys(const Attention& a, const AttentionGradients& g, const BandWork& work,
+                                    int consumer) {
   using S = QueryStream<T>;
   constexpr Element kE = T::kElement;
   const int first = 64 * consumer;
@@ -86,7 +87,8 @@ KEEL_DEVICE void differentiate_keys(const Attention& a, const AttentionGradients
       start_transposed<kE>(d_scores, [&](int k) { return values.operand(0, k); }, S::d_out(round));
       wait<1>();
       pin(weights);
-      if (least < 63 || greatest >= a.band.window) hide_queries(weights, a.band.window, [&](int row) { return S::last_key_of(round, row); });
+      if (least < 63 || greatest >= a.band.window)
+        hide_queries(weights, a.band.window, [&](int row) { return S::last_key_of(round, row); });
       to_weights(weights, a.scale, S::statistics(round));
       pin(weights);
       wait<0>();
@@ -106,7 +108,8 @@ KEEL_DEVICE void differentiate_keys(const Attention& a, const AttentionGradients
 }
 
 template <typename T>
-KEEL_KERNEL(T::kThreads, 1) hopper_backward_keys_kernel(Attention a, KEEL_GRID_CONSTANT Maps maps, AttentionGradients g, int slots) {
+KEEL_KERNEL(T::kThreads, 1)
+hopper_backward_keys_kernel(Attention a, KEEL_GRID_CONSTANT Maps maps, AttentionGradients g, int slots) {
   if constexpr (kHopper) {
     using S = QueryStream<T>;
     const BandWork work(a, g, T::kRows, slots, 64);
@@ -117,7 +120,8 @@ KEEL_KERNEL(T::kThreads, 1) hopper_backward_keys_kernel(Attention a, KEEL_GRID_C
     }
     // Rows that the group does not fill are never copied to.
     for (int row = work.step * a.group + warp_index(); row < 64; row += T::kThreads / 32) {
-      for (int round = 0; round < 4 && lane_index() < T::kSize / 4; ++round) shared<uint4>(S::queries(round).at(row, lane_index())) = {};
+      for (int round = 0; round < 4 && lane_index() < T::kSize / 4; ++round)
+        shared<uint4>(S::queries(round).at(row, lane_index())) = {};
     }
     split_roles<T>([&](int warp) { feed_queries<T>(a, maps, g.statistics, work, warp); },
                    [&](int consumer) { differentiate_keys<T>(a, g, work, consumer); });
@@ -131,7 +135,8 @@ void attention_backward_keys(const Attention& a, const AttentionGradients& g, St
     using T = decltype(team);
     const int slots = key_slots(a, T::kRows);
     const Grid grid{int64_t{slots} * a.kv_heads * g.parts, T::kThreads, QueryStream<T>::kSharedBytes};
-    launch("attention_backward_keys", hopper_backward_keys_kernel<T>, grid, stream, a, map_tensors(a, g.d_out, 64, T::kRows), g, slots);
+    launch("attention_backward_keys", hopper_backward_keys_kernel<T>, grid, stream, a,
+           map_tensors(a, g.d_out, 64, T::kRows), g, slots);
   });
 }
 

@@ -43,7 +43,8 @@ KEEL_DEVICE void differentiate_runs(const Attention& a, KeyWalk<T, true>& walk, 
 }
 
 template <typename T>
-KEEL_KERNEL(T::kThreads, 1) hopper_backward_queries_kernel(Attention a, KEEL_GRID_CONSTANT Maps maps, AttentionGradients g, int runs) {
+KEEL_KERNEL(T::kThreads, 1)
+hopper_backward_queries_kernel(Attention a, KEEL_GRID_CONSTANT Maps maps, AttentionGradients g, int runs) {
   if constexpr (kHopper) {
     KeyWalk<T, true> walk(a);
     split_roles<T>(

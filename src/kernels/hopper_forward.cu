@@ -36,7 +36,8 @@ KEEL_DEVICE void attend_runs(const Attention& a, KeyWalk<T, false>& walk, uint16
 }
 
 template <typename T>
-KEEL_KERNEL(T::kThreads, 1) hopper_forward_kernel(Attention a, KEEL_GRID_CONSTANT Maps maps, uint16_t* mixed, int runs) {
+KEEL_KERNEL(T::kThreads, 1)
+hopper_forward_kernel(Attention a, KEEL_GRID_CONSTANT Maps maps, uint16_t* mixed, int runs) {
   if constexpr (kHopper) {
     KeyWalk<T, false> walk(a);
     split_roles<T>(

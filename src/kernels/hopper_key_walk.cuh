@@ -63,8 +63,9 @@ class KeyWalk {
             reinterpret_cast<const float2*>(statistics)[RunRows(a_, tokens).number(row)];
       }
       query_ring().fill(runs_++, kQueryTiles * 2 * T::kSize * size * a_.group, [&](int barrier) {
-    KEEL_UNROLL for (int i = 0; i < kQueryTiles; ++i) {
-          Queries{i * Queries::kBytes}.load(i == 0 ? maps.q : maps.d_out, tokens.start, tokens.kv_head * a_.group, barrier);
+        KEEL_UNROLLED (int i = 0; i < kQueryTiles; ++i) {
+          Queries{i * Queries::kBytes}.load(i == 0 ? maps.q : maps.d_out, tokens.start, tokens.kv_head * a_.group,
+                                            barrier);
         }
       });
       int key = run.first_key;
@@ -89,8 +90,9 @@ class KeyWalk {
 
   /// Tile 0 is q, and tile 1 is d_out.
   static KEEL_DEVICE void read_queries(Fragments& fragments, int tile) {
-    KEEL_UNROLL for (int k = 0; k < T::kSize / 16; ++k) {
-      load_matrices<false>(fragments[k], Queries{tile * Queries::kBytes}.at(16 * warp_index() + (lane_index() & 15), 2 * k + (lane_index() >> 4)));
+    KEEL_UNROLLED (int k = 0; k < T::kSize / 16; ++k) {
+      load_matrices<false>(fragments[k], Queries{tile * Queries::kBytes}.at(16 * warp_index() + (lane_index() & 15),
+                                                                            2 * k + (lane_index() >> 4)));
     }
   }
 
@@ -115,7 +117,7 @@ class KeyWalk {
       const unsigned before = tiles_++;
       key_ring().await_filled(tiles_);
       score(keys(tiles_), values(tiles_));
- sum(keys(before), values(before));
+      sum(keys(before), values(before));
       weigh(std::integral_constant<int, 1>{}, mask);
       wait<0>();
       key_ring().release(before);
@@ -138,10 +140,9 @@ class KeyWalk {
   }
 
   const Attention& a_;
-  
+
   unsigned runs_ = 0;
   unsigned tiles_ = 0;
-  
 };
 
 }  // namespace keel::kernels::hopper

@@ -73,7 +73,8 @@ struct Panels {
   }
 
   KEEL_DEVICE void load(const TensorMap& map, int row, int head, int barrier) const {
-    KEEL_UNROLL for (int column = 0; column < Width; column += 64) load_box(at(0, column / 8), map, row, head, column, barrier);
+    KEEL_UNROLLED (int column = 0; column < Width; column += 64)
+      load_box(at(0, column / 8), map, row, head, column, barrier);
   }
 };
 
@@ -82,7 +83,7 @@ template <Element E, int Width, typename Left>
 KEEL_DEVICE void start_transposed(float (&product)[1][8][4], const Left& left, Panels<64, Width> right) {
   begin();
   multiply<E, 8, false, false>(product[0], left(0), right.operand(0, 0));
-  KEEL_UNROLL for (int k = 16; k < Width; k += 16) multiply<E, 8, true, false>(product[0], left(k), right.operand(0, k));
+  KEEL_UNROLLED (int k = 16; k < Width; k += 16) multiply<E, 8, true, false>(product[0], left(k), right.operand(0, k));
   commit();
 }
 
@@ -92,7 +93,8 @@ KEEL_DEVICE void start_sum(float (&sum)[1][Width / 8][4], uint32_t (&left)[1][4]
   pin(left);
   pin(sum);
   begin();
-  KEEL_UNROLL for (int k = 0; k < 4; ++k) multiply<E, Width / 8, true, true>(sum[0], left[0][k], right.operand(16 * k, 0));
+  KEEL_UNROLLED (int k = 0; k < 4; ++k)
+    multiply<E, Width / 8, true, true>(sum[0], left[0][k], right.operand(16 * k, 0));
   commit();
 }
 
@@ -143,7 +145,9 @@ inline Maps map_tensors(const Attention& a, const Rows& d_out, int query_rows, i
   const auto of_queries = [&](const Rows& source) {
     return map_boxes(source, a.layout.tokens, a.kv_heads * a.group, a.key_size, query_rows / a.group, a.group);
   };
-  const auto of_keys = [&](const Rows& source) { return map_boxes(source, a.key_rows, a.kv_heads, a.key_size, keys, 1); };
+  const auto of_keys = [&](const Rows& source) {
+    return map_boxes(source, a.key_rows, a.kv_heads, a.key_size, keys, 1);
+  };
   return {of_queries(a.q), of_keys(a.k), of_keys(a.v), d_out.data != nullptr ? of_queries(d_out) : TensorMap{}};
 }
 

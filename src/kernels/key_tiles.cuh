@@ -86,22 +86,25 @@ struct RowStatistics {
 /// Sets to -inf the scores of queries that do not see the key. `last_key(row)` counts from the block's first key.
 template <int N, typename LastKey>
 KEEL_DEVICE void hide_queries(float (&scores)[1][N][4], int window, const LastKey& last_key) {
-  KEEL_UNROLL for (int r = 0; r < 2; ++r) {
+  KEEL_UNROLLED (int r = 0; r < 2; ++r) {
     const int key = held_row<4>(r);
     for_row(scores, r, [&](float& score, int column) {
-      if (static_cast<unsigned>(last_key(first_held_column() + column) - key) >= static_cast<unsigned>(window)) score = -kInfinity;
+      if (static_cast<unsigned>(last_key(first_held_column() + column) - key) >= static_cast<unsigned>(window))
+        score = -kInfinity;
     });
   }
 }
 
 /// Calls `store(head, column, pair)` for the lane's values. `head` is a row of [key rows * kv heads, Size].
 template <int N, typename Store>
-KEEL_DEVICE void for_key_pairs(const Attention& a, const KeyTile& keys, const float (&sums)[1][N][4], float factor, const Store& store) {
-  KEEL_UNROLL for (int r = 0; r < 2; ++r) {
+KEEL_DEVICE void for_key_pairs(const Attention& a, const KeyTile& keys, const float (&sums)[1][N][4], float factor,
+                               const Store& store) {
+  KEEL_UNROLLED (int r = 0; r < 2; ++r) {
     const int key = held_row<4>(r);
     if (key >= keys.count) continue;
     const int64_t head = static_cast<int64_t>(keys.row(key)) * a.kv_heads + keys.kv_head;
-    KEEL_UNROLL for (int n = 0; n < N; ++n) store(head, 8 * n + first_held_column(), float2{sums[0][n][2 * r] * factor, sums[0][n][2 * r + 1] * factor});
+    KEEL_UNROLLED (int n = 0; n < N; ++n)
+      store(head, 8 * n + first_held_column(), float2{sums[0][n][2 * r] * factor, sums[0][n][2 * r + 1] * factor});
   }
 }
 

@@ -55,14 +55,13 @@ class KeyWalk {
 
   KEEL_DEVICE KeyWalk(const Attention& a, const TokenRun& run, int words)
       : a_(a), run_(run), rows_(a, run), words_(words) {
-    KEEL_UNROLL for (int r = 0; r < 2 * S::kPieces; ++r) {
+    KEEL_UNROLLED (int r = 0; r < 2 * S::kPieces; ++r) {
       last_key_[r] = rows_.last_key_of(held_row<S::kWarps>(r));
     }
     end_ = last_key(a.band, run.position + run.count - 1) + 1;
     if (words > 0) mark_blocks();
   }
 
-  
   [[nodiscard]] KEEL_DEVICE const RunRows& rows() const { return rows_; }
 
   template <int Size>
@@ -93,7 +92,7 @@ class KeyWalk {
   KEEL_DEVICE void mask(float (&scores)[S::kPieces][S::kKeys / 8][4], int key) const {
     int last[2 * S::kPieces];
     bool whole = true;
-    KEEL_UNROLL for (int r = 0; r < 2 * S::kPieces; ++r) {
+    KEEL_UNROLLED (int r = 0; r < 2 * S::kPieces; ++r) {
       last[r] = words_ == 0 || chose(rows_.token(held_row<S::kWarps>(r)), key / kBlockTokens) ? last_key_[r] - key : -1;
       whole = whole && last[r] >= S::kKeys - 1 && last[r] < a_.band.window;
     }
@@ -150,10 +149,10 @@ class KeyWalk {
     const uint16_t* first = head_address<Size>(source, run_.key_row + key, run_.kv_head);
     const auto stride = static_cast<unsigned>(source.stride);
     const auto row_address = [&](int row) {
- const unsigned offset = row * stride;  // A stride is under 2^24.
- return first + offset;
- };
- const int valid = end_ - key;
+      const unsigned offset = row * stride;  // A stride is under 2^24.
+      return first + offset;
+    };
+    const int valid = end_ - key;
     if (valid >= S::kKeys) {
       load_tile<S::kKeys, S::kThreads>(tile, S::kKeys, row_address);
     } else {

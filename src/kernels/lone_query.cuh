@@ -17,53 +17,56 @@ class LoneQuery {
   static KEEL_DEVICE int column(int part) { return 8 * (part * kTeamLanes + lane_index() % kTeamLanes); }
 
   KEEL_DEVICE LoneQuery(const uint16_t* query, float scale) : scale_(scale * kLog2e) {
-    KEEL_UNROLL for (int part = 0; part < kKeyParts; ++part) query_[part] = load<H::kElement>(query + column(part));
+    KEEL_UNROLLED (int part = 0; part < kKeyParts; ++part) query_[part] = load<H::kElement>(query + column(part));
   }
 
   /// In base 2. All of a warp's lanes take part, each team with a key of its own.
   [[nodiscard]] KEEL_DEVICE float score(const uint4 (&key)[kKeyParts]) const {
     float sum = 0;
-    KEEL_UNROLL for (int part = 0; part < kKeyParts; ++part) sum += dot(query_[part], widen<H::kElement>(key[part]));
+    KEEL_UNROLLED (int part = 0; part < kKeyParts; ++part) sum += dot(query_[part], widen<H::kElement>(key[part]));
     return lanes_sum<kTeamLanes>(sum) * scale_;
   }
 
   template <int Parts>
   static KEEL_DEVICE void fetch(uint4 (&bits)[Parts], const uint16_t* head, bool valid) {
-    KEEL_UNROLL for (int part = 0; part < Parts; ++part) bits[part] = valid ? load_bits(head + column(part)) : uint4{};
+    KEEL_UNROLLED (int part = 0; part < Parts; ++part) bits[part] = valid ? load_bits(head + column(part)) : uint4{};
   }
 
   /// `threads` share the candidates. `key_of(candidate)` is a key, or -1 for none and past the end. Afterwards each
   /// team has its warp's result.
   template <typename KeyOf, typename Keys, typename Values>
-  KEEL_DEVICE void attend(int candidates, int threads, int thread, const KeyOf& key_of, const Keys& key_address, const Values& value_address) {
+  KEEL_DEVICE void attend(int candidates, int threads, int thread, const KeyOf& key_of, const Keys& key_address,
+                          const Values& value_address) {
     const int teams = threads / kTeamLanes;
     for (int round = 0; round < candidates; round += teams * kAtOnce) {
       int key[kAtOnce];
       uint4 keys[kAtOnce][kKeyParts];
       uint4 values[kAtOnce][kValueParts];
-      KEEL_UNROLL for (int i = 0; i < kAtOnce; ++i) key[i] = key_of(round + i * teams + thread / kTeamLanes);
-      KEEL_UNROLL for (int i = 0; i < kAtOnce; ++i) {
+      KEEL_UNROLLED (int i = 0; i < kAtOnce; ++i) key[i] = key_of(round + i * teams + thread / kTeamLanes);
+      KEEL_UNROLLED (int i = 0; i < kAtOnce; ++i) {
         fetch(keys[i], key_address(key[i]), key[i] >= 0);
         fetch(values[i], value_address(key[i]), key[i] >= 0);
       }
       float scores[kAtOnce];
       float top = peak;
-      KEEL_UNROLL for (int i = 0; i < kAtOnce; ++i) {
+      KEEL_UNROLLED (int i = 0; i < kAtOnce; ++i) {
         const float own = score(keys[i]);
         scores[i] = key[i] < 0 ? -kInfinity : own;
         top = fmaxf(top, scores[i]);
       }
       raise_peak(top);
-      KEEL_UNROLL for (int i = 0; i < kAtOnce; ++i) {
+      KEEL_UNROLLED (int i = 0; i < kAtOnce; ++i) {
         const float weight = key[i] < 0 ? 0 : fast_exp2(scores[i] - peak);
         total += weight;
-        KEEL_UNROLL for (int part = 0; part < kValueParts; ++part) add_scaled(out[part], weight, widen<H::kElement>(values[i][part]));
+        KEEL_UNROLLED (int part = 0; part < kValueParts; ++part)
+          add_scaled(out[part], weight, widen<H::kElement>(values[i][part]));
       }
     }
-    KEEL_UNROLL for (int bit = kTeamLanes; bit < 32; bit *= 2) {
+    KEEL_UNROLLED (int bit = kTeamLanes; bit < 32; bit *= 2) {
       raise_peak(fmaxf(peak, from_lane_xor(peak, bit)));
       total += from_lane_xor(total, bit);
-      KEEL_UNROLL for (int i = 0; i < 8 * kValueParts; ++i) out[i / 8].at[i % 8] += from_lane_xor(out[i / 8].at[i % 8], bit);
+      KEEL_UNROLLED (int i = 0; i < 8 * kValueParts; ++i)
+        out[i / 8].at[i % 8] += from_lane_xor(out[i / 8].at[i % 8], bit);
     }
   }
 
@@ -78,7 +81,7 @@ class LoneQuery {
     const float decay = top == -kInfinity ? 0 : fast_exp2(peak - top);
     peak = top;
     total *= decay;
-    KEEL_UNROLL for (int i = 0; i < 8 * kValueParts; ++i) out[i / 8].at[i % 8] *= decay;
+    KEEL_UNROLLED (int i = 0; i < 8 * kValueParts; ++i) out[i / 8].at[i % 8] *= decay;
   }
 
   float scale_;

@@ -14,7 +14,7 @@
 #include "keel/kernels/launch.hpp"
 
 #define KEEL_DEVICE __device__ __forceinline__
-#define KEEL_UNROLL _Pragma("unroll")
+#define KEEL_UNROLLED _Pragma("unroll") for
 #define KEEL_KERNEL(threads, blocks_per_sm) __global__ void __launch_bounds__(threads, blocks_per_sm)
 
 namespace keel::kernels {

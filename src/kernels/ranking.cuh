@@ -46,12 +46,13 @@ struct Ranking {
   KEEL_DEVICE void sort(float offered) {
     int ahead = 0;
     const float just_below = nextafterf(offered, -kInfinity);  // An earlier lane wins a tie.
-    KEEL_UNROLL for (int lane = 0; lane < 32; ++lane) {
+    KEEL_UNROLLED (int lane = 0; lane < 32; ++lane) {
       const float other = from_lane(offered, lane);
       ahead += other > (lane < lane_index() ? just_below : offered) ? 1 : 0;
     }
     uint32_t source = ~0U;
-    KEEL_UNROLL for (int bit = 1; bit < 32; bit *= 2) source &= ballot((ahead & bit) != 0) ^ ((lane_index() & bit) != 0 ? 0 : ~0U);
+    KEEL_UNROLLED (int bit = 1; bit < 32; bit *= 2)
+      source &= ballot((ahead & bit) != 0) ^ ((lane_index() & bit) != 0 ? 0 : ~0U);
     score = from_lane(offered, lowest_bit(source));
     block = score < 0 ? -1 : lowest_bit(source);
   }

@@ -90,40 +90,46 @@ class Cluster {
         for (int column = 0; column < part.inputs; column += Inputs, ++used_) {
           slices().await_empty(used_);
           slices().fill(used_, Slice::kBytes, [&](int filled) {
-    KEEL_UNROLL for (int i = 0; i < Inputs / 64; ++i) load_box(slice().at(0, 8 * i), map, part.first_row + tile * part.row_step, 0, column + 64 * i, filled);
+            KEEL_UNROLLED (int i = 0; i < Inputs / 64; ++i)
+              load_box(slice().at(0, 8 * i), map, part.first_row + tile * part.row_step, 0, column + 64 * i, filled);
           });
         }
       }
     };
     for (int step = 0; step < r_.steps; ++step) {
       for (int layer = 0; layer < r_.layers; ++layer) {
-        for (int matrix = kProject; matrix <= kDown; ++matrix) load(matrix == kDown ? down : matrices, part_of(r_, matrix, layer, rank));
+        for (int matrix = kProject; matrix <= kDown; ++matrix)
+          load(matrix == kDown ? down : matrices, part_of(r_, matrix, layer, rank));
       }
       load(matrices, part_of(r_, kHead, r_.layers, rank));
     }
   }
 
   static KEEL_DEVICE Activations normed() { return {kNormed}; }
-  [[nodiscard]] KEEL_DEVICE Activations inbox(Inbox which) const { return {kNormed + 2 * kRolloutRows * r_.width * (1 + which)}; }
+  [[nodiscard]] KEEL_DEVICE Activations inbox(Inbox which) const {
+    return {kNormed + 2 * kRolloutRows * r_.width * (1 + which)};
+  }
 
   /// The eight working warps wait for each other, and for what they wrote.
   static KEEL_DEVICE void meet() {
- publish();
- sync_first<32 * kRolloutRows>();
- }
+    publish();
+    sync_first<32 * kRolloutRows>();
+  }
 
   /// `matrix` must be the next in the stream.
   KEEL_DEVICE OwnResult multiply_alone(int matrix, Activations x) {
-    multiply_tiles(part_of(r_, matrix, 0, rank), x, [](int row, int column, float value) { put(OwnResult{kOwn}.at(row, column), value); });
+    multiply_tiles(part_of(r_, matrix, 0, rank), x,
+                   [](int row, int column, float value) { put(OwnResult{kOwn}.at(row, column), value); });
     sync_first<32 * kRolloutRows>();
- return {kOwn};
+    return {kOwn};
   }
 
   KEEL_DEVICE Activations multiply_together(int matrix, Activations x) {
     const Part part = part_of(r_, matrix, 0, rank);
     const Inbox which = matrix == kUp ? kInner : kUpdate;
     multiply_tiles(part, x, [&](int row, int column, float value) {
-      put(inbox(which).at(row, 64 * part.tiles * rank + column), matrix == kUp ? gelu(unpack<E>(pack<E>(value, 0)).x) : value);
+      put(inbox(which).at(row, 64 * part.tiles * rank + column),
+          matrix == kUp ? gelu(unpack<E>(pack<E>(value, 0)).x) : value);
     });
     return exchange(which, part.tiles);
   }
@@ -138,7 +144,7 @@ class Cluster {
       send(thread_index(), inbox(which).start + rank * bytes, bytes, barrier(which));
     }
     await(barrier(which), (phases_ >> which) & 1);
- phases_ ^= 1U << which;
+    phases_ ^= 1U << which;
     return inbox(which);
   }
 
@@ -150,7 +156,9 @@ class Cluster {
   static KEEL_DEVICE Ring<kDepth> slices() { return {kBarriers}; }
   static KEEL_DEVICE int barrier(Inbox which) { return kInboxBarriers + 8 * which; }
   static KEEL_DEVICE float gelu(float x) { return 0.5F * x * (1 + erff(x * 0.70710678F)); }
-  static KEEL_DEVICE void put(int offset, float value) { shared<uint16_t>(offset) = static_cast<uint16_t>(pack<E>(value, 0)); }
+  static KEEL_DEVICE void put(int offset, float value) {
+    shared<uint16_t>(offset) = static_cast<uint16_t>(pack<E>(value, 0));
+  }
   [[nodiscard]] KEEL_DEVICE Slice slice() const { return {Slice::kBytes * Ring<kDepth>::slot(used_)}; }
 
   /// By the first four warps; `write(row, column, value)` gets the results. Neighbouring instructions add to different
@@ -161,14 +169,15 @@ class Cluster {
     for (int tile = 0; tile < part.tiles; ++tile) {
       float sums[1][4][4] = {};
       pin(sums);
-      
-      for (int column = 0; column < part.inputs; column += Inputs,  ++used_) {
+
+      for (int column = 0; column < part.inputs; column += Inputs, ++used_) {
         // Taken from one lane, the addresses go to the warp's own registers, where the instruction wants them.
         const Slice left{from_lane(slice().start, 0)};
         const Panels<kRolloutRows, Inputs> right{from_lane(x.start + 16 * column, 0)};
         slices().await_filled(used_);
         begin();
-        KEEL_UNROLL for (int k = 0; k < Inputs; k += 16) multiply<E, 1, true, false>(sums[0] + k / 16 % 4, left.operand(0, k), right.operand(0, k));
+        KEEL_UNROLLED (int k = 0; k < Inputs; k += 16)
+          multiply<E, 1, true, false>(sums[0] + k / 16 % 4, left.operand(0, k), right.operand(0, k));
         commit();
         wait<1>();
         if (column > 0) slices().release(used_ - 1);
@@ -176,8 +185,9 @@ class Cluster {
       wait<0>();
       pin(sums);
       slices().release(used_ - 1);
-      KEEL_UNROLL for (int i = 0; i < 4; ++i) {
-        write(first_held_column() + i % 2, 64 * tile + held_row<4>(i / 2), (sums[0][0][i] + sums[0][1][i]) + (sums[0][2][i] + sums[0][3][i]));
+      KEEL_UNROLLED (int i = 0; i < 4; ++i) {
+        write(first_held_column() + i % 2, 64 * tile + held_row<4>(i / 2),
+              (sums[0][0][i] + sums[0][1][i]) + (sums[0][2][i] + sums[0][3][i]));
       }
     }
   }

@@ -6,7 +6,8 @@ namespace {
 
 /// A thread turns eight pairs.
 template <Element E>
-KEEL_KERNEL(256, 1) rotary_kernel(Rotary p) {
+KEEL_KERNEL(256, 1)
+rotary_kernel(Rotary p) {
   const int half = p.size / 2;
   const int row_pairs = p.heads * half;
   const int64_t pair = 8 * (static_cast<int64_t>(block_index()) * 256 + thread_index());
@@ -20,7 +21,7 @@ KEEL_KERNEL(256, 1) rotary_kernel(Rotary p) {
   const Eight x = load<E>(input), y = load<E>(input + half), cosine = load(angles), sine = load(angles + half);
   const float sign = p.inverse ? -1 : 1;
   Eight first, second;
-  KEEL_UNROLL for (int i = 0; i < 8; ++i) {
+  KEEL_UNROLLED (int i = 0; i < 8; ++i) {
     first.at[i] = x.at[i] * cosine.at[i] - sign * y.at[i] * sine.at[i];
     second.at[i] = y.at[i] * cosine.at[i] + sign * x.at[i] * sine.at[i];
   }

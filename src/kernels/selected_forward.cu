@@ -18,7 +18,8 @@ struct ShareShape : H {
 };
 
 template <typename S>
-KEEL_KERNEL(128, S::kKeySize <= 64 ? 4 : 3) selected_forward_kernel(Attention a, BlockLists lists, Slab slab, Shares shares) {
+KEEL_KERNEL(128, S::kKeySize <= 64 ? 4 : 3)
+selected_forward_kernel(Attention a, BlockLists lists, Slab slab, Shares shares) {
   using Product = Products<S::kElement, 4, S::kKeySize>;
   // This pass keeps no sums, so a long chunk can be cut up for a more even load.
   Chunk chunk = slab.chunks[block_index() / kChunkParts];
@@ -50,15 +51,17 @@ KEEL_KERNEL(128, S::kKeySize <= 64 ? 4 : 3) selected_forward_kernel(Attention a,
     Product::multiply_add(out, scores, values);
     Product::finish(out);
     Product::await_tiles();  // Its fence would wait for the stores, if they came first.
-  KEEL_UNROLL for (int r = 0; r < 2; ++r) {
-      if (first_held_column() == 0 && rows.has(round, held_row<4>(r))) shares.lse[rows.share(round, held_row<4>(r))] = lse[r];
+    KEEL_UNROLLED (int r = 0; r < 2; ++r) {
+      if (first_held_column() == 0 && rows.has(round, held_row<4>(r)))
+        shares.lse[rows.share(round, held_row<4>(r))] = lse[r];
     }
     rows.store<S::kElement, S::kValueSize>(round, out, 0, shares.values);
   }
 }
 
 template <Element E, int Size>
-KEEL_KERNEL(kMergeThreads, 3) merge_outputs_kernel(Attention a, BlockLists lists, Slab slab, Shares shares) {
+KEEL_KERNEL(kMergeThreads, 3)
+merge_outputs_kernel(Attention a, BlockLists lists, Slab slab, Shares shares) {
   const Merge<E, Size> merge(a, lists, slab, block_index());
   const float peak = merge.greatest([&](int share) { return shares.lse[share]; });
   float total = 0;
@@ -77,8 +80,10 @@ void selected_forward(const Attention& a, const BlockLists& lists, const Shares&
     using S = ShareShape<decltype(heads)>;
     for (int i = 0; i < lists.slabs; ++i) {
       const Slab slab = slab_of(a, lists, i);
-      launch("selected_forward", selected_forward_kernel<S>, {int64_t{kChunkParts} * lists.slab_chunks, 128, S::kSharedBytes}, stream, a, lists, slab, shares);
-      launch("merge_outputs", merge_outputs_kernel<S::kElement, S::kValueSize>, {merge_blocks<S::kValueSize>(a, slab), kMergeThreads, 0}, stream, a, lists, slab, shares);
+      launch("selected_forward", selected_forward_kernel<S>,
+             {int64_t{kChunkParts} * lists.slab_chunks, 128, S::kSharedBytes}, stream, a, lists, slab, shares);
+      launch("merge_outputs", merge_outputs_kernel<S::kElement, S::kValueSize>,
+             {merge_blocks<S::kValueSize>(a, slab), kMergeThreads, 0}, stream, a, lists, slab, shares);
     }
   });
 }

@@ -73,7 +73,8 @@ class ChunkRows {
   KEEL_DEVICE void load(int round, Tile<KeySize> queries, const Second&... d_out) const {
     constexpr int kRowsAtOnce = 128 / Tile<KeySize>::kLineChunks;
     Pair pairs[64 / kRowsAtOnce];
-    KEEL_UNROLL for (int i = 0; i < 64 / kRowsAtOnce; ++i) pairs[i] = find(round, i * kRowsAtOnce + thread_index() / Tile<KeySize>::kLineChunks);
+    KEEL_UNROLLED (int i = 0; i < 64 / kRowsAtOnce; ++i)
+      pairs[i] = find(round, i * kRowsAtOnce + thread_index() / Tile<KeySize>::kLineChunks);
     const auto copy = [&](auto tile, const Rows& source) {
       constexpr unsigned kSize = decltype(tile)::kRowBytes / 2;
       const uint16_t* first = head_address<kSize>(source, slab_.first_token, kv_head_ * a_.group);
@@ -90,19 +91,21 @@ class ChunkRows {
   /// Stores a product as the columns from `column` on of shares of `Size` values.
   template <Element E, int Size, int N>
   KEEL_DEVICE void store(int round, const float (&values)[1][N][4], int column, uint16_t* shares) const {
-    KEEL_UNROLL for (int r = 0; r < 2; ++r) {
+    KEEL_UNROLLED (int r = 0; r < 2; ++r) {
       if (!has(round, held_row<4>(r))) continue;
-      auto* target = reinterpret_cast<uint4*>(shares + static_cast<int64_t>(share(round, held_row<4>(r))) * Size + column) + (lane_index() & 3);
+      auto* target =
+          reinterpret_cast<uint4*>(shares + static_cast<int64_t>(share(round, held_row<4>(r))) * Size + column) +
+          (lane_index() & 3);
       const auto pair = [&](int n) { return pack<E>(values[0][n][2 * r], values[0][n][2 * r + 1]); };
-      KEEL_UNROLL for (int n = 0; n < N; n += 4) store_once(target + n, {pair(n), pair(n + 1), pair(n + 2), pair(n + 3)});
+      KEEL_UNROLLED (int n = 0; n < N; n += 4) store_once(target + n, {pair(n), pair(n + 1), pair(n + 2), pair(n + 3)});
     }
   }
 
  private:
   struct Pair {
     unsigned token;  ///< Within the slab.
- unsigned choice;
- unsigned head;
+    unsigned choice;
+    unsigned head;
   };
 
   [[nodiscard]] KEEL_DEVICE Pair find(int round, int row) const {
@@ -131,7 +134,8 @@ int64_t merge_blocks(const Attention& a, const Slab& slab) {
 template <Element E, int Size>
 class Merge {
  public:
-  KEEL_DEVICE Merge(const Attention& a, const BlockLists& lists, const Slab& slab, int block) : group_(a.group), count_(a.selection.count) {
+  KEEL_DEVICE Merge(const Attention& a, const BlockLists& lists, const Slab& slab, int block)
+      : group_(a.group), count_(a.selection.count) {
     const int heads = slab.tokens * a.kv_heads * a.group;
     const int64_t thread = static_cast<int64_t>(block) * kMergeThreads + thread_index();
     const int own = min(static_cast<int>(thread / (Size / 8)), heads - 1);
@@ -141,7 +145,8 @@ class Merge {
     const int first_entry = own / group_ * count_;
     first_share_ = first_entry * group_ + own % group_;
     const int32_t* numbers = lists.numbers + (slab.first_token * a.kv_heads * count_ + first_entry);
-    for (int choice = lane_index() & 3; choice < count_; choice += 4) listed_ |= (numbers[choice] < lists.lists ? 1U : 0U) << choice;
+    for (int choice = lane_index() & 3; choice < count_; choice += 4)
+      listed_ |= (numbers[choice] < lists.lists ? 1U : 0U) << choice;
     listed_ |= from_lane_xor(listed_, 1);
     listed_ |= from_lane_xor(listed_, 2);
   }
@@ -150,7 +155,8 @@ class Merge {
   template <typename Value>
   [[nodiscard]] KEEL_DEVICE float greatest(const Value& value) const {
     float top = -kInfinity;
-    for (int choice = lane_index() & 3; choice < count_; choice += 4) top = fmaxf(top, is_listed(choice) ? value(share(choice)) : -kInfinity);
+    for (int choice = lane_index() & 3; choice < count_; choice += 4)
+      top = fmaxf(top, is_listed(choice) ? value(share(choice)) : -kInfinity);
     return lanes_max<4>(top);
   }
 
@@ -163,20 +169,22 @@ class Merge {
     for (int first = 0; first < count_; first += kAtOnce) {
       uint4 bits[kAtOnce];
       float weights[kAtOnce];
-      KEEL_UNROLL for (int i = 0; i < kAtOnce; ++i) {
+      KEEL_UNROLLED (int i = 0; i < kAtOnce; ++i) {
         const bool listed = is_listed(first + i);
-        bits[i] = listed ? load_once(reinterpret_cast<const uint4*>(shares + static_cast<int64_t>(share(first + i)) * Size + column)) : uint4{};
+        bits[i] = listed ? load_once(reinterpret_cast<const uint4*>(
+                               shares + static_cast<int64_t>(share(first + i)) * Size + column))
+                         : uint4{};
         weights[i] = listed ? weight(share(first + i)) : 0;
       }
-      KEEL_UNROLL for (int i = 0; i < kAtOnce; ++i) {
+      KEEL_UNROLLED (int i = 0; i < kAtOnce; ++i) {
         add_scaled(sum, weights[i], widen<E>(bits[i]));
         total += weights[i];
       }
     }
     // Four lanes transpose their four pairs, which puts the columns in order.
-    KEEL_UNROLL for (int bit = 1; bit <= 2; bit *= 2) {
+    KEEL_UNROLLED (int bit = 1; bit <= 2; bit *= 2) {
       const bool upper = (lane_index() & bit) != 0;
-      KEEL_UNROLL for (int i = 0; i < 8; ++i) {
+      KEEL_UNROLLED (int i = 0; i < 8; ++i) {
         if ((i & 2 * bit) != 0) continue;
         const float received = from_lane_xor(upper ? sum.at[i] : sum.at[i + 2 * bit], bit);
         sum.at[i] = upper ? received : sum.at[i];
@@ -190,8 +198,10 @@ class Merge {
   KEEL_DEVICE void mix(const Shares& shares, float weight, const Eight& own) const {
     Eight mixed{};
     add_scaled(mixed, weight, own);
-    KEEL_UNROLL for (const Shares::Other& other : shares.others) {
-      if (other.values != nullptr) add_scaled(mixed, other.weight != nullptr ? other.weight[number] : 1, load<E>(other.values + number * Size + column));
+    KEEL_UNROLLED (const Shares::Other& other : shares.others) {
+      if (other.values != nullptr)
+        add_scaled(mixed, other.weight != nullptr ? other.weight[number] : 1,
+                   load<E>(other.values + number * Size + column));
     }
     store<E>(shares.result + number * Size + column, mixed);
   }

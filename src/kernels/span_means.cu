@@ -5,7 +5,8 @@ namespace keel::kernels {
 namespace {
 
 template <Element E>
-KEEL_KERNEL(128, 1) span_means_kernel(SpanMeans p, int64_t rows) {
+KEEL_KERNEL(128, 1)
+span_means_kernel(SpanMeans p, int64_t rows) {
   const int64_t at = 8 * (static_cast<int64_t>(block_index()) * 128 + thread_index());
   const auto row = static_cast<int>(at / p.width);
   if (row >= rows) return;

@@ -5,7 +5,8 @@ namespace keel::kernels {
 namespace {
 
 template <Element E>
-KEEL_KERNEL(256, 1) swiglu_kernel(SwiGlu p) {
+KEEL_KERNEL(256, 1)
+swiglu_kernel(SwiGlu p) {
   const int64_t at = 8 * (static_cast<int64_t>(block_index()) * 256 + thread_index());
   if (at >= p.rows * p.width) return;
   const int64_t gate_at = at + at / p.width * p.width;
@@ -14,12 +15,12 @@ KEEL_KERNEL(256, 1) swiglu_kernel(SwiGlu p) {
   const auto sigmoid = [](float x) { return fast_divide(1, 1 + fast_exp2(-x * kLog2e)); };
 
   if (p.d_out == nullptr) {
-  KEEL_UNROLL for (int i = 0; i < 8; ++i) value.at[i] *= gate.at[i] * sigmoid(gate.at[i]);
+    KEEL_UNROLLED (int i = 0; i < 8; ++i) value.at[i] *= gate.at[i] * sigmoid(gate.at[i]);
     store<E>(p.result + at, value);
     return;
   }
   const Eight d_out = load<E>(p.d_out + at);
-  KEEL_UNROLL for (int i = 0; i < 8; ++i) {
+  KEEL_UNROLLED (int i = 0; i < 8; ++i) {
     const float x = gate.at[i];
     const float s = sigmoid(x);
     gate.at[i] = d_out.at[i] * value.at[i] * s * (1 + x * (1 - s));

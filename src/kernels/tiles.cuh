@@ -48,23 +48,26 @@ KEEL_DEVICE void load_tile(Tile<Width> tile, int valid, const Source& source) {
   static_assert(Count % kRowsAtOnce == 0);
   const int chunk = thread_index() & (kLanes - 1);
   const int column = 8 * chunk;
-  KEEL_UNROLL for (int first = 0; first < Count; first += kRowsAtOnce) {
+  KEEL_UNROLLED (int first = 0; first < Count; first += kRowsAtOnce) {
     const int row = first + static_cast<int>(static_cast<unsigned>(thread_index()) / kLanes);
     const uint16_t* from = source(row);
-    KEEL_UNROLL for (int line = 0; line < Tile<Width>::kChunks; line += kLanes) {
-      copy_async<16>(tile.at(row, chunk) + line / kLanes * Tile<Width>::kPanelBytes, from + (line * 8 + column), row < valid);
+    KEEL_UNROLLED (int line = 0; line < Tile<Width>::kChunks; line += kLanes) {
+      copy_async<16>(tile.at(row, chunk) + line / kLanes * Tile<Width>::kPanelBytes, from + (line * 8 + column),
+                     row < valid);
     }
   }
 }
 
 /// A lane holds two rows of each 16; this is the r-th of all that it holds, counted within the block.
 template <int Warps>
-KEEL_DEVICE int held_row(int r) { return 16 * (r / 2 * Warps + (Warps == 1 ? 0 : warp_index())) + 8 * (r % 2) + (lane_index() >> 2); }
+KEEL_DEVICE int held_row(int r) {
+  return 16 * (r / 2 * Warps + (Warps == 1 ? 0 : warp_index())) + 8 * (r % 2) + (lane_index() >> 2);
+}
 
 /// Calls `visit(value, column)` for the lane's part of its r-th row. The columns count from the lane's first.
 template <int M, int N, typename Visit>
 KEEL_DEVICE void for_row(float (&values)[M][N][4], int r, const Visit& visit) {
-  KEEL_UNROLL for (int i = 0; i < 2 * N; ++i) visit(values[r / 2][i / 2][2 * (r % 2) + i % 2], 8 * (i / 2) + i % 2);
+  KEEL_UNROLLED (int i = 0; i < 2 * N; ++i) visit(values[r / 2][i / 2][2 * (r % 2) + i % 2], 8 * (i / 2) + i % 2);
 }
 
 KEEL_DEVICE int first_held_column() { return 2 * (lane_index() & 3); }
@@ -72,8 +75,8 @@ KEEL_DEVICE int first_held_column() { return 2 * (lane_index() & 3); }
 /// Rounds a product into a tile.
 template <Element E, int Warps, int M, int Width>
 KEEL_DEVICE void store_tile(Tile<Width> tile, const float (&values)[M][Width / 8][4]) {
-  KEEL_UNROLL for (int r = 0; r < 2 * M; ++r) {
-    KEEL_UNROLL for (int n = 0; n < Width / 8; ++n) {
+  KEEL_UNROLLED (int r = 0; r < 2 * M; ++r) {
+    KEEL_UNROLLED (int n = 0; n < Width / 8; ++n) {
       shared<uint32_t>(tile.at(held_row<Warps>(r), n) + 2 * first_held_column()) =
           pack<E>(values[r / 2][n][2 * (r % 2)], values[r / 2][n][2 * (r % 2) + 1]);
     }
@@ -86,12 +89,12 @@ template <Element E, int Warps, int M, int Width, typename Write>
 KEEL_DEVICE void write_rows(const float (&values)[M][Width / 8][4], Tile<Width> scratch, const Write& write) {
   store_tile<E, Warps>(scratch, values);
   sync_warp();
-  KEEL_UNROLL for (int r = 0; r < 2 * M; ++r) {
+  KEEL_UNROLLED (int r = 0; r < 2 * M; ++r) {
     // Eight lanes to a row, and so to a cache line.
     constexpr int kLanes = Tile<Width>::kLineChunks;
-    KEEL_UNROLL for (int first = 0; first < 8; first += 32 / kLanes) {
+    KEEL_UNROLLED (int first = 0; first < 8; first += 32 / kLanes) {
       const int row = (held_row<Warps>(r) & ~7) + first + lane_index() / kLanes;
-      KEEL_UNROLL for (int line = 0; line < Tile<Width>::kChunks; line += kLanes) {
+      KEEL_UNROLLED (int line = 0; line < Tile<Width>::kChunks; line += kLanes) {
         const int chunk = line + lane_index() % kLanes;
         write(row, 8 * chunk, shared<uint4>(scratch.at(row, chunk)));
       }

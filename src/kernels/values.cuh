@@ -27,13 +27,13 @@ inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 /// The sum over each run of `Lanes` neighbouring lanes, in all of them.
 template <int Lanes>
 KEEL_DEVICE float lanes_sum(float value) {
-  KEEL_UNROLL for (int bit = 1; bit < Lanes; bit *= 2) value += from_lane_xor(value, bit);
+  KEEL_UNROLLED (int bit = 1; bit < Lanes; bit *= 2) value += from_lane_xor(value, bit);
   return value;
 }
 
 template <int Lanes>
 KEEL_DEVICE float lanes_max(float value) {
-  KEEL_UNROLL for (int bit = 1; bit < Lanes; bit *= 2) value = fmaxf(value, from_lane_xor(value, bit));
+  KEEL_UNROLLED (int bit = 1; bit < Lanes; bit *= 2) value = fmaxf(value, from_lane_xor(value, bit));
   return value;
 }
 
@@ -77,12 +77,12 @@ KEEL_DEVICE void store(float* target, const Eight& x) {
 
 /// sum += weight * x
 KEEL_DEVICE void add_scaled(Eight& sum, float weight, const Eight& x) {
-  KEEL_UNROLL for (int i = 0; i < 8; ++i) sum.at[i] += weight * x.at[i];
+  KEEL_UNROLLED (int i = 0; i < 8; ++i) sum.at[i] += weight * x.at[i];
 }
 
 KEEL_DEVICE float dot(const Eight& a, const Eight& b) {
   float sum = 0;
-  KEEL_UNROLL for (int i = 0; i < 8; ++i) sum += a.at[i] * b.at[i];
+  KEEL_UNROLLED (int i = 0; i < 8; ++i) sum += a.at[i] * b.at[i];
   return sum;
 }
 

@@ -14,7 +14,7 @@
 #include "threads.hpp"
 
 #define KEEL_DEVICE inline
-#define KEEL_UNROLL
+#define KEEL_UNROLLED for
 #define KEEL_KERNEL(threads, blocks_per_sm) void
 
 namespace keel::kernels {
