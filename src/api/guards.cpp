@@ -69,10 +69,8 @@ Judgement Guards::judge(const at::Tensor& loss) {
   const at::Tensor norm = norms.norm();
   const at::Tensor value = loss.detach().reshape({}).to(at::kFloat);
   guards::check_loss(checks, config, value);
-  guards::check_gradients(checks, config, ~norm.isfinite() & value.isfinite(), norms, state_->weights);
-  guards::check_spike(checks, "loss_spike", config.loss_spike, config.loss_spike_factor, "the loss", value);
-  guards::check_spike(checks, "gradient_spike", config.gradient_spike, config.gradient_spike_factor,
-                      "the gradient's norm", norm);
+  guards::check_gradients(checks, config, guards::bad_gradients(config, value, norm), norms, state_->weights);
+  guards::check_spikes(checks, config, value, norm);
   guards::check_skipped_run(checks, config);
   checks.commit(checks.any(guards::Action::skip), checks.any(guards::Action::stop));
 

@@ -4,6 +4,7 @@
 
 #include "keel/core/log.hpp"
 #include "keel/engine/stored_json.hpp"
+#include "keel/text/tokenizer_files.hpp"
 
 namespace keel::engine {
 namespace {
@@ -31,9 +32,11 @@ void remove_whole(const fs::path& path) {
 fs::path marked_as_run(const fs::path& path, bool erase) {
   if (erase) {
     // Only what keel put there.
-    for (const char* name :
-         {"checkpoints", "crashes", "metrics.jsonl", "events.jsonl", "left_out.csv", "table.json", "tokenizer.json",
-          "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", "profile.json", "config.yaml"}) {
+    std::vector<const char*> names{"checkpoints",  "crashes",    "metrics.jsonl", "events.jsonl",
+                                   "left_out.csv", "table.json", "profile.json"};
+    names.insert(names.end(), text::kTokenizerFileNames.begin(), text::kTokenizerFileNames.end());
+    names.push_back("config.yaml");
+    for (const char* name : names) {
       if (fs::exists(path / name)) remove_whole(path / name);
     }
     for (const fs::path& file : TensorBoardLog::files_in(path)) fs::remove(file);

@@ -36,10 +36,10 @@ std::string device_name(const RuntimeOptions& options) {
 
 }  // namespace
 
-Runtime::Runtime(const RuntimeOptions& options, c10::ScalarType precision)
+Runtime::Runtime(const RuntimeOptions& options, std::optional<c10::ScalarType> precision)
     : options_(with_environment(options)),
       device_(ops::open_device(device_name(options))),
-      precision_(options.no_amp ? c10::kFloat : precision),
+      precision_(options.no_amp ? c10::kFloat : precision.value_or(device_.is_cuda() ? c10::kBFloat16 : c10::kFloat)),
       numeric_mode_(options.deterministic, options.poison_memory),
       anomaly_detection_(options.detect_anomaly) {
   require(options.backend == "auto" || options.backend == "reference" || options.backend == "cuda", "--backend ",

@@ -219,18 +219,14 @@ IssuedStep Step::issue(const Batch& batch, bool first_of_its_kind) {
   const at::Tensor norm = norms.norm();
 
   guards::check_loss(*checks, guards_, gradients.loss);
-  at::Tensor bad_gradients = ~norm.isfinite();
-  if (guards_.non_finite_loss != guards::Action::off)
-    bad_gradients &= gradients.loss.isfinite();  // One cause, one verdict.
+  const at::Tensor bad_gradients = guards::bad_gradients(guards_, gradients.loss, norm);
   const bool scaled = runtime_.precision() == at::kHalf;
   if (scaled) {
     guards::check_overflow(*checks, guards_, train_.loss_scale, bad_gradients, norms, optimizer_.weights());
   } else {
     guards::check_gradients(*checks, guards_, bad_gradients, norms, optimizer_.weights());
   }
-  guards::check_spike(*checks, "loss_spike", guards_.loss_spike, guards_.loss_spike_factor, "the loss", gradients.loss);
-  guards::check_spike(*checks, "gradient_spike", guards_.gradient_spike, guards_.gradient_spike_factor,
-                      "the gradient's norm", norm);
+  guards::check_spikes(*checks, guards_, gradients.loss, norm);
   const at::Tensor has_news = buckets_ ? agree(*checks, batch) : at::Tensor();
   guards::check_skipped_run(*checks, guards_);
 

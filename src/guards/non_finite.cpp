@@ -26,6 +26,10 @@ void check_loss(Checks& checks, const GuardConfig& config, const at::Tensor& los
   });
 }
 
+at::Tensor bad_gradients(const GuardConfig& config, const at::Tensor& loss, const at::Tensor& norm) {
+  return config.non_finite_loss == Action::off ? ~norm.isfinite() : ~norm.isfinite() & loss.isfinite();
+}
+
 std::function<std::string(Record::Values)> first_bad_gradient(const std::vector<nn::Weight>& weights) {
   std::vector<std::string> names;
   names.reserve(weights.size());

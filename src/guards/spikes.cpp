@@ -17,4 +17,10 @@ void check_spike(Checks& checks, const std::string& guard, Action action, double
   checks.update(peak, at::maximum(faded, value), Checks::When::applied);
 }
 
+void check_spikes(Checks& checks, const GuardConfig& config, const at::Tensor& loss, const at::Tensor& gradient_norm) {
+  check_spike(checks, "loss_spike", config.loss_spike, config.loss_spike_factor, "the loss", loss);
+  check_spike(checks, "gradient_spike", config.gradient_spike, config.gradient_spike_factor, "the gradient's norm",
+              gradient_norm);
+}
+
 }  // namespace keel::guards

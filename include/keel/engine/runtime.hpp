@@ -12,7 +12,8 @@ namespace keel::engine {
 class Runtime {
  public:
   /// Throws an InputError if the options ask for what this machine or precision cannot give.
-  Runtime(const RuntimeOptions& options, c10::ScalarType precision);
+  /// Without a `precision` it is bf16 on a GPU and fp32 on the CPU.
+  Runtime(const RuntimeOptions& options, std::optional<c10::ScalarType> precision);
 
   [[nodiscard]] const RuntimeOptions& options() const { return options_; }
   [[nodiscard]] c10::Device device() const { return device_; }

@@ -120,6 +120,12 @@ at::Tensor FormulaDecoder::logits(const at::Tensor& inputs, const at::Tensor& po
   return predict(body_(x, documents, &memory, pass), pass).unflatten(0, inputs.sizes());
 }
 
+at::Tensor FormulaDecoder::extend(const at::Tensor& tokens, int64_t position, nn::Cache& cache,
+                                  const nn::Memory& memory, const nn::Pass& pass) const {
+  const at::Tensor x = pass.seen("decoder.embedding", at::embedding(tokens_, tokens) + positions_[position]);
+  return predict(body_.extend(x, 1, cache, &memory, pass), pass);
+}
+
 at::Tensor FormulaDecoder::spell(const at::Tensor& latent, const nn::Pass& pass) const {
   const at::Tensor starts =
       at::full({latent.size(0), config_.length() + 1}, chem::kBos, latent.options().dtype(at::kLong));

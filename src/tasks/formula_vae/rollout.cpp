@@ -33,8 +33,7 @@ at::Tensor FormulaDecoder::roll_out_by_steps(const at::Tensor& tokens, const at:
   nn::Cache cache = body_.make_cache(tokens.size(0), tokens.size(1) - 1, pass);
   ops::Tensors chosen{tokens.select(1, 0)};
   for (int64_t next = 1; next < tokens.size(1); ++next) {
-    const at::Tensor x = pass.seen("decoder.embedding", at::embedding(tokens_, chosen.back()) + positions_[next - 1]);
-    const at::Tensor own = predict(body_.extend(x, 1, cache, &memory, pass), pass).argmax(1);
+    const at::Tensor own = extend(chosen.back(), next - 1, cache, memory, pass).argmax(1);
     chosen.push_back(at::where(replace.select(1, next), own, tokens.select(1, next)));
   }
   return at::stack(chosen, 1);

@@ -24,6 +24,7 @@ at::Tensor TcEnsemble::operator()(const at::Tensor& features, const nn::Pass& pa
   at::Tensor x = features.expand({config_.members, -1, -1});
   for (size_t i = 0; i < layers_.size(); ++i) {
     if (i > 0) x = at::dropout(at::gelu(x), config_.dropout, pass.training);
+    pass.count_products(static_cast<double>(x.numel()), layers_[i].weight.size(2));
     x = pass.seen(layers_[i].name, at::baddbmm(layers_[i].bias, x, layers_[i].weight));
   }
   return ops::widened(x).squeeze(2);

@@ -11,10 +11,7 @@ void FormulaDecoder::write(const at::Tensor& latent, const Chooser& choose, bool
   nn::Cache cache = body_.make_cache(rows, config_.length(), pass);
   ops::Tensors tokens{at::full({rows}, chem::kBos, latent.options().dtype(at::kLong))};
   const auto next_logits = [&](int64_t last) {
-    if (cached) {
-      const at::Tensor x = at::embedding(tokens_, tokens.back()) + positions_[last];
-      return predict(body_.extend(x, 1, cache, &memory, pass), pass);
-    }
+    if (cached) return extend(tokens.back(), last, cache, memory, pass);
     const at::Tensor positions = at::arange(last + 1, tokens[0].options()).expand({rows, -1});
     return logits(at::stack(tokens, 1), positions, memory, pass).select(1, last);
   };

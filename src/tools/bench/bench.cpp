@@ -1,5 +1,4 @@
 #include <chrono>
-#include <cstdlib>
 #include <iostream>
 
 #include "keel/core/error.hpp"
@@ -9,14 +8,6 @@
 
 namespace keel::tools {
 namespace bench {
-namespace {
-
-c10::ScalarType usual_precision(const engine::RuntimeOptions& options) {
-  if (options.launch_blocking) setenv("CUDA_LAUNCH_BLOCKING", "1", 1);  // The driver reads it when it is first asked.
-  return options.device != "cpu" && gpu::count() > 0 ? c10::kBFloat16 : c10::kFloat;
-}
-
-}  // namespace
 
 double median(std::vector<double> values) {
   std::ranges::sort(values);
@@ -24,7 +15,7 @@ double median(std::vector<double> values) {
 }
 
 Bench::Bench(BenchCommand command, const engine::RuntimeOptions& options)
-    : command_(std::move(command)), runtime_(options, usual_precision(options)) {
+    : command_(std::move(command)), runtime_(options, std::nullopt) {
   log::info(runtime_.describe());
 }
 

@@ -28,6 +28,8 @@ class Stepper {
     job_.task->load_data();
     job_.task->fit_statistics();
     batch_ = step_.host_batch(job_.settings.train.steps);
+    // A rollout ends with the longest formula. Counting the padding as part of them makes it go the whole way.
+    if (batch_.contains("coins")) batch_["lengths"].fill_(batch_.at("inputs").size(1));
   }
 
   void operator()() {

@@ -78,6 +78,9 @@ class FormulaDecoder {
 
  private:
   [[nodiscard]] at::Tensor predict(const at::Tensor& states, const nn::Pass& pass) const;
+  /// The logits [rows, vocabulary] that follow `tokens` [rows], which enter the cache at `position`.
+  [[nodiscard]] at::Tensor extend(const at::Tensor& tokens, int64_t position, nn::Cache& cache,
+                                  const nn::Memory& memory, const nn::Pass& pass) const;
   [[nodiscard]] at::Tensor roll_out_by_steps(const at::Tensor& tokens, const at::Tensor& replace,
                                              const nn::Memory& memory, const nn::Pass& pass) const;
 
