@@ -40,6 +40,7 @@ struct TrainingEnd {
 /// and throws an Error that names the cause, the step and the bundle. `run` is null on all ranks but the first. A
 /// launched group is left in the end, or its processes are ended by an alarm.
 TrainingEnd train(Training training, RunWriter* run);
+inline TrainingEnd train(Training training, RunWriter& run) { return train(std::move(training), &run); }
 
 /// What can be checked before the run's folder is touched: the injections, and that there is memory for the model.
 void check_before_training(const Training& training);
