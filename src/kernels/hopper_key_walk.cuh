@@ -140,7 +140,6 @@ class KeyWalk {
   }
 
   const Attention& a_;
-
   unsigned runs_ = 0;
   unsigned tiles_ = 0;
 };

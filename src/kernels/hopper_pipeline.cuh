@@ -36,7 +36,6 @@ void with_team(const Attention& a, const Action& action) {
   with_element(a.element, [&](auto element) {
     constexpr Element kE = decltype(element)::value;
     if (a.key_size == 128) return action(Team<kE, 128, 2>{});
-
     action(Team<kE, 64, SmallTeam>{});
   });
 }

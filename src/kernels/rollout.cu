@@ -139,7 +139,7 @@ KEEL_DEVICE void decode_rows(const Rollout& r, Cluster<H::kElement, Inputs>& clu
   const int64_t first = int64_t{min(row, r.rows - 1)} * (r.steps + 1);
   const bool writes = cluster.rank == 0 && row < r.rows && lane_index() == 0;
   int64_t token = r.tokens[first];
-  for (int position = 0; position < r.steps; ++position) {
+  for (int position = 0; position < cluster.steps; ++position) {
     if (writes) r.chosen[first + position] = token;
     stream.load_norm(0);
     stream.embed(token, position);
@@ -167,7 +167,8 @@ KEEL_DEVICE void decode_rows(const Rollout& r, Cluster<H::kElement, Inputs>& clu
     const OwnResult logits = cluster.multiply_alone(kHead, normed());
     if (replaced) token = best_token<H::kElement>(logits, r.vocabulary);
   }
-  if (writes) r.chosen[first + r.steps] = token;
+  for (int position = cluster.steps; writes && position <= r.steps; ++position)
+    r.chosen[first + position] = position == cluster.steps ? token : r.tokens[first + position];
 }
 
 template <typename H, int Inputs>

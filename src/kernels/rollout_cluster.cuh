@@ -72,10 +72,13 @@ class Cluster {
   static int shared_bytes(const Rollout& r) { return kNormed + 2 * kRolloutRows * (2 * r.width + r.hidden); }
 
   KEEL_DEVICE explicit Cluster(const Rollout& r)
-      : size(r.width / 64), rank(block_index() % size), first_row(block_index() / size * kRolloutRows), r_(r) {
+      : size(r.width / 64),
+        rank(block_index() % size),
+        first_row(block_index() / size * kRolloutRows),
+        steps(needed_steps(r, first_row)),
+        r_(r) {
     if (thread_index() == 0) {
       slices().init(4);
-
       init_barrier(barrier(kUpdate), 1);
       init_barrier(barrier(kInner), 1);
     }
@@ -96,7 +99,7 @@ class Cluster {
         }
       }
     };
-    for (int step = 0; step < r_.steps; ++step) {
+    for (int step = 0; step < steps; ++step) {
       for (int layer = 0; layer < r_.layers; ++layer) {
         for (int matrix = kProject; matrix <= kDown; ++matrix)
           load(matrix == kDown ? down : matrices, part_of(r_, matrix, layer, rank));
@@ -151,8 +154,18 @@ class Cluster {
   int size;
   int rank;
   int first_row;
+  int steps;  ///< Up to the last token that any of its rows replaces.
 
  private:
+  static KEEL_DEVICE int needed_steps(const Rollout& r, int first_row) {
+    const bool* replace = r.replace + int64_t{first_row} * (r.steps + 1);
+    int last = 0;
+    for (int i = lane_index(); i < min(kRolloutRows, r.rows - first_row) * (r.steps + 1); i += 32)
+      last = max(last, replace[i] ? i % (r.steps + 1) : 0);
+    KEEL_UNROLLED (int bit = 1; bit < 32; bit *= 2) last = max(last, from_lane_xor(last, bit));
+    return from_lane(last, 0);
+  }
+
   static KEEL_DEVICE Ring<kDepth> slices() { return {kBarriers}; }
   static KEEL_DEVICE int barrier(Inbox which) { return kInboxBarriers + 8 * which; }
   static KEEL_DEVICE float gelu(float x) { return 0.5F * x * (1 + erff(x * 0.70710678F)); }
@@ -169,7 +182,6 @@ class Cluster {
     for (int tile = 0; tile < part.tiles; ++tile) {
       float sums[1][4][4] = {};
       pin(sums);
-
       for (int column = 0; column < part.inputs; column += Inputs, ++used_) {
         // Taken from one lane, the addresses go to the warp's own registers, where the instruction wants them.
         const Slice left{from_lane(slice().start, 0)};

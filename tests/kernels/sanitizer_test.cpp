@@ -88,14 +88,16 @@ TEST_P(Sanitizer, CastsAndCrossEntropy) {
 
 TEST_P(Sanitizer, Rollout) {
   const auto matrix = [&](int64_t outputs, int64_t inputs) { return at::randn({outputs, inputs}, device) / 16; };
-  const at::Tensor memory = at::randn({11 * 5, 4, 64}, at::dtype(at::kHalf).device(device));
+  const at::Tensor memory = at::randn({19 * 5, 4, 64}, at::dtype(at::kHalf).device(device));
   const ops::RolloutBlocks blocks{
       {matrix(768, 256), matrix(256, 256), matrix(256, 256), matrix(256, 256), matrix(512, 256), matrix(256, 512)},
       ops::Tensors(4, at::ones({256}, device)),
       {{memory, memory}},
       3,
       1e-5};
-  const at::Tensor tokens = at::full({11, 6}, 99, at::dtype(at::kLong).device(device));
+  const at::Tensor tokens = at::full({19, 6}, 99, at::dtype(at::kLong).device(device));
+  tokens.slice(0, 0, 8).zero_();  // These rows need no step, and the next eight stop early.
+  tokens.slice(0, 8, 16).slice(1, 3).zero_();
   const std::optional<at::Tensor> chosen =
       ops::roll_out({blocks, matrix(100, 256), matrix(5, 256), matrix(100, 256), 90}, tokens, tokens > 0);
   if (!chosen) GTEST_SKIP() << "needs Hopper";

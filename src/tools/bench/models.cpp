@@ -28,9 +28,10 @@ class Stepper {
     job_.task->load_data();
     job_.task->fit_statistics();
     batch_ = step_.host_batch(job_.settings.train.steps);
-    // A rollout ends with the longest formula. Counting the padding as part of them makes it go the whole way.
-    if (batch_.contains("coins")) batch_["lengths"].fill_(batch_.at("inputs").size(1));
   }
+
+  /// A rollout ends with its formulas. With their padding counted as part of them, it goes the whole way.
+  void count_padding() { batch_.at("lengths").fill_(batch_.at("inputs").size(1)); }
 
   void operator()() {
     queue_.submit(job_.settings.train.steps, batch_);
@@ -61,6 +62,7 @@ void vae(Bench& bench) {
       Stepper step(bench.on_gpu() ? bench_settings(bench, "supercon", baseline_size + overrides)
                                   : bench_settings(bench, "quickstart", overrides),
                    bench.runtime().options());
+      step.count_padding();
       const double ms = bench.step_ms(std::ref(step));
       bench.report(engine::Metrics()
                        .set("bench", name)
