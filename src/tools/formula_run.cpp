@@ -1,5 +1,7 @@
 #include "tools/formula_run.hpp"
 
+#include <ATen/Parallel.h>
+
 #include "keel/core/log.hpp"
 #include "keel/tasks/formula_vae/stored_table.hpp"
 #include "keel/tasks/formula_vae/task.hpp"
@@ -46,7 +48,11 @@ FormulaRun::FormulaRun(const TrainedModel& trained)
     : config(vae_task(trained).config()),
       model(vae_task(trained).model(), config.model, trained.job.runtime),
       table(training_table(trained, config.data)),
-      known(table) {}
+      known(table) {
+  // Beside a GPU the CPU gets only small operations, many for each token. If other programs keep the cores busy, a
+  // team of threads spends minutes waiting for its members.
+  if (trained.job.runtime.device().is_cuda()) at::set_num_threads(1);
+}
 
 bool FormulaRun::knows_tc() const {
   return std::ranges::any_of(table.rows,
