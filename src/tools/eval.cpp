@@ -47,7 +47,7 @@ std::string load_rows(const EvalCommand& command, const TrainedModel& model) {
     return "";
   }
   std::string fingerprint = model.job.task->load_data();
-  if (fingerprint != model.data_fingerprint)
+  if (!model.data_fingerprint.empty() && fingerprint != model.data_fingerprint)  // An import has none.
     log::warning("the data has changed since training, so these rows may not be those that were held out");
   return fingerprint;
 }
