@@ -2,7 +2,10 @@
 
 #include <torch/csrc/autograd/profiler_kineto.h>
 
+#include <map>
+
 #include "keel/core/error.hpp"
+#include "keel/engine/stored_json.hpp"
 #include "keel/ops/device.hpp"
 
 namespace keel::engine {
@@ -27,6 +30,25 @@ void Profile::save(const fs::path& file) {
   torch::autograd::profiler::disableProfiler()->save(staged.path());
   if (!fs::exists(staged.path())) throw WriteError("cannot write ", file.string());
   staged.commit();
+  if (device_.is_cuda()) write_file(file, without_overlaps(read_file(file)));
+}
+
+std::string without_overlaps(std::string_view trace) {
+  constexpr double kGap = 0.004;  // In microseconds. The time stamps are rounded to about a quarter of it.
+  Json json = parse_json(trace, "the profiler's trace");
+  std::map<std::string, std::multimap<double, Json*>> streams;
+  for (Json& event : json.at("traceEvents")) {
+    const std::string kind = event.value("cat", "");
+    if (kind == "kernel" || kind.starts_with("gpu_mem"))
+      streams[concat(event.at("pid"), " ", event.at("tid"))].emplace(event.at("ts"), &event);
+  }
+  for (const auto& [stream, events] : streams) {
+    for (auto own = events.begin(), next = std::next(own); next != events.end(); own = next++) {
+      Json& duration = own->second->at("dur");
+      duration = std::min(duration.get<double>(), std::max(next->first - own->first - kGap, 0.0));
+    }
+  }
+  return json_text(json, -1);
 }
 
 }  // namespace keel::engine

@@ -11,14 +11,16 @@ TEST_P(Profiled, TheTraceNamesThePhasesAndTrainingIsUnchanged) {
   ASSERT_TRUE(exits(train(GetParam(), "traced", flags + " --profile-step 2"), 0, {"steps 2 to 6 are traced"}));
   const Json trace = json("traced/profile.json");
   Words phases;
-  int kernels = 0;
+  std::map<double, double> kernels;
   for (const Json& event : trace.at("traceEvents")) {
     if (event.value("cat", "") == "user_annotation") phases.push_back(event.at("name"));
-    kernels += event.value("cat", "") == "kernel" ? 1 : 0;
+    if (event.value("cat", "") == "kernel") kernels[event.at("ts")] = event.at("dur");
   }
   EXPECT_THAT(phases, IsSupersetOf({"reading data", "batch guards", "forward", "backward", "guards", "optimizer"}));
   EXPECT_EQ(std::ranges::count(phases, "step"), 5);
-  EXPECT_EQ(kernels > 0, on_gpu());
+  EXPECT_EQ(!kernels.empty(), on_gpu());
+  const auto overlap = [](const auto& one, const auto& next) { return one.first + one.second > next.first; };
+  EXPECT_EQ(std::ranges::adjacent_find(kernels, overlap), kernels.end());
 
   ASSERT_TRUE(exits(train(GetParam(), "plain", flags), 0, {"tokens_s", "peak_gib"}));
   EXPECT_EQ(metrics("traced").back().at("loss"), metrics("plain").back().at("loss"));

@@ -21,4 +21,8 @@ class Profile {
   bool recording_ = true;
 };
 
+/// Neighbouring kernels of a stream overlap by a fraction of a microsecond, and Perfetto drops the later of two such
+/// events. So this returns the trace with each kernel or copy ending before the next begins.
+std::string without_overlaps(std::string_view trace);
+
 }  // namespace keel::engine
