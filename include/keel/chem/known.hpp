@@ -15,6 +15,7 @@ class KnownFormulas {
   /// The part that holds this composition, in any order and scale; train, if several do.
   [[nodiscard]] std::optional<Split> split_of(const Formula& formula) const;
   [[nodiscard]] bool has_element_set(const Formula& formula) const;
+  [[nodiscard]] const ElementSet& trained_elements() const { return trained_; }
   /// The symbols that no training row holds, joined by spaces.
   [[nodiscard]] std::string unseen_elements(const Formula& formula) const;
 

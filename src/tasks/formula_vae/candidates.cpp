@@ -81,12 +81,10 @@ Places starting_points(const Inference& model, const Formulas& training, const C
 }
 
 /// Picking by predicted Tc must not pick elements that the prediction knows nothing of, unless they were asked for.
-chem::ElementSet shunned_elements(const Formulas& training, const CandidateRequest& request) {
+chem::ElementSet shunned_elements(const chem::KnownFormulas& known, const CandidateRequest& request) {
   if (!request.target_tc) return {};
-  chem::ElementSet welcome = request.decoding.rules.required;
-  for (const Formulas* formulas : {&training, &request.anchors}) {
-    for (const chem::Formula& formula : *formulas) welcome |= chem::elements_of(formula);
-  }
+  chem::ElementSet welcome = known.trained_elements() | request.decoding.rules.required;
+  for (const chem::Formula& anchor : request.anchors) welcome |= chem::elements_of(anchor);
   return ~welcome;
 }
 
@@ -126,11 +124,10 @@ class CandidateSource {
 
 Formulas draw_candidates(const Inference& model, const chem::Table& table, const chem::KnownFormulas& known,
                          const CandidateRequest& request) {
-  const Formulas training = distinct_training_formulas(table);
-  CandidateSource source(model, training, request);
+  CandidateSource source(model, distinct_training_formulas(table), request);
   if (!request.only_new && !request.target_tc) return source.draw(request.count);
 
-  const chem::ElementSet shunned = shunned_elements(training, request);
+  const chem::ElementSet shunned = shunned_elements(known, request);
   const bool on_line = request.anchors.size() == 2;
   const int64_t round = on_line ? request.count : std::max(request.count, kSmallestRound);
   const int64_t least_draws = request.target_tc ? request.count * kDrawsPerTargetedCandidate : 0;
