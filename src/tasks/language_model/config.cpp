@@ -2,6 +2,8 @@
 
 #include <charconv>
 
+#include "tasks/language_model/recall.hpp"
+
 namespace keel::tasks::lm {
 namespace {
 
@@ -71,6 +73,12 @@ LmConfig LmConfig::read(Config& config) {
   data.validation_tokens = config.integer("data.validation_tokens", data.validation_tokens, 2);
   data.separate_documents = config.flag("data.separate_documents", data.separate_documents);
   data.max_documents = config.integer("data.max_documents", data.max_documents, 2, 1 << 16);
+  data.recall_facts = config.integer("data.recall_facts", 0, 0);
+  const int64_t most_facts = data.sequence_length / (2 * kStatementTokens);
+  config.check(data.recall_facts <= most_facts, "data.recall_facts",
+               concat("a sequence of ", data.sequence_length, " tokens has room for ", most_facts));
+  config.check(data.recall_facts == 0 || !data.separate_documents, "data.recall_facts",
+               "with data.separate_documents, a fact could not be recalled from another document");
 
   result.model = models::CausalLmConfig::read(config, data.sequence_length);
   config.check(result.model.positions == 0 || data.sequence_length <= result.model.positions, "data.sequence_length",

@@ -21,6 +21,7 @@ struct LmDataConfig {
   int64_t validation_tokens = 4'000'000;
   bool separate_documents = false;
   int64_t max_documents = 32;  ///< Per sequence.
+  int64_t recall_facts = 0;    ///< Per training sequence.
 };
 
 struct LmConfig {

@@ -50,7 +50,7 @@ Strings conversion_sizes(const ImportCommand& command) {
   const bool has_own_spans = std::ranges::any_of(command.overrides, [](const std::string& setting) {
     return setting.starts_with("model.nsa.span=") || setting.starts_with("model.nsa.stride=");
   });
-  return Strings{"model.nsa.selected=32"} +
+  return Strings{"model.nsa.selected=64"} +
          (has_own_spans ? Strings{} : Strings{"model.nsa.span=4", "model.nsa.stride=4"});
 }
 

@@ -25,8 +25,9 @@ std::pair<int64_t, int64_t> turn_of(int64_t index, const std::vector<double>& we
   }
 }
 
-nn::Batch gather_rows(const std::vector<Mixture::Part>& parts, const std::vector<RowSource>& sources,
-                      const LmDataConfig& config, const text::Tokenizer& tokenizer) {
+nn::Batch gather_rows(const Mixture& mixture, const std::vector<RowSource>& sources, const LmDataConfig& config,
+                      const text::Tokenizer& tokenizer) {
+  const std::vector<Mixture::Part>& parts = mixture.parts;
   const auto batch_of = [&](int64_t part, const std::vector<int64_t>& own) {
     return std::visit([&](const auto& rows) { return rows.batch(own, config, tokenizer); }, parts[part].rows);
   };
@@ -35,13 +36,11 @@ nn::Batch gather_rows(const std::vector<Mixture::Part>& parts, const std::vector
     std::ranges::transform(sources, own.begin(), &RowSource::source);
     return batch_of(0, own);
   }
-  const bool has_conversations = std::ranges::any_of(
-      parts, [](const Mixture::Part& part) { return std::holds_alternative<PackedConversations>(part.rows); });
   std::map<std::string, ops::Tensors> columns;
   for (const auto& [part, source] : sources) {
     nn::TensorMap row = batch_of(part, {source}).fields;
     row["corpus"] = at::full({1}, part, at::kLong);
-    if (has_conversations) {
+    if (mixture.has_conversations()) {
       row.try_emplace("learned", at::ones({1, config.sequence_length}, at::kBool));
       row.try_emplace("document_ends", at::full({1, config.max_documents}, config.sequence_length, at::kLong));
     }
@@ -78,7 +77,7 @@ nn::Batch Mixture::shuffled_batch(uint64_t seed, int64_t first, int64_t rows, co
     sources.push_back({part, text != nullptr ? text->shuffled_start(index, length, seed + part)
                                              : shuffled(index, parts[part].row_count(length), seed + part)});
   }
-  return gather_rows(parts, sources, config, tokenizer);
+  return gather_rows(*this, sources, config, tokenizer);
 }
 
 nn::Batch Mixture::ordered_batch(int64_t first, int64_t rows, const LmDataConfig& config,
@@ -92,7 +91,11 @@ nn::Batch Mixture::ordered_batch(int64_t first, int64_t rows, const LmDataConfig
     const auto* text = std::get_if<Corpus>(&parts[part].rows);
     sources.push_back({part, text != nullptr ? text->ordered_start(index, length) : index});
   }
-  return gather_rows(parts, sources, config, tokenizer);
+  return gather_rows(*this, sources, config, tokenizer);
+}
+
+bool Mixture::has_conversations() const {
+  return std::ranges::any_of(parts, [](const Part& part) { return std::holds_alternative<PackedConversations>(part.rows); });
 }
 
 std::string Mixture::locate(const nn::Batch& batch, guards::Location location) const {

@@ -29,6 +29,7 @@ struct Mixture {
                                         const text::Tokenizer& tokenizer) const;
   [[nodiscard]] int64_t row_count(int64_t length) const;
 
+  [[nodiscard]] bool has_conversations() const;
   [[nodiscard]] std::string locate(const nn::Batch& batch, guards::Location location) const;
   [[nodiscard]] std::string fingerprint() const;
   /// The tokens that end its documents and its assistant's turns.

@@ -12,6 +12,7 @@
 #include "tasks/language_model/completion.hpp"
 #include "tasks/language_model/loader.hpp"
 #include "tasks/language_model/position_loss.hpp"
+#include "tasks/language_model/recall.hpp"
 
 namespace keel::tasks::lm {
 namespace {
@@ -79,6 +80,8 @@ std::string LmTask::load_data() {
             " is none");
   train_ = held_out_ = {};
   Loader(config_.data, *tokenizer_, chat_options()).load(train_, held_out_);
+  require(config_.data.recall_facts == 0 || !train_.has_conversations(),
+          "data.recall_facts would overwrite the turns of conversations; it takes plain text only");
   return sha256_hex(tokenizer_->fingerprint() + train_.fingerprint() + held_out_.fingerprint());
 }
 
@@ -100,7 +103,9 @@ void LmTask::write_files(const fs::path& folder) const {
 }
 
 nn::Batch LmTask::train_batch(uint64_t seed, int64_t /*step*/, int64_t first_row, int64_t rows) const {
-  return train_.shuffled_batch(seed, first_row, rows, config_.data, *tokenizer_);
+  nn::Batch batch = train_.shuffled_batch(seed, first_row, rows, config_.data, *tokenizer_);
+  if (config_.data.recall_facts > 0) write_facts(batch, config_.data.recall_facts, *tokenizer_, seed, first_row);
+  return batch;
 }
 
 int64_t LmTask::evaluation_rows(train::Split split) const {
@@ -215,8 +220,7 @@ train::MetricNames LmTask::metric_names() const {
 }
 
 void LmTask::show_samples(const Runtime& runtime, const fs::path& run, std::ostream& out) const {
-  const bool chats = std::ranges::any_of(
-      train_.parts, [](const Mixture::Part& part) { return std::holds_alternative<PackedConversations>(part.rows); });
+  const bool chats = train_.has_conversations();
   if (tokenizer_->end_of_text() && !chats) {
     out << (is_synthetic() ? "\nA sample, after training on synthetic stories:\n" : "\nA sample:\n");
     const std::vector<int32_t> start = prompt_ids(*tokenizer_, "", run);
