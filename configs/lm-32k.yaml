@@ -1,22 +1,27 @@
-# A small byte-level model that learns to find facts 32,768 bytes back, with Native Sparse Attention.
-# Give it your text with --set data.path=FILE. docs/long-context.md has the recipe.
+# A model of 16M parameters that finds facts 32,768 tokens back, with Native Sparse Attention.
+# It is the second of two stages, on the corpus of scripts/source-corpus; docs/long-context.md has the recipe.
 task: language_model
 
 data:
-  path: data/corpus.txt
-  tokenizer: bytes
+  path: data/sources/train.jsonl
+  validation_path: data/sources/val.jsonl
+  tokenizer: data/sources/tokenizer.json
   sequence_length: 32768
-  recall_facts: 128
+  recall_facts: 64
 
 model:
   attention: nsa
-  layers: 6
+  layers: 4
   width: 512
   heads: 8
   kv_heads: 2
-  head_size: 64
+  head_size: 128
   feed_forward: 1024
   rope_base: 1e9
+  window: 128
+  nsa:
+    choice: keys
+  tie_embeddings: true
   zero_branches: true
 
 train:
@@ -25,8 +30,8 @@ train:
   precision: bf16
   optimizer: muon
   muon:
-    adamw_lr_factor: 2
-  lr: 2e-3
+    adamw_lr_factor: 1.5
+  lr: 4e-3
   schedule: wsd
   warmup_steps: 20
   cooldown_share: 0.4

@@ -1,4 +1,4 @@
-# A dense model of 118M parameters that learns fast: Muon, QK-norm, branches that start at zero, and a long linear decay.
+# A dense model of 49M parameters that learns fast: Muon, QK-norm, branches that start at zero, and a long linear decay.
 # It exports as a Qwen 3. Give it your text with --set data.path=FILE --set data.tokenizer=FOLDER/tokenizer.json.
 task: language_model
 
@@ -10,23 +10,23 @@ data:
 model:
   family: qwen3
   attention: full
-  layers: 12
-  width: 768
-  heads: 12
-  kv_heads: 2
-  head_size: 64
-  feed_forward: 2304
+  layers: 8
+  width: 512
+  heads: 4
+  kv_heads: 1
+  head_size: 128
+  feed_forward: 1536
   tie_embeddings: true
   zero_branches: true
 
 train:
-  steps: 1100
+  steps: 1000
   batch_size: 16
   precision: bf16
   optimizer: muon
   muon:
-    adamw_lr_factor: 2
-  lr: 2e-3
+    adamw_lr_factor: 1.5
+  lr: 3e-3
   schedule: wsd
   warmup_steps: 20
   cooldown_share: 0.5

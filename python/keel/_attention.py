@@ -7,6 +7,8 @@ of one: it is [documents + 1], and rises from 0 to the length. `scale` is 1 / sq
 
 # mypy: disable-error-code=import-not-found
 
+from typing import Literal
+
 from torch import Tensor
 
 from keel._library import ops
@@ -72,11 +74,15 @@ def sparse_attention(
     cu_seqlens: Tensor | None = None,
     scale: float | None = None,
     reference: bool = False,
+    choice: Literal["compressed", "keys"] = "compressed",
 ) -> Tensor:
     """Native Sparse Attention: three branches, weighted by `gates` [batch, length, heads, 3], none negative.
 
     The compressed keys and values have the shape that `compress` gives, but may be any function of each span's tokens.
+    `choice` says what scores the blocks: the compressed branch, as in the paper, or the selected branch's own keys.
     """
     tensors = q, k_compressed, v_compressed, k_selected, v_selected, k_window, v_window, gates
     sizes = span, stride, block, selected, window
-    return ops.sparse_attention(*tensors, *sizes, cu_seqlens=cu_seqlens, scale=scale, reference=reference)
+    return ops.sparse_attention(
+        *tensors, *sizes, cu_seqlens=cu_seqlens, scale=scale, reference=reference, choice=choice
+    )

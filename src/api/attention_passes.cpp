@@ -37,8 +37,10 @@ struct Flattened {
     } else {
       sparse = call.shape;
       const ops::KeyValue compressed = place_spans(call);
-      branches = call.has_gates() ? ops::sparse_branches({compressed, tokens(3), tokens(5)}, call.shape)
-                                  : std::vector<ops::Branch>{{compressed, call.shape.compressed_band()}};
+      branches = call.has_gates()
+                     ? ops::sparse_branches({compressed, tokens(3), tokens(5)}, call.shape)
+                     : std::vector<ops::Branch>{
+                           {.keys = compressed, .band = call.shape.compressed_band(), .choose = call.shape.selected}};
     }
     for (ops::Branch& branch : branches) branch.scale = call.scale.value_or(0);
     ops::require_branches(call.name(), q, branches, sparse, documents,
@@ -92,9 +94,9 @@ ops::Tensors forward_pass(const OperatorCall& call) {
   const auto batched = [&](const at::Tensor& x) { return x.unflatten(0, {flat.documents.batch(), -1}).contiguous(); };
   if (call.which == Operator::choose_blocks) {
     const ops::Branch& compressed = flat.branches[0];
-    return {batched(call.reference
-                        ? ops::reference_choice(flat.q, compressed.keys.k, call.shape, flat.documents, compressed.scale)
-                        : ops::kernel_choice(flat.q, compressed, call.shape.selected, flat.documents, false))};
+    return {batched(call.reference ? ops::reference_choice(flat.q, compressed.keys.k, {}, call.shape, flat.documents,
+                                                           compressed.scale)
+                                   : ops::kernel_choice(flat.q, compressed, {}, flat.documents, false))};
   }
   at::Tensor mixed = call.reference
                          ? ops::reference_forward(flat.q, flat.branches, flat.gates, call.shape, flat.documents)

@@ -10,6 +10,7 @@
 #include "api/attention_operator.hpp"
 #include "api/loop_guards.hpp"
 #include "api/spans.hpp"
+#include "core/error.hpp"
 #include "ops/rope.hpp"
 
 namespace keel::operators {
@@ -32,10 +33,12 @@ Tensor choose_op(const Tensor& q, const Tensor& k, const Tensor& v, int64_t span
 Tensor sparse_op(const Tensor& q, const Tensor& k_compressed, const Tensor& v_compressed, const Tensor& k_selected,
                  const Tensor& v_selected, const Tensor& k_window, const Tensor& v_window, const Tensor& gates,
                  int64_t span, int64_t stride, int64_t block, int64_t selected, int64_t window, bool reference,
-                 const Offsets& cu_seqlens, Scale scale) {
+                 const Offsets& cu_seqlens, Scale scale, std::string_view choice) {
+  require(choice == "compressed" || choice == "keys", "choice: expected 'compressed' or 'keys', found '", choice, "'");
+  const ops::SparseShape shape{span,     stride, block,
+                               selected, window, choice == "keys" ? ops::Choice::keys : ops::Choice::compressed};
   const ops::Tensors inputs{q, k_compressed, v_compressed, k_selected, v_selected, k_window, v_window, gates};
-  return attention(
-      {Operator::sparse_attention, inputs, {span, stride, block, selected, window}, cu_seqlens, scale, reference});
+  return attention({Operator::sparse_attention, inputs, shape, cu_seqlens, scale, reference});
 }
 
 Tensor compress_op(const Tensor& x, int64_t span, int64_t stride, const Offsets& cu_seqlens) {
@@ -48,14 +51,15 @@ Tensor spans_op(const Tensor& x, int64_t span, int64_t stride, const Offsets& cu
 
 // The passes take a call's Operator and its SparseShape as one list of `sizes`.
 
-std::array<int64_t, 6> sizes_of(const OperatorCall& call) {
-  const auto& [span, stride, block, selected, window] = call.shape;
-  return {static_cast<int64_t>(call.which), span, stride, block, selected, window};
+std::array<int64_t, 7> sizes_of(const OperatorCall& call) {
+  const auto& [span, stride, block, selected, window, choice] = call.shape;
+  return {static_cast<int64_t>(call.which), span, stride, block, selected, window, static_cast<int64_t>(choice)};
 }
 
 OperatorCall call_of(at::TensorList inputs, at::IntArrayRef sizes, const Offsets& cu_seqlens, Scale scale,
                      bool reference) {
-  const ops::SparseShape shape{sizes.at(1), sizes.at(2), sizes.at(3), sizes.at(4), sizes.at(5)};
+  const ops::SparseShape shape{sizes.at(1), sizes.at(2), sizes.at(3),
+                               sizes.at(4), sizes.at(5), static_cast<ops::Choice>(sizes.at(6))};
   return {static_cast<Operator>(sizes[0]), inputs.vec(), shape, cu_seqlens, scale, reference};
 }
 
@@ -112,14 +116,15 @@ void define_operators(torch::Library& library) {
     library.impl(name.c_str(), c10::DispatchKey::Autograd, torch::autograd::autogradNotImplementedFallback());
   };
 
-  const std::string options = "*, bool reference=False, Tensor? cu_seqlens=None, float? scale=None) -> Tensor";
+  const std::string options = "*, bool reference=False, Tensor? cu_seqlens=None, float? scale=None";
   const std::string sizes = "int span=32, int stride=16, int block=64, int selected=16, ";
-  traced("window_attention(Tensor q, Tensor k, Tensor v, int window, " + options, window_op);
-  traced("choose_blocks(Tensor q, Tensor k_compressed, Tensor v_compressed, " + sizes + options, choose_op);
+  traced("window_attention(Tensor q, Tensor k, Tensor v, int window, " + options + ") -> Tensor", window_op);
+  traced("choose_blocks(Tensor q, Tensor k_compressed, Tensor v_compressed, " + sizes + options + ") -> Tensor",
+         choose_op);
   traced(
       "sparse_attention(Tensor q, Tensor k_compressed, Tensor v_compressed, Tensor k_selected, Tensor v_selected, "
       "Tensor k_window, Tensor v_window, Tensor gates, " +
-          sizes + "int window=512, " + options,
+          sizes + "int window=512, " + options + ", str choice='compressed') -> Tensor",
       sparse_op);
   traced("compress(Tensor x, int span=32, int stride=16, *, Tensor? cu_seqlens=None) -> Tensor", compress_op);
   traced("spans(Tensor x, int span=32, int stride=16, *, Tensor? cu_seqlens=None) -> Tensor", spans_op);

@@ -74,12 +74,12 @@ void check_beginning(AttentionCase which, const AttentionProblem& problem, const
 }
 
 void attention_suite(Bench& bench, const char* name, AttentionCase which, const std::vector<NamedShape>& all,
-                     bool uniform = false) {
+                     bool uniform = false, const ops::SparseShape& sparse = {}) {
   const Runtime& runtime = bench.runtime();
   for (const NamedShape& shape : all) {
     if (!bench.begin(concat(name, " ", shape.name))) continue;
     const AttentionProblem problem{
-        shape.heads, {}, ops::Documents::plain(shape.batch, shape.tokens, runtime.device()), runtime.precision()};
+        shape.heads, sparse, ops::Documents::plain(shape.batch, shape.tokens, runtime.device()), runtime.precision()};
     ops::Tensors random = random_attention_inputs(which, problem);
     if (which == AttentionCase::sparse) {
       for (const size_t i : {1, 2}) random[i] = at::randn_like(random[i + 2]);
@@ -106,6 +106,9 @@ void attention_suite(Bench& bench, const char* name, AttentionCase which, const 
 
 void window(Bench& bench) { attention_suite(bench, "window", AttentionCase::window, shapes(bench)); }
 void nsa(Bench& bench) { attention_suite(bench, "nsa", AttentionCase::sparse, shapes(bench)); }
+void nsa_keys(Bench& bench) {
+  attention_suite(bench, "nsa-keys", AttentionCase::sparse, shapes(bench), false, {.choice = ops::Choice::keys});
+}
 void nsa_uniform(Bench& bench) { attention_suite(bench, "nsa-uniform", AttentionCase::sparse, shapes(bench), true); }
 
 void nsa_lengths(Bench& bench) {

@@ -13,8 +13,11 @@ namespace {
 
 std::vector<commands::BenchSuite> all_suites() {
   std::vector<commands::BenchSuite> suites = commands::of_all_tasks(&commands::TaskSpec::bench_suites);
-  suites.insert(suites.begin(),
-                {{"window", window}, {"nsa", nsa}, {"nsa-uniform", nsa_uniform}, {"nsa-lengths", nsa_lengths}});
+  suites.insert(suites.begin(), {{"window", window},
+                                 {"nsa", nsa},
+                                 {"nsa-keys", nsa_keys},
+                                 {"nsa-uniform", nsa_uniform},
+                                 {"nsa-lengths", nsa_lengths}});
   suites.push_back({"guards", guard_overhead});
   return suites;
 }

@@ -44,6 +44,7 @@ double median(std::vector<double> values);
 // The suites that belong to no task.
 void window(Bench& bench);
 void nsa(Bench& bench);
+void nsa_keys(Bench& bench);
 void nsa_uniform(Bench& bench);
 void nsa_lengths(Bench& bench);
 void guard_overhead(Bench& bench);

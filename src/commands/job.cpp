@@ -33,6 +33,20 @@ nn::LazyTensors stored_base(const fs::path& folder) {
   return run::read_checkpoint(folder / run::kBaseFolder, run::CheckpointParts::model).model;
 }
 
+/// Loads the newest checkpoint's weights without their checksum, and returns its step. If they cannot be read, it
+/// returns nothing, and leaves it to the checked reading to say why.
+std::optional<int64_t> load_unchecked(const run::RunFolder& run, const nn::TensorMap& targets) {
+  const std::vector<int64_t> steps = run.checkpoint_steps();
+  if (steps.empty()) return std::nullopt;
+  try {
+    const fs::path folder = run.checkpoint_folder(steps.back());
+    nn::load_state_dict(targets, run::unchecked_model(folder), folder);
+    return steps.back();
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 const TaskSpec& read_task(Config& config) {
@@ -95,15 +109,26 @@ Config stored_config(const fs::path& folder, const Strings& overrides) {
   return Config::load(folder / "config.yaml", copies + overrides);
 }
 
+// The checksum of large weights takes longer than opening the device and loading them, so it runs beside both. But a
+// second thread may read the environment only if the Runtime will not write it.
 TrainedModel::TrainedModel(const ModelChoice& choice, const RuntimeOptions& options, Job::Weights how)
+    : TrainedModel(
+          choice, options, how,
+          std::async(options.deterministic || options.launch_blocking ? std::launch::deferred : std::launch::async,
+                     [&choice] { return run::RunFolder(choice.run).model(choice.checkpoint); })) {}
+
+TrainedModel::TrainedModel(const ModelChoice& choice, const RuntimeOptions& options, Job::Weights how,
+                           std::future<run::TrainState> stored)
     : run(choice.run), job(Settings(stored_config(choice.run, choice.overrides)), options, how) {
   const Settings& settings = job.settings;
   if (settings.spec->check_model != nullptr) settings.spec->check_model(settings.config, stored_config(choice.run, {}));
-  const run::TrainState checkpoint = run.model(choice.checkpoint);
+  const nn::Parameters& parameters = job.task->parameters();
+  const bool loads_last = how != Job::Weights::shapes_only && choice.checkpoint == "last";
+  const std::optional<int64_t> loaded = loads_last ? load_unchecked(run, parameters.state_dict()) : std::nullopt;
+  const run::TrainState checkpoint = stored.get();
   step = checkpoint.progress.step;
   data_fingerprint = checkpoint.progress.data_fingerprint;
   const std::string source = run.checkpoint_folder(step);
-  const nn::Parameters& parameters = job.task->parameters();
   if (how == Job::Weights::shapes_only) {
     weights = parameters.base().empty() ? nn::LazyTensors() : stored_base(choice.run);
     nn::require_same_tensors(parameters.base(), weights, (choice.run / run::kBaseFolder).string());
@@ -111,7 +136,7 @@ TrainedModel::TrainedModel(const ModelChoice& choice, const RuntimeOptions& opti
     weights.insert(checkpoint.model.begin(), checkpoint.model.end());
     return;
   }
-  nn::load_state_dict(parameters.state_dict(), checkpoint.model, source);
+  if (loaded != step) nn::load_state_dict(parameters.state_dict(), checkpoint.model, source);
   job.load_base(choice.run);
   log::info(source, " on ", job.runtime.describe());
 }

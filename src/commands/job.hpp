@@ -1,5 +1,7 @@
 #pragma once
 
+#include <future>
+
 #include "commands/commands.hpp"
 #include "commands/task_spec.hpp"
 #include "run/run_folder.hpp"
@@ -73,6 +75,10 @@ struct TrainedModel {
   nn::LazyTensors weights;  ///< As stored, with LoRA's base.
   int64_t step = 0;
   std::string data_fingerprint;
+
+ private:
+  TrainedModel(const ModelChoice& choice, const RuntimeOptions& options, Job::Weights how,
+               std::future<run::TrainState> stored);
 };
 
 /// Removes what an earlier run of any task left in the writer's folder.

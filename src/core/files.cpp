@@ -197,9 +197,13 @@ void MappedFile::stream(std::string_view part, const std::function<void(std::str
   const auto page = static_cast<size_t>(::sysconf(_SC_PAGESIZE));
   for (size_t done = 0; done < part.size(); done += kPiece) {
     const std::string_view piece = part.substr(done, kPiece);
-    take(piece);
     const auto offset = static_cast<size_t>(piece.data() - data_);
-    ::madvise(data_ + offset / page * page, offset % page + piece.size(), MADV_DONTNEED);
+    const auto advise = [&](int advice) {
+      ::madvise(data_ + offset / page * page, offset % page + piece.size(), advice);
+    };
+    advise(MADV_POPULATE_READ);  // One call in place of hundreds of page faults.
+    take(piece);
+    advise(MADV_DONTNEED);
   }
 }
 

@@ -2,13 +2,15 @@
 
 #include <ATen/ATen.h>
 
+#include "ops/adamw.hpp"
 #include "ops/autograd.hpp"
-#include "ops/casts.hpp"
 #include "ops/compression.hpp"
 #include "ops/cross_entropy.hpp"
 #include "ops/device.hpp"
+#include "ops/linear.hpp"
 #include "ops/matvec.hpp"
 #include "ops/rope.hpp"
+#include "ops/short_attention.hpp"
 
 namespace keel::diagnostics {
 
@@ -56,11 +58,13 @@ ops::Disagreement compare_attention(AttentionCase which, const AttentionProblem&
   const ops::NumericMode poisoned(false, which != AttentionCase::full);
   const ops::Tensors inputs = random_attention_inputs(which, problem);
   at::Tensor blocks;
-  if (which == AttentionCase::selected || which == AttentionCase::sparse) {
-    const ops::Tensors compressed =
-        which == AttentionCase::sparse ? inputs : random_attention_inputs(AttentionCase::compressed, problem);
-    blocks = ops::choose_blocks(inputs[0], {compressed[1], compressed[2]}, problem.sparse, problem.documents,
-                                ops::Backend::checked);
+  if (which == AttentionCase::sparse) {
+    const size_t k = 1 + 2 * problem.sparse.scorer();
+    blocks = ops::choose_blocks(inputs[0], {inputs[k], inputs[k + 1]}, problem.sparse, problem.documents,
+                                ops::Backend::checked, inputs[7][ops::kSelected]);
+  } else if (which == AttentionCase::selected) {
+    const ops::Tensors x = random_attention_inputs(AttentionCase::compressed, problem);
+    blocks = ops::choose_blocks(inputs[0], {x[1], x[2]}, problem.sparse, problem.documents, ops::Backend::checked);
   }
   // The fused operation chooses for itself, and must arrive at the same blocks.
   const at::Tensor kernel_blocks = which == AttentionCase::sparse ? at::Tensor() : blocks;
@@ -85,20 +89,34 @@ void check_pointwise(int64_t rows, int64_t width, const at::TensorOptions& optio
   ops::swiglu(at::randn({rows, 2 * width}, options) * 3, kChecked);
   ops::geglu(at::randn({rows, 2 * width}, options) * 3, kChecked);
   const at::Tensor matrix = at::randn({2 * rows + 10, width}, options) / std::sqrt(width);
-  ops::matvec(matrix.slice(0, 0, 1), matrix, at::randn({matrix.size(0)}, residual.options()) / width, kChecked);
+  for (const ops::Epilogue epilogue : {ops::Epilogue::none, ops::Epilogue::gelu, ops::Epilogue::sigmoid})
+    ops::matvec(matrix.slice(0, 0, 1), matrix, at::randn({matrix.size(0)}, residual.options()) / width, epilogue,
+                kChecked);
   for (const ops::Gating gating : {ops::Gating::none, ops::Gating::swiglu, ops::Gating::geglu}) {
     const at::Tensor update = gating == ops::Gating::swiglu ? at::Tensor() : at::randn({1, width}, options);
     ops::normed_matvec(residual.slice(0, 0, 1), update, weight, 1e-5, matrix, {}, gating, kChecked);
   }
-  ops::gated_linear(at::randn({rows, 2 * width}, options), ops::Gating::geglu, matrix.slice(0, 0, 12), kChecked);
-  ops::cast_together({residual, weight, residual.t()}, dtype, kChecked);
+  ops::WeightCopy copy{matrix.slice(0, 0, 12)};
+  const at::Tensor wide = ops::upcast(copy.narrow);
+  ops::mixed_linear(at::randn({rows, 2 * width}, options), ops::Gating::geglu, wide, {}, copy, kChecked);
+  ops::mixed_linear(at::randn({rows, width}, options), ops::Gating::none, wide, wide.select(1, 0), copy, kChecked);
+  const auto random = [&] { return ops::Tensors{at::rand_like(residual), at::rand({width - 1}, residual.options())}; };
+  const auto scalar = [&](double value) { return at::full({}, value, residual.options()); };
+  ops::adamw({random(), random(), random(), random(), ops::Tensors(2), scalar(3), scalar(0.5), scalar(2), scalar(0),
+              0.9, 0.99, 1e-8, 0.1},
+             kChecked);
   for (const int64_t logits : {3 * width, width + 1}) {
     ops::cross_entropy(at::randn({rows, logits}, options) * 5, at::randint(width - 3, {rows}, options.dtype(at::kLong)),
                        width - 3, kChecked);
     ops::summed_cross_entropy(at::randn({rows, 16}, options), at::randn({logits, 16}, residual.options()) / 4,
                               at::randint(width - 3, {rows}, options.dtype(at::kLong)),
-                              at::arange(rows, residual.options()) % 3 != 1, width - 3, kChecked,
+                              at::arange(rows, residual.options()) % 3 != 1, width - 3, kChecked, {},
                               rows * logits / 3 + 1);
+  }
+  for (const auto& [queries, keys, size] : {std::tuple{64, 32, 64}, {9, 5, 32}, {17, 35, 64}}) {
+    const ops::Tensors halves = at::randn({2 * keys, 6, size}, options).chunk(2, 1);
+    const at::Tensor mask = keys % 5 == 0 ? at::arange(2 * keys, residual.options()) % 3 != 1 : at::Tensor();
+    ops::bidirectional_attention(at::randn({2 * queries, 3, size}, options), {halves[0], halves[1]}, 2, mask, kChecked);
   }
   const ops::CompressionPlan plan(ops::Documents::plain(rows, 4, options.device()), {.span = 6, .stride = 2});
   std::ignore = plan.means(at::randn({4 * rows, 3, width}, options).slice(1, 1), kChecked);

@@ -12,6 +12,15 @@ std::string describe_autocast(const ops::AutocastState& state) {
   return state.enabled() ? concat("on (", state.dtype, ")") : "off";
 }
 
+/// Bits are compared, so that a NaN equals itself and is left to its own guard.
+void check_cast(Checks& checks, Action action, const nn::Parameter& weight, const at::Tensor& cast, const char* what) {
+  const auto part = [](const at::Tensor& x) { return x.detach().flatten().slice(0, 0, kProbeValues); };
+  const at::Tensor differs = part(cast).view(at::kShort) != part(weight.value).to(cast.dtype()).view(at::kShort);
+  checks.add("stale_cast", action, differs.any(), {}, [what, name = weight.name](Record::Values) {
+    return concat(what, " of ", name, " is older than the weight, so the loss would stay flat while the weights move");
+  });
+}
+
 }  // namespace
 
 void check_master_weights(const GuardConfig& config, const std::vector<nn::Parameter>& weights) {
@@ -42,13 +51,7 @@ CastProbe::CastProbe(Checks& checks, const GuardConfig& config, const std::vecto
   name_ = probe->name;
   const at::Tensor cast = at::autocast::cached_cast(autocast.dtype, probe->value, autocast.device);
   cast_.emplace(cast.getIntrusivePtr());
-  const auto part = [](const at::Tensor& x) { return x.detach().flatten().slice(0, 0, kProbeValues); };
-  // Bits are compared, so that a NaN equals itself and is left to its own guard.
-  const at::Tensor differs = part(cast).view(at::kShort) != part(probe->value).to(autocast.dtype).view(at::kShort);
-  checks.add("stale_cast", action_, differs.any(), {}, [name = name_](Record::Values) {
-    return concat("autocast's cached copy of ", name,
-                  " is older than the weight, so the loss would stay flat while the weights move");
-  });
+  check_cast(checks, action_, *probe, cast, "autocast's cached copy");
 }
 
 void CastProbe::check_cleared(Checks& checks) const {
@@ -57,6 +60,14 @@ void CastProbe::check_cleared(Checks& checks) const {
                      concat("autocast's cache still holds its copy of ", name_,
                             " after the forward pass, so every later step would compute with this step's weights. "
                             "An autocast scope was left open; --no-autocast-cache avoids the cache"));
+}
+
+void check_copies(Checks& checks, const GuardConfig& config, const std::vector<nn::Parameter>& weights,
+                  nn::WeightCopies& copies) {
+  const auto probe =
+      std::ranges::find_if(weights, [&](const nn::Parameter& w) { return copies.find(w.value) != nullptr; });
+  if (config.stale_cast == Action::off || probe == weights.end()) return;
+  check_cast(checks, config.stale_cast, *probe, copies.find(probe->value)->narrow, "the optimizer's 16-bit copy");
 }
 
 void check_gradients_exist(Checks& checks, const GuardConfig& config, const std::vector<nn::Parameter>& weights,

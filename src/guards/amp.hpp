@@ -2,6 +2,7 @@
 
 #include "guards/checks.hpp"
 #include "guards/config.hpp"
+#include "nn/weight_copies.hpp"
 #include "ops/autocast.hpp"
 
 // Guards on the state of mixed precision.
@@ -29,6 +30,10 @@ class CastProbe {
   std::string name_;
   std::optional<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> cast_;
 };
+
+/// stale_cast too: compares the first matrix that has a copy with that copy, on the device.
+void check_copies(Checks& checks, const GuardConfig& config, const std::vector<nn::Parameter>& weights,
+                  nn::WeightCopies& copies);
 
 /// missing_gradient. Undefined gradients become zeros, for a policy that goes on.
 void check_gradients_exist(Checks& checks, const GuardConfig& config, const std::vector<nn::Parameter>& weights,

@@ -3,6 +3,7 @@
 #include "core/error.hpp"
 #include "kernels/attention/attention.hpp"
 #include "kernels/attention/paths.hpp"
+#include "kernels/attention/short.hpp"
 #include "kernels/nsa/selection.hpp"
 #include "kernels/pointwise/pointwise.hpp"
 #include "kernels/rollout/rollout.hpp"
@@ -28,17 +29,21 @@ void selected_forward(const Attention&, const BlockLists&, const PartialOutputs&
 void selected_backward(const Attention&, const BlockLists&, const PartialOutputs&, const SelectedGradients&, Stream) {
   absent();
 }
-void choose_decoded_blocks(const Attention&, const Selection&, float*, Stream) { absent(); }
+void choose_blocks_by_keys(const Attention&, const Selection&, Stream) { absent(); }
+void score_decoded_blocks(const Attention&, float*, Stream) { absent(); }
+void score_decoded_keys(const Attention&, float*, Stream) { absent(); }
+void rank_decoded_blocks(const Attention&, const float*, const Selection&, Stream) { absent(); }
 bool takes_rollout(const Rollout&) { absent(); }
 void roll_out(const Rollout&, Stream) { absent(); }
 void add_norm_forward(const AddNorm&, Stream) { absent(); }
 void add_norm_backward(const AddNorm&, const AddNormGradients&, Stream) { absent(); }
-void cast(const Casts&, Stream) { absent(); }
+void adamw(const AdamWStep&, Stream) { absent(); }
 void cross_entropy(const Logits&, Stream) { absent(); }
 void span_means(const SpanMeans&, Stream) { absent(); }
 void matvec(const Matvec&, Stream) { absent(); }
 void quantize(const Quantize&, Stream) { absent(); }
 void cached_means(const CachedMeans&, Stream) { absent(); }
+void short_attention(const ShortAttention&, Stream) { absent(); }
 void path_attention(const PathAttention&, Stream) { absent(); }
 void sum_parts(const float*, int, int, float*, Stream) { absent(); }
 void glu(const Glu&, Stream) { absent(); }

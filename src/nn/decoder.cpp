@@ -137,11 +137,8 @@ at::Tensor Decoder::run(const at::Tensor& x, const ops::Documents& documents, co
 }
 
 void Decoder::run_block(size_t index, Residual& stream, const PositionInfo& positions, const KvCache* cache,
-                        const Memory* memory, const Pass& outer) const {
+                        const Memory* memory, const Pass& pass) const {
   const Block& block = blocks_[index];
-  const Pass pass =
-      with_casts(outer, {block.attention.matrices(), block.cross ? block.cross->attention.matrices() : ops::Tensors{},
-                         block.feed_forward.matrices()});
   const auto add = [&](at::Tensor update, const std::optional<Norm>& post_norm = std::nullopt) {
     if (post_norm) {
       Residual alone{ops::upcast(update), {}};
@@ -166,6 +163,7 @@ void Decoder::run_checkpointed(size_t index, Residual& stream, const PositionInf
   const auto block = [this, index, positions, pass](const ops::Tensors& inputs) {
     Residual inner{inputs[0], inputs.size() > 1 ? inputs[1] : at::Tensor()};
     Pass own = pass;
+    own.copies = nullptr;              // Here memory counts for more than time.
     if (at::GradMode::is_enabled()) {  // The first run has reported them.
       own.gates = nullptr;
       own.logits = nullptr;

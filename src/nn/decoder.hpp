@@ -71,7 +71,7 @@ class Decoder {
   [[nodiscard]] at::Tensor run(const at::Tensor& x, const ops::Documents& documents, const KvCache* cache,
                                const Memory* memory, const Pass& pass) const;
   void run_block(size_t index, Residual& stream, const PositionInfo& positions, const KvCache* cache,
-                 const Memory* memory, const Pass& outer) const;
+                 const Memory* memory, const Pass& pass) const;
   void run_checkpointed(size_t index, Residual& stream, const PositionInfo& positions, const Pass& pass) const;
 
   DecoderConfig config_;

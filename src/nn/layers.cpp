@@ -7,7 +7,6 @@
 
 #include "core/strings.hpp"
 #include "ops/autocast.hpp"
-#include "ops/casts.hpp"
 #include "ops/cross_entropy.hpp"
 #include "ops/low_rank.hpp"
 
@@ -32,33 +31,42 @@ Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, 
   lora_scale_ = (own_part * lora.scale()).unsqueeze(2).to(parameters.device());
 }
 
-at::Tensor Linear::operator()(const at::Tensor& x, const Pass& pass) const {
+at::Tensor Linear::operator()(const at::Tensor& x, const Pass& pass, ops::Epilogue epilogue) const {
   pass.count_flops(products(x), weight_.size(0));
+  if (decodes(x, pass) && x.scalar_type() == pass.dtype)
+    return ops::matvec(x, narrow_weight(pass), bias_, epilogue, pass.backend);
+  return ops::apply(epilogue, pass.observe(name_, multiply(x, pass)));
+}
+
+at::Tensor Linear::multiply(const at::Tensor& x, const Pass& pass) const {
   if (lora_a_.defined()) {
     const at::Tensor block_diagonal = (lora_b_.unsqueeze(1) * lora_scale_).flatten(1);
     const bool merged = pass.training && pass.backend != ops::Backend::reference;
-    return pass.observe(name_, ops::low_rank_linear(x, weight_, bias_, lora_a_, block_diagonal, merged));
+    return ops::low_rank_linear(x, weight_, bias_, lora_a_, block_diagonal, merged);
   }
-  if (pass.fp8 != nullptr && is_of_block_)
-    return pass.observe(name_,
-                        ops::fp8_linear(x, weight_, bias_, pass.fp8->at(weight_.unsafeGetTensorImpl()), pass.backend));
-  if (decodes(x, pass) && x.scalar_type() == pass.dtype)
-    return ops::matvec(x, narrow_weight(pass), bias_, pass.backend);
-  return pass.observe(name_, at::linear(x, weight_in(pass), bias_));
+  ops::WeightCopy* copy = copy_in(pass);
+  if (pass.fp8 != nullptr && is_of_block_) {
+    return ops::fp8_linear(x, weight_, bias_, pass.fp8->at(weight_.unsafeGetTensorImpl()), pass.backend,
+                           copy != nullptr ? copy->narrow : at::Tensor());
+  }
+  if (copy == nullptr) return at::linear(x, weight_, bias_);
+  if (x.dim() == 2) return ops::mixed_linear(x, ops::Gating::none, weight_, bias_, *copy, pass.backend);
+  return multiply(x.flatten(0, -2), pass).unflatten(0, x.sizes().slice(0, x.dim() - 1));
 }
 
-const at::Tensor& Linear::weight_in(const Pass& pass) const {
-  const auto cast = std::ranges::find_if(pass.casts, [&](const auto& pair) { return pair.first.is_same(weight_); });
-  return cast == pass.casts.end() ? weight_ : cast->second;
+ops::WeightCopy* Linear::copy_in(const Pass& pass) const {
+  const bool is_mixed = pass.copies != nullptr && weight_.requires_grad() &&
+                        ops::AutocastState::current(weight_.device().type()).enabled();
+  return is_mixed ? &pass.copies->of(weight_, pass.dtype) : nullptr;
 }
 
 bool Linear::fuses_gating(const Pass& pass) const {
-  return !weight_in(pass).is_same(weight_) && !bias_.defined() && !pass.forward_hook;
+  return copy_in(pass) != nullptr && pass.fp8 == nullptr && !pass.forward_hook;
 }
 
 at::Tensor Linear::gated(const at::Tensor& x, ops::Gating gating, const Pass& pass) const {
   pass.count_flops(products(x) / 2, weight_.size(0));
-  return ops::gated_linear(x, gating, weight_in(pass), pass.backend);
+  return ops::mixed_linear(x, gating, weight_, bias_, *copy_in(pass), pass.backend);
 }
 
 at::Tensor Linear::cross_entropy(const at::Tensor& x, const at::Tensor& labels, int64_t classes,
@@ -70,7 +78,9 @@ at::Tensor Linear::cross_entropy(const at::Tensor& x, const at::Tensor& labels, 
 at::Tensor Linear::summed_cross_entropy(const at::Tensor& x, const at::Tensor& labels, const at::Tensor& counted,
                                         int64_t classes, const Pass& pass) const {
   pass.count_flops(products(x), classes);
-  return pass.observe(name_, ops::summed_cross_entropy(x, weight_, labels, counted, classes, pass.backend));
+  const ops::WeightCopy* copy = copy_in(pass);
+  return pass.observe(name_, ops::summed_cross_entropy(x, weight_, labels, counted, classes, pass.backend,
+                                                       copy != nullptr ? copy->narrow : at::Tensor()));
 }
 
 // A step is counted as three times its forward pass, and a frozen weight takes part in only two of those products.
@@ -88,30 +98,16 @@ at::Tensor Linear::narrow_weight(const Pass& pass) const {
   return at::autocast::cached_cast(pass.dtype, weight_, weight_.device().type());
 }
 
-Pass with_casts(Pass pass, const std::vector<ops::Tensors>& matrices) {
-  const ops::AutocastState autocast = ops::AutocastState::current(matrices[0][0].device().type());
-  if (pass.backend == ops::Backend::reference || pass.fp8 != nullptr || !autocast.enabled() ||
-      !at::GradMode::is_enabled())
-    return pass;
-  ops::Tensors weights;
-  for (const ops::Tensors& part : matrices) weights.insert(weights.end(), part.begin(), part.end());
-  std::erase_if(weights, [](const at::Tensor& weight) { return !weight.requires_grad(); });
-  if (weights.empty()) return pass;
-  const ops::Tensors casts = ops::cast_together(weights, autocast.dtype, pass.backend);
-  for (size_t i = 0; i < weights.size(); ++i) pass.casts.emplace_back(weights[i], casts[i]);
-  return pass;
-}
-
 Mlp::Mlp(Parameters& parameters, const std::string& name, const std::vector<int64_t>& sizes,
          const LinearOptions& options) {
   for (size_t i = 1; i < sizes.size(); ++i)
     layers_.emplace_back(parameters, concat(name, ".", i - 1), sizes[i - 1], sizes[i], options);
 }
 
-at::Tensor Mlp::operator()(at::Tensor x, const Pass& pass, double dropout) const {
-  for (size_t i = 0; i < layers_.size(); ++i)
-    x = layers_[i](i == 0 ? x : at::dropout(at::gelu(x), dropout, pass.training), pass);
-  return x;
+at::Tensor Mlp::operator()(at::Tensor x, const Pass& pass, double dropout, ops::Epilogue last) const {
+  for (size_t i = 0; i + 1 < layers_.size(); ++i)
+    x = at::dropout(layers_[i](x, pass, ops::Epilogue::gelu), dropout, pass.training);
+  return layers_.back()(x, pass, last);
 }
 
 Norm::Norm(Parameters& parameters, const std::string& name, int64_t width, double epsilon, NormKind kind)

@@ -26,8 +26,8 @@ class Linear {
   /// On a `weight` [outputs, inputs] that is already a parameter, such as a tied embedding.
   Linear(std::string name, at::Tensor weight) : name_(std::move(name)), weight_(std::move(weight)) {}
 
-  at::Tensor operator()(const at::Tensor& x, const Pass& pass) const;
-  /// Whether gated() may be called, which it may in plain training on the kernels.
+  at::Tensor operator()(const at::Tensor& x, const Pass& pass, ops::Epilogue epilogue = ops::Epilogue::none) const;
+  /// Whether gated() may be called, which it may in training on the kernels.
   [[nodiscard]] bool fuses_gating(const Pass& pass) const;
   /// Of the gated activation of `x`, which then need not be kept for the backward pass.
   [[nodiscard]] at::Tensor gated(const at::Tensor& x, ops::Gating gating, const Pass& pass) const;
@@ -42,11 +42,12 @@ class Linear {
  private:
   friend class Norm;
 
+  [[nodiscard]] at::Tensor multiply(const at::Tensor& x, const Pass& pass) const;
   [[nodiscard]] double products(const at::Tensor& x) const;
   /// Whether `x` is a single token for the decoding kernels.
   [[nodiscard]] bool decodes(const at::Tensor& x, const Pass& pass) const;
-  /// The weight's cast in the pass, or else the weight.
-  [[nodiscard]] const at::Tensor& weight_in(const Pass& pass) const;
+  /// Null unless the pass multiplies with a copy of the weight.
+  [[nodiscard]] ops::WeightCopy* copy_in(const Pass& pass) const;
   [[nodiscard]] at::Tensor narrow_weight(const Pass& pass) const;
 
   std::string name_;
@@ -58,16 +59,13 @@ class Linear {
   at::Tensor lora_scale_;  // [outputs, parts, 1]: LoRA's scale where the output is of that part, and else 0.
 };
 
-/// `pass`, with a block's `matrices` cast in one launch rather than by autocast one at a time. Without gradients
-/// autocast's cache serves better, and nothing is cast.
-Pass with_casts(Pass pass, const std::vector<ops::Tensors>& matrices);
-
 /// Linear layers with GELU between them. `sizes` runs from the input's to the output's.
 class Mlp {
  public:
   Mlp(Parameters& parameters, const std::string& name, const std::vector<int64_t>& sizes,
       const LinearOptions& options = {.bias = true});
-  at::Tensor operator()(at::Tensor x, const Pass& pass, double dropout = 0) const;
+  at::Tensor operator()(at::Tensor x, const Pass& pass, double dropout = 0,
+                        ops::Epilogue last = ops::Epilogue::none) const;
 
  private:
   std::vector<Linear> layers_;

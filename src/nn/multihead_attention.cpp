@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "core/strings.hpp"
+#include "ops/short_attention.hpp"
 
 namespace keel::nn {
 
@@ -21,21 +22,10 @@ ops::KeyValue MultiheadAttention::project_keys(const at::Tensor& tokens, const P
 
 at::Tensor MultiheadAttention::operator()(const at::Tensor& x, const ops::KeyValue& keys, int64_t batch,
                                           const at::Tensor& key_mask, const Pass& pass) const {
-  const auto heads_first = [&](const at::Tensor& rows) { return rows.unflatten(0, {batch, -1}).transpose(1, 2); };
-  const at::Tensor q = heads_first(query_(x, pass).unflatten(1, {heads_, -1}));
-  const std::optional<at::Tensor> mask =
-      key_mask.defined() ? std::optional(key_mask.view({batch, 1, 1, -1})) : std::nullopt;
+  const at::Tensor q = query_(x, pass).unflatten(1, {heads_, -1});
   pass.count_flops(static_cast<double>(q.numel()), 2 * keys.k.size(0) / batch);
-  at::Tensor mixed;
-  if (pass.backend == ops::Backend::reference) {
-    // Spelled out, since LibTorch's fused CPU kernel turns NaN keys into a finite result.
-    at::Tensor scores = ops::upcast(at::matmul(q / std::sqrt(q.size(3)), heads_first(keys.k).transpose(2, 3)));
-    if (mask) scores = scores.masked_fill(~*mask, -INFINITY);
-    mixed = at::matmul(scores.softmax(3), heads_first(keys.v));
-  } else {
-    mixed = at::scaled_dot_product_attention(q, heads_first(keys.k), heads_first(keys.v), mask);
-  }
-  return out_(pass.observe(name_, mixed).transpose(1, 2).reshape({x.size(0), -1}), pass);
+  return out_(pass.observe(name_, ops::bidirectional_attention(q, keys, batch, key_mask, pass.backend)).flatten(1),
+              pass);
 }
 
 at::Tensor MultiheadAttention::decode(const at::Tensor& x, const ops::KeyValue& keys,
@@ -61,11 +51,10 @@ TransformerEncoder::TransformerEncoder(Parameters& parameters, const std::string
 at::Tensor TransformerEncoder::operator()(const at::Tensor& x, const at::Tensor& key_mask, const Pass& pass) const {
   Residual stream{x, {}};
   for (const Block& block : blocks_) {
-    const Pass own = with_casts(pass, {block.attention.matrices(), block.feed_forward.matrices()});
-    const at::Tensor normed = block.attention_norm(stream, own);
+    const at::Tensor normed = block.attention_norm(stream, pass);
     stream.update = shape_.dropped(
-        block.attention(normed, block.attention.project_keys(normed, own), key_mask.size(0), key_mask, own), own);
-    stream.update = shape_.dropped(block.feed_forward(block.feed_forward_norm, stream, own), own);
+        block.attention(normed, block.attention.project_keys(normed, pass), key_mask.size(0), key_mask, pass), pass);
+    stream.update = shape_.dropped(block.feed_forward(block.feed_forward_norm, stream, pass), pass);
   }
   return (*norm_)(stream, pass);
 }

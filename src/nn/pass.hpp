@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "nn/weight_copies.hpp"
 #include "ops/fp8.hpp"
 
 namespace keel::nn {
@@ -38,9 +39,7 @@ struct Pass {
   std::vector<LogitReading>* logits = nullptr;
   const Fp8Table* fp8 = nullptr;                       ///< If set, the blocks' linear maps multiply in FP8.
   std::vector<at::Tensor>* selected_masses = nullptr;  ///< Each NSA layer adds the mean of its ops::selected_mass().
-
-  /// Parameters, each with the cast that a Linear is to use in its place.
-  std::vector<std::pair<at::Tensor, at::Tensor>> casts;
+  WeightCopies* copies = nullptr;  ///< If set, they take the place of autocast's casts of trained matrices.
 
   /// Counts dot products of `size` terms each.
   void count_flops(double products, int64_t size) const {

@@ -95,6 +95,28 @@ Contents read_header(std::string_view bytes, const std::string& source) {
   return {stored, data};
 }
 
+struct FileReader {
+  void fill(const at::Tensor& target) const {
+    const at::Tensor target_bytes = target.as_strided({target.numel()}, {1}).view(at::kByte);
+    int64_t done = 0;
+    file->stream(bytes, [&](std::string_view piece) {
+      const int64_t size = std::ssize(piece);
+      const at::Tensor source = at::from_blob(const_cast<char*>(piece.data()), {size}, at::kByte);
+      target_bytes.narrow(0, std::exchange(done, done + size), size).copy_(source);
+    });
+  }
+
+  at::Tensor operator()() const {
+    at::Tensor tensor = at::empty(entry.shape, entry.type);
+    fill(tensor);
+    return tensor;
+  }
+
+  std::shared_ptr<const MappedFile> file;
+  StoredTensor entry;
+  std::string_view bytes;
+};
+
 }  // namespace
 
 void write_safetensors(const LazyTensors& tensors, const std::function<void(std::string_view)>& write) {
@@ -133,15 +155,20 @@ LazyTensors open_safetensors(const std::shared_ptr<const MappedFile>& file, cons
   const Contents contents = read_header(file->bytes(), source);
   LazyTensors tensors;
   for (const StoredTensor& entry : contents.tensors) {
-    const auto read = [file, entry, bytes = contents.data.substr(entry.begin, entry.end - entry.begin)] {
-      at::Tensor tensor = at::empty(entry.shape, entry.type);
-      auto* next = static_cast<char*>(tensor.data_ptr());
-      file->stream(bytes, [&](std::string_view piece) { next = std::copy_n(piece.data(), piece.size(), next); });
-      return tensor;
-    };
-    tensors[entry.name] = {entry.shape, entry.type, read};
+    tensors[entry.name] = {entry.shape, entry.type,
+                           FileReader{file, entry, contents.data.substr(entry.begin, entry.end - entry.begin)}};
   }
   return tensors;
+}
+
+void read_into(const at::Tensor& target, const LazyTensor& stored) {
+  const auto* reader = stored.read.target<FileReader>();
+  if (reader != nullptr && target.sizes() == reader->entry.shape && target.scalar_type() == reader->entry.type &&
+      target.is_contiguous()) {
+    reader->fill(target.detach());
+  } else {
+    target.detach().copy_(stored.read());
+  }
 }
 
 TensorMap from_safetensors(std::string_view bytes, const std::string& source) {

@@ -17,4 +17,7 @@ LazyTensors open_safetensors(const std::shared_ptr<const MappedFile>& file, cons
 /// The same, all at once.
 TensorMap from_safetensors(std::string_view bytes, const std::string& source);
 
+/// Copies `stored` to `target`. From an open file it goes piece by piece, without a whole copy on the host.
+void read_into(const at::Tensor& target, const LazyTensor& stored);
+
 }  // namespace keel::nn

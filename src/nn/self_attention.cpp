@@ -38,7 +38,6 @@ PositionInfo::PositionInfo(const ops::Documents& layout, const BlockSpec& block,
   const auto& [attention, rope] = block;
   if (frequencies.defined())
     angles = ops::rope_cos_sin(documents.positions(), frequencies, rope.scaling.attention_factor);
-  if (attention.kind == AttentionKind::nsa) compression.emplace(documents, attention.sparse);
   if (documents.is_cached()) {
     const at::Tensor& positions = documents.positions();
     const at::Tensor starts =
@@ -74,8 +73,10 @@ at::Tensor Gates::operator()(const at::Tensor& x, const Pass& pass) const {
   const GateOverride forced = config_.gate_override;
   at::Tensor gates;
   if (forced == GateOverride::none) {
-    const at::Tensor logits = ops::upcast(mlp_(x, pass)).unflatten(1, {3, -1}).transpose(0, 1).contiguous();
-    gates = config_.gate_function == GateFunction::sigmoid ? logits.sigmoid() : logits.softmax(0);
+    const bool is_sigmoid = config_.gate_function == GateFunction::sigmoid;
+    const at::Tensor outputs = mlp_(x, pass, 0, is_sigmoid ? ops::Epilogue::sigmoid : ops::Epilogue::none);
+    gates = ops::upcast(outputs).unflatten(1, {3, -1}).transpose(0, 1).contiguous();
+    if (!is_sigmoid) gates = gates.softmax(0);
   } else {
     const at::TensorOptions options = x.options().dtype(x.scalar_type() == at::kDouble ? at::kDouble : at::kFloat);
     gates = at::full({3, x.size(0), config_.heads.heads}, forced == GateOverride::uniform ? 1.0 / 3 : 0, options);
@@ -137,22 +138,27 @@ at::Tensor SelfAttention::sparse_attention(const at::Tensor& x, const at::Tensor
                                            const Pass& pass) const {
   const ops::Tensors k = all.k.chunk(3, 1);
   const ops::Tensors v = all.v.chunk(3, 1);
-  const ops::CompressionPlan& plan = *positions.compression;
   ops::KeyValue compressed{k[ops::kCompressed], v[ops::kCompressed]};
   if (cache != nullptr && config_.compression == Compression::mean && pass.backend == ops::Backend::cuda) {
-    plan.store_means(std::exchange(compressed, cache->compressed), cache->compressed);
+    ops::store_means(std::exchange(compressed, cache->compressed), cache->compressed, positions.documents,
+                     config_.sparse);
   } else {
+    if (!positions.compression) positions.compression.emplace(positions.documents, config_.sparse);
+    const ops::CompressionPlan& plan = *positions.compression;
     compressed = {sparse_->keys(compressed.k, plan, pass), sparse_->values(compressed.v, plan, pass)};
     if (cache != nullptr) compressed = ops::store_in_cache({cache->compressed, plan.cache_rows()}, compressed);
   }
+  const std::array<ops::KeyValue, 3> keys{
+      {compressed, {k[ops::kSelected], v[ops::kSelected]}, {k[ops::kWindow], v[ops::kWindow]}}};
+  const at::Tensor gates = sparse_->gates(x, pass);
+  const ops::SparseShape& shape = config_.sparse;
   if (pass.selected_masses != nullptr) {
-    const at::Tensor blocks = ops::choose_blocks(q, compressed, config_.sparse, positions.documents, pass.backend);
+    const at::Tensor blocks =
+        ops::choose_blocks(q, keys.at(shape.scorer()), shape, positions.documents, pass.backend, gates[ops::kSelected]);
     pass.selected_masses->push_back(
-        ops::selected_mass(q, k[ops::kSelected], blocks, config_.sparse, positions.documents).mean());
+        ops::selected_mass(q, k[ops::kSelected], blocks, shape, positions.documents).mean());
   }
-  return ops::sparse_attention(q,
-                               {compressed, {k[ops::kSelected], v[ops::kSelected]}, {k[ops::kWindow], v[ops::kWindow]}},
-                               sparse_->gates(x, pass), config_.sparse, positions.documents, pass.backend);
+  return ops::sparse_attention(q, keys, gates, shape, positions.documents, pass.backend);
 }
 
 }  // namespace keel::nn

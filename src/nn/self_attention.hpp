@@ -17,7 +17,7 @@ struct PositionInfo {
   double mean_keys;
   at::Tensor angles;
   at::Tensor cache_rows;
-  std::optional<ops::CompressionPlan> compression;
+  mutable std::optional<ops::CompressionPlan> compression;  ///< Made by the first block that needs it.
 };
 
 /// Turns the tokens of a span into one key, or one value.

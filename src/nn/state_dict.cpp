@@ -1,6 +1,7 @@
 #include "nn/state_dict.hpp"
 
 #include "core/error.hpp"
+#include "nn/safetensors.hpp"
 
 namespace keel::nn {
 
@@ -33,7 +34,7 @@ void load_state_dict(const TensorMap& targets, const LazyTensors& stored, const 
   require_same_tensors(targets, stored, source);
   for (const auto& [name, target] : targets) {
     if (target.numel() == 0) target.resize_(stored.at(name).shape);
-    target.detach().copy_(stored.at(name).read());
+    read_into(target, stored.at(name));
   }
 }
 

@@ -6,6 +6,7 @@
 #include "core/error.hpp"
 #include "ops/branch.hpp"
 #include "ops/device.hpp"
+#include "ops/short_attention.hpp"
 
 namespace keel::ops {
 namespace {
@@ -51,6 +52,8 @@ at::Tensor attend(const char* name, const at::Tensor& q, const std::vector<Branc
     return result;
   };
   const auto kernel = [&](const Tensors& x) {
+    if (!shape && !documents.is_packed() && !documents.is_cached() && is_short(q, branches[0].keys, documents.batch()))
+      return Tensors{short_attention(x[0], {x[1], x[2]}, documents.batch(), branches[0].band.window, {})};
     return Tensors{kernel_attention(x[0], with_keys(x), gates.defined() ? x.back() : gates, documents,
                                     backend == Backend::checked)};
   };
@@ -82,13 +85,13 @@ at::Tensor cudnn_attention(const at::Tensor& q, const KeyValue& keys, const Docu
 }
 
 /// Near-ties may fall either way, so a choice is judged by the score that it gathers.
-void check_choice(const at::Tensor& blocks, const at::Tensor& q, const at::Tensor& k, const SparseShape& shape,
-                  const Documents& documents) {
+void check_choice(const at::Tensor& blocks, const at::Tensor& q, const at::Tensor& k, const at::Tensor& gate,
+                  const SparseShape& shape, const Documents& documents) {
   if (!q.isfinite().all().item<bool>() || !k.isfinite().all().item<bool>()) return;
   validate_blocks(blocks, shape, documents);
-  const at::Tensor scores = at::constant_pad_nd(block_scores(q, k, shape, documents), {1, 0});
+  const at::Tensor scores = at::constant_pad_nd(block_scores(q, k, shape, documents, gate), {1, 0});
   const auto gathered = [&](const at::Tensor& choice) { return scores.gather(2, choice.to(at::kLong) + 1).sum(2); };
-  const at::Tensor best = gathered(reference_choice(q, k, shape, documents));
+  const at::Tensor best = gathered(reference_choice(q, k, gate, shape, documents));
   const auto worst = ((gathered(blocks) - best).abs() / best.clamp_min(1e-6)).max().item<double>();
   if (!(worst <= kKernelTolerance))
     throw DeviceError("kernel check: choose_blocks misses the best score by a relative ", worst);
@@ -104,7 +107,7 @@ kernels::Band window_band(int64_t window) {
 std::vector<Branch> sparse_branches(const std::array<KeyValue, 3>& keys, const SparseShape& shape,
                                     const at::Tensor& blocks) {
   return {{keys[kCompressed], shape.compressed_band()},
-          {keys[kSelected], {}, blocks, shape.block, shape.selected},
+          {keys[kSelected], {}, blocks, shape.block, shape.selected, shape.choice},
           {keys[kWindow], window_band(shape.window)}};
 }
 
@@ -171,15 +174,15 @@ at::Tensor compressed_attention(const at::Tensor& q, const KeyValue& keys, const
   return attend("compressed_attention", q, {{keys, shape.compressed_band()}}, {}, shape, documents, backend);
 }
 
-at::Tensor choose_blocks(const at::Tensor& q, const KeyValue& compressed, const SparseShape& shape,
-                         const Documents& documents, Backend backend) {
+at::Tensor choose_blocks(const at::Tensor& q, const KeyValue& scorer, const SparseShape& shape,
+                         const Documents& documents, Backend backend, const at::Tensor& gate) {
   require_sparse_shape(shape);
-  const Branch branch{compressed, shape.compressed_band()};
+  const Branch branch{.keys = scorer, .band = shape.scorer_band(), .choose = shape.selected, .choice = shape.choice};
   require_contract("choose_blocks", q, branch, documents);
-  if (backend == Backend::reference) return reference_choice(q, compressed.k, shape, documents);
-  require_kernel_support(head_shape(q, compressed), shape);
-  at::Tensor blocks = kernel_choice(q, branch, shape.selected, documents, backend == Backend::checked);
-  if (backend == Backend::checked) check_choice(blocks, q, compressed.k, shape, documents);
+  if (backend == Backend::reference) return reference_choice(q, scorer.k, gate, shape, documents);
+  require_kernel_support(head_shape(q, scorer), shape);
+  at::Tensor blocks = kernel_choice(q, branch, gate, documents, backend == Backend::checked);
+  if (backend == Backend::checked) check_choice(blocks, q, scorer.k, gate, shape, documents);
   return blocks;
 }
 
@@ -213,9 +216,10 @@ at::Tensor sparse_attention(const at::Tensor& q, const std::array<KeyValue, 3>& 
     require(branch.v.dim() == 3 && branch.v.sizes().slice(1) == keys[0].v.sizes().slice(1),
             "sparse_attention: the branches' heads differ");
   }
-  // The kernels choose as they go, from the compressed branch's softmax that they already have.
+  // The kernels choose as they go, when they already have the compressed branch's softmax.
   const bool choose_first = !blocks.defined() && backend != Backend::cuda;
-  const at::Tensor chosen = choose_first ? choose_blocks(q, keys[kCompressed], shape, documents, backend) : blocks;
+  const at::Tensor chosen =
+      choose_first ? choose_blocks(q, keys.at(shape.scorer()), shape, documents, backend, gates[kSelected]) : blocks;
   return attend("sparse_attention", q, sparse_branches(keys, shape, chosen), gates, shape, documents, backend);
 }
 

@@ -17,6 +17,16 @@ struct KeyValue {
   at::Tensor v;
 };
 
+enum BranchIndex { kCompressed, kSelected, kWindow };
+inline constexpr std::array<const char*, 3> kBranchNames = {"compressed", "selected", "window"};
+
+/// What scores a block.
+enum class Choice {
+  compressed,  ///< As in the paper: the compressed branch's probabilities, weighted by overlap and summed over the
+               ///< group.
+  keys,  ///< The greatest logit among its own keys, for the mean of the group's queries, each times its selected gate.
+};
+
 /// The sizes of Native Sparse Attention (Yuan et al., arXiv 2502.11089), in tokens.
 struct SparseShape {
   int64_t span = 32;    ///< Of a compressed key.
@@ -24,8 +34,14 @@ struct SparseShape {
   int64_t block = 64;
   int64_t selected = 16;  ///< Blocks per query, the three fixed ones included.
   int64_t window = 512;
+  Choice choice = Choice::compressed;
 
   [[nodiscard]] kernels::Band compressed_band() const { return {static_cast<int>(span), static_cast<int>(stride)}; }
+  /// The branch whose keys score the blocks.
+  [[nodiscard]] BranchIndex scorer() const { return choice == Choice::keys ? kSelected : kCompressed; }
+  [[nodiscard]] kernels::Band scorer_band() const {
+    return choice == Choice::keys ? kernels::Band{} : compressed_band();
+  }
 };
 
 struct HeadShape {
@@ -52,15 +68,15 @@ const char* cudnn_obstacle(const HeadShape& heads, bool packed_or_cached);
 at::Tensor compressed_attention(const at::Tensor& q, const KeyValue& keys, const SparseShape& shape,
                                 const Documents& documents, Backend backend);
 
-/// fp32 [tokens, kv heads, blocks]: the compressed branch's probabilities, weighted by their overlap with each block
-/// and summed over the group. For inspection; its size is quadratic in the length.
-at::Tensor block_scores(const at::Tensor& q, const at::Tensor& compressed_keys, const SparseShape& shape,
-                        const Documents& documents);
+/// fp32 [tokens, kv heads, blocks], not negative, from the keys of shape.scorer(). For inspection; its size is
+/// quadratic in the length. `gate` is the selected branch's, fp32 [tokens, heads]; if it is undefined, it is 1.
+at::Tensor block_scores(const at::Tensor& q, const at::Tensor& k, const SparseShape& shape, const Documents& documents,
+                        const at::Tensor& gate = {});
 
 /// int32 [tokens, kv heads, selected]: block 0, the previous and the current block, then the best by score, ties
 /// going to the lower index; -1 where there are too few.
-at::Tensor choose_blocks(const at::Tensor& q, const KeyValue& compressed, const SparseShape& shape,
-                         const Documents& documents, Backend backend);
+at::Tensor choose_blocks(const at::Tensor& q, const KeyValue& scorer, const SparseShape& shape,
+                         const Documents& documents, Backend backend, const at::Tensor& gate = {});
 
 /// fp32 [the last 512 queries of each sequence, heads]: how much of dense attention over `k` lies within `blocks`.
 at::Tensor selected_mass(const at::Tensor& q, const at::Tensor& k, const at::Tensor& blocks, const SparseShape& shape,
@@ -72,9 +88,6 @@ void validate_blocks(const at::Tensor& blocks, const SparseShape& shape, const D
 /// The keys up to t within `blocks`, which come from choose_blocks() or have passed validate_blocks().
 at::Tensor selected_attention(const at::Tensor& q, const KeyValue& keys, const at::Tensor& blocks,
                               const SparseShape& shape, const Documents& documents, Backend backend);
-
-enum BranchIndex { kCompressed, kSelected, kWindow };
-inline constexpr std::array<const char*, 3> kBranchNames = {"compressed", "selected", "window"};
 
 /// The three branches, weighted by `gates`: fp32 [3, tokens, heads], not negative. The blocks are chosen here unless
 /// given.

@@ -52,15 +52,18 @@ AttentionCall::AttentionCall(const at::Tensor& q, const Branch& branch, const Do
   problem.decode_partial = pointer<float>(decode_partial_);
 }
 
-at::Tensor AttentionCall::choose(int64_t count) const {
+at::Tensor AttentionCall::choose(int64_t count, Choice choice) const {
   at::Tensor blocks = at::empty({out.size(0), problem.kv_heads, count}, out.options().dtype(at::kInt));
   const kernels::Selection selection{pointer<int32_t>(blocks), as_int(count)};
+  const bool by_keys = choice == Choice::keys;
   if (problem.layout.longest == 1) {
-    const at::Tensor scores = at::empty(
-        {problem.layout.count, problem.kv_heads, problem.layout.capacity / kernels::kBlockTokens + 1}, lse.options());
-    kernels::choose_decoded_blocks(problem, selection, pointer<float>(scores), stream_of(out));
+    const at::Tensor scores =
+        at::empty({problem.layout.count, problem.kv_heads, kernels::scored_blocks(problem.layout)}, lse.options());
+    (by_keys ? kernels::score_decoded_keys : kernels::score_decoded_blocks)(problem, pointer<float>(scores),
+                                                                            stream_of(out));
+    kernels::rank_decoded_blocks(problem, pointer<float>(scores), selection, stream_of(out));
   } else {
-    kernels::choose_blocks(problem, selection, stream_of(out));
+    (by_keys ? kernels::choose_blocks_by_keys : kernels::choose_blocks)(problem, selection, stream_of(out));
   }
   return blocks;
 }

@@ -10,8 +10,8 @@ class AttentionCall {
   /// `out` and `lse` are allocated unless the branch has them.
   AttentionCall(const at::Tensor& q, const Branch& branch, const Documents& documents, bool check_bounds);
 
-  /// After the forward pass of a compressed branch.
-  [[nodiscard]] at::Tensor choose(int64_t count) const;
+  /// On the branch that scores the blocks; if that is the compressed one, after its forward pass.
+  [[nodiscard]] at::Tensor choose(int64_t count, Choice choice) const;
 
   /// With `check_bounds`, waits and throws what a kernel refused to follow.
   void report_fault() const;

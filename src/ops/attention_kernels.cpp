@@ -42,7 +42,11 @@ at::Tensor run_branches(const at::Tensor& q, std::vector<Branch>& branches, cons
   kernels::PartialOutputs partials;
   for (size_t i = 0, others = 0; i < branches.size(); ++i) {
     Branch& branch = branches[i];
-    if (branch.choose > 0 && !branch.blocks.defined()) branch.blocks = calls.front().choose(branch.choose);
+    if (branch.choose > 0 && !branch.blocks.defined()) {
+      branch.blocks = branch.choice == Choice::keys
+                          ? kernel_choice(q, branch, gates[kSelected], documents, check_bounds)
+                          : calls.front().choose(branch.choose, branch.choice);
+    }
     AttentionCall& call = calls.emplace_back(q, branch, documents, check_bounds);
     branch.out = call.out;
     branch.lse = call.lse;
@@ -190,15 +194,20 @@ Tensors kernel_backward(const at::Tensor& q, std::vector<Branch> branches, const
   return attention_gradients(dense_rows(q), branches, dense(gates), documents, d_mixed, false, {});
 }
 
-at::Tensor kernel_choice(const at::Tensor& q, const Branch& compressed, int64_t count, const Documents& documents,
+at::Tensor kernel_choice(const at::Tensor& q, const Branch& scorer, const at::Tensor& gate, const Documents& documents,
                          bool check_bounds) {
   const at::NoGradGuard no_gradients;
   const at::Tensor queries = dense_rows(q);
-  Branch branch = compressed;
+  const at::Tensor weights = gate.defined() ? gate.contiguous() : gate;
+  Branch branch = scorer;
   branch.keys = {dense_rows(branch.keys.k), dense_rows(branch.keys.v)};
-  const AttentionCall call(queries, branch, documents, check_bounds);
-  kernels::attention_forward(call.problem, nullptr, stream_of(q));
-  at::Tensor blocks = call.choose(count);
+  AttentionCall call(queries, branch, documents, check_bounds);
+  if (scorer.choice == Choice::keys) {
+    call.problem.gate = pointer<float>(weights);
+  } else {
+    kernels::attention_forward(call.problem, nullptr, stream_of(q));
+  }
+  at::Tensor blocks = call.choose(scorer.choose, scorer.choice);
   call.report_fault();
   return blocks;
 }

@@ -57,14 +57,16 @@ struct Slab {
   }
 
   /// [batch, kv heads, group, queries, keys]
-  [[nodiscard]] at::Tensor probabilities(const at::Tensor& q, const at::Tensor& k) const {
+  [[nodiscard]] at::Tensor logits(const at::Tensor& q, const at::Tensor& k) const {
     const at::Tensor grouped =
         upcast(q).transpose(1, 2).unflatten(1, {k.size(2), -1}) / (scale > 0 ? 1 / scale : std::sqrt(q.size(3)));
-    const at::Tensor scores =
-        at::matmul(grouped.flatten(2, 3), upcast(k).permute({0, 2, 3, 1})).unflatten(2, {-1, q.size(1)});
+    return at::matmul(grouped.flatten(2, 3), upcast(k).permute({0, 2, 3, 1})).unflatten(2, {-1, q.size(1)});
+  }
+
+  [[nodiscard]] at::Tensor probabilities(const at::Tensor& q, const at::Tensor& k) const {
     // A softmax over nothing is NaN. So a query without keys keeps its scores, and its result is zeroed.
     const at::Tensor sees_any = visible.any(3, true);
-    return scores.masked_fill((~visible & sees_any).unsqueeze(2), -INFINITY).softmax(4) * sees_any.unsqueeze(2);
+    return logits(q, k).masked_fill((~visible & sees_any).unsqueeze(2), -INFINITY).softmax(4) * sees_any.unsqueeze(2);
   }
 
   /// Of the slab's q, k and v: [batch, queries, heads, value size].
@@ -83,15 +85,28 @@ struct Slab {
   at::Tensor visible;      // [batch, 1 or kv heads, queries, keys]
 };
 
+/// [batch, kv heads, queries, keys]: a score that rises with the logit of the group's pooled query, and is 0 for a key
+/// that it does not see.
+at::Tensor key_scores(const Slab& slab, const at::Tensor& q, const at::Tensor& k, const at::Tensor& gate) {
+  at::Tensor queries = upcast(slab.queries_of(q));
+  if (gate.defined()) queries = queries * slab.queries_of(gate).unsqueeze(3);
+  const at::Tensor logits = slab.logits(queries.unflatten(2, {k.size(1), -1}).mean(3), slab.keys_of(k)).squeeze(2);
+  return at::where(logits >= 0, 1 + logits, (1 - logits).reciprocal()).masked_fill(~slab.visible, 0);
+}
+
 /// [batch, queries, kv heads, blocks]
-at::Tensor slab_block_scores(const Slab& slab, const at::Tensor& q, const at::Tensor& k, const SparseShape& shape) {
-  const at::Tensor summed = slab.probabilities(slab.queries_of(q), slab.keys_of(k)).sum(2);
+at::Tensor slab_block_scores(const Slab& slab, const at::Tensor& q, const at::Tensor& k, const at::Tensor& gate,
+                             const SparseShape& shape) {
+  const bool by_keys = shape.choice == Choice::keys;
+  const at::Tensor summed =
+      by_keys ? key_scores(slab, q, k, gate) : slab.probabilities(slab.queries_of(q), slab.keys_of(k)).sum(2);
   const int64_t blocks = (slab.documents.capacity() + shape.block - 1) / shape.block;
-  const int64_t block_strides = shape.block / shape.stride;
-  // Line the keys up by their number in the document. Each then adds to the strides that it spans.
+  const int64_t block_strides = shape.block / shape.scorer_band().stride;
+  // Line the keys up by their number in the document. Each compressed one then adds to the strides that it spans.
   const at::Tensor column = at::arange(blocks * block_strides, slab.key.options()) - slab.key.slice(2, 0, 1);
   const at::Tensor index = column.clamp_max(summed.size(3)).unsqueeze(1).expand({-1, summed.size(1), -1, -1});
   const at::Tensor by_key = at::constant_pad_nd(summed, {0, 1}).gather(3, index);
+  if (by_keys) return by_key.unflatten(3, {blocks, block_strides}).amax(4).transpose(1, 2);
   const int64_t span_strides = shape.span / shape.stride;
   const at::Tensor by_stride = at::constant_pad_nd(by_key, {span_strides - 1, 0}).unfold(3, span_strides, 1).sum(4);
   return by_stride.unflatten(3, {blocks, block_strides}).sum(4).transpose(1, 2);
@@ -161,7 +176,8 @@ at::Tensor reference_forward(const at::Tensor& q, std::vector<Branch>& branches,
   int64_t index = 0;
   for (Branch& branch : branches) {
     if (branch.choose > 0 && !branch.blocks.defined())
-      branch.blocks = reference_choice(q, branches[0].keys.k, shape, documents, branch.scale);
+      branch.blocks =
+          reference_choice(q, branches[shape.scorer()].keys.k, gates[kSelected], shape, documents, branch.scale);
     branch.out = reference_attention(q, branch, documents);
     const at::Tensor out = gates.defined() ? branch.out * gates[index++].unsqueeze(2) : branch.out;
     mixed = mixed.defined() ? mixed + out : out;
@@ -186,13 +202,12 @@ Tensors reference_backward(const at::Tensor& q, const std::vector<Branch>& branc
   return result;
 }
 
-at::Tensor block_scores(const at::Tensor& q, const at::Tensor& compressed_keys, const SparseShape& shape,
-                        const Documents& documents) {
+at::Tensor block_scores(const at::Tensor& q, const at::Tensor& k, const SparseShape& shape, const Documents& documents,
+                        const at::Tensor& gate) {
   const at::NoGradGuard no_gradients;
   const Autocast exact = Autocast::off(q.device());
   return over_slabs(documents, [&](int64_t begin) {
-    return slab_block_scores(Slab(documents, shape.compressed_band(), compressed_keys.size(0), begin), q,
-                             compressed_keys, shape);
+    return slab_block_scores(Slab(documents, shape.scorer_band(), k.size(0), begin), q, k, gate, shape);
   });
 }
 
@@ -210,13 +225,13 @@ at::Tensor selected_mass(const at::Tensor& q, const at::Tensor& k, const at::Ten
   return over_slabs(documents, mass_of, std::max<int64_t>(documents.length() - kQueries, 0));
 }
 
-at::Tensor reference_choice(const at::Tensor& q, const at::Tensor& compressed_keys, const SparseShape& shape,
+at::Tensor reference_choice(const at::Tensor& q, const at::Tensor& k, const at::Tensor& gate, const SparseShape& shape,
                             const Documents& documents, double scale) {
   const at::NoGradGuard no_gradients;
   const Autocast exact = Autocast::off(q.device());
   return over_slabs(documents, [&](int64_t begin) {
-    const Slab slab(documents, shape.compressed_band(), compressed_keys.size(0), begin, scale);
-    at::Tensor scores = slab_block_scores(slab, q, compressed_keys, shape);
+    const Slab slab(documents, shape.scorer_band(), k.size(0), begin, scale);
+    at::Tensor scores = slab_block_scores(slab, q, k, gate, shape);
     scores = at::constant_pad_nd(scores, {0, std::max<int64_t>(shape.selected - scores.size(3), 0)});
     const at::Tensor block = at::arange(scores.size(3), slab.key.options());
     const at::Tensor current = floor_divided(slab.position_of, shape.block).unsqueeze(3);

@@ -10,9 +10,10 @@ struct Branch {
   kernels::Band band;
   at::Tensor blocks;  ///< Optional.
   int64_t block = kernels::kBlockTokens;
-  int64_t choose = 0;  ///< Without `blocks`: how many to choose by the first branch's probabilities.
-  int64_t slab = 0;    ///< Tokens whose selected blocks the kernels take at once; 0 leaves it to them.
-  double scale = 0;    ///< On the scores; 0 for 1 / sqrt(key size).
+  int64_t choose = 0;                  ///< Without `blocks`: how many to choose.
+  Choice choice = Choice::compressed;  ///< The compressed branch, if it scores them, comes first.
+  int64_t slab = 0;                    ///< Tokens whose selected blocks the kernels take at once; 0 leaves it to them.
+  double scale = 0;                    ///< On the scores; 0 for 1 / sqrt(key size).
 
   // What a forward pass leaves for the backward pass, besides the blocks that it chose.
   at::Tensor out;  ///< Before the gate.
@@ -36,14 +37,14 @@ at::Tensor reference_attention(const at::Tensor& q, const Branch& branch, const 
 /// Of q, k and v.
 Tensors reference_gradients(const at::Tensor& q, const Branch& branch, const Documents& documents,
                             const at::Tensor& d_out);
-at::Tensor reference_choice(const at::Tensor& q, const at::Tensor& compressed_keys, const SparseShape& shape,
+at::Tensor reference_choice(const at::Tensor& q, const at::Tensor& k, const at::Tensor& gate, const SparseShape& shape,
                             const Documents& documents, double scale = 0);
 
 /// One branch without `gates`, or the gated sum of several. With `check_bounds` it waits, and throws what a kernel
 /// refused to follow.
 at::Tensor kernel_attention(const at::Tensor& q, std::vector<Branch> branches, const at::Tensor& gates,
                             const Documents& documents, bool check_bounds);
-at::Tensor kernel_choice(const at::Tensor& q, const Branch& compressed, int64_t count, const Documents& documents,
+at::Tensor kernel_choice(const at::Tensor& q, const Branch& scorer, const at::Tensor& gate, const Documents& documents,
                          bool check_bounds);
 
 // The two passes of kernel_attention(), and of its reference, for a caller who stores what lies between them. The

@@ -84,13 +84,18 @@ at::Tensor CompressionPlan::means(const at::Tensor& x, Backend backend) const {
   return dispatch("span means", token_rows_.defined() ? Backend::reference : backend, {x}, kernel, reference)[0];
 }
 
-void CompressionPlan::store_means(const KeyValue& tokens, const KeyValue& compressed) const {
+void store_means(const KeyValue& tokens, const KeyValue& compressed, const Documents& documents,
+                 const SparseShape& shape) {
   const KeyValue from{dense_rows(tokens.k), dense_rows(tokens.v)};
-  const int64_t sequences = token_rows_.size(0);
-  kernels::cached_means({element_of(from.k.scalar_type()), as_int(sequences), as_int(cache_rows_.numel() / sequences),
-                         as_int(token_rows_.numel() / sequences), as_int(span_strides_ * stride_), as_int(stride_),
-                         pointer<int64_t>(token_rows_), pointer<int64_t>(cache_rows_), compressed.k.size(0),
-                         rows_of(from.k), rows_of(from.v), rows_of(compressed.k), rows_of(compressed.v)},
+  const int64_t rows = documents.batch() * documents.capacity();
+  require(
+      documents.capacity() % shape.stride == 0 && from.k.size(0) == rows && compressed.k.size(0) == rows / shape.stride,
+      "store_means: the cache ", from.k.sizes(), " and its means ", compressed.k.sizes(), " do not suit the stride ",
+      shape.stride);
+  kernels::cached_means({element_of(from.k.scalar_type()), as_int(documents.batch()), as_int(documents.length()),
+                         as_int(documents.capacity()), as_int(shape.span), as_int(shape.stride),
+                         pointer<int32_t>(documents.cache_position()), rows_of(from.k), rows_of(from.v),
+                         rows_of(compressed.k), rows_of(compressed.v)},
                         stream_of(from.k));
 }
 

@@ -18,8 +18,6 @@ class CompressionPlan {
   /// [keys, heads, size]: spans(x).mean(2), without forming the spans. The kernel is for plain sequences of whole
   /// strides; other layouts gather their tokens with ATen on every backend.
   [[nodiscard]] at::Tensor means(const at::Tensor& x, Backend backend = Backend::reference) const;
-  /// With a cache, on the kernels: stores the means of `tokens` in the cache_rows() of `compressed`.
-  void store_means(const KeyValue& tokens, const KeyValue& compressed) const;
 
   /// With a cache: the rows of its compressed part that the keys belong in.
   [[nodiscard]] const at::Tensor& cache_rows() const { return cache_rows_; }
@@ -35,5 +33,9 @@ class CompressionPlan {
   at::Tensor token_rows_;  // [runs, strides, stride]; undefined if the tokens already lie that way.
   at::Tensor cache_rows_;
 };
+
+/// In one kernel, for a cache: stores in `compressed` the means of the spans that the new tokens complete.
+void store_means(const KeyValue& tokens, const KeyValue& compressed, const Documents& documents,
+                 const SparseShape& shape);
 
 }  // namespace keel::ops

@@ -6,6 +6,7 @@
 #include "kernels/pointwise/pointwise.hpp"
 #include "ops/autograd.hpp"
 #include "ops/kernel_arguments.hpp"
+#include "ops/linear.hpp"
 
 namespace keel::ops {
 namespace {
@@ -38,20 +39,12 @@ at::Tensor kernel_cross_entropy(const at::Tensor& logits, const at::Tensor& labe
   })[0];
 }
 
-/// sum = a * b, or sum += a * b, with 16-bit factors and an fp32 sum. Only cuBLAS does that in one product.
-void multiply_into(at::Tensor& sum, const at::Tensor& a, const at::Tensor& b, bool adds) {
-  if (sum.is_cuda()) {
-    adds ? at::addmm_out(sum, sum, a, b, at::kFloat) : at::mm_out(sum, a, b, at::kFloat);
-  } else {
-    adds ? sum.add_(a.mm(b)) : sum.copy_(a.mm(b));
-  }
-}
-
-at::Tensor kernel_summed_cross_entropy(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& labels,
-                                       const at::Tensor& counted, int64_t vocabulary, int64_t rows) {
+at::Tensor kernel_summed_cross_entropy(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& narrow,
+                                       const at::Tensor& labels, const at::Tensor& counted, int64_t vocabulary,
+                                       int64_t rows) {
   const auto forward = [&](Tensors& saved) {
     const int64_t missing = -weight.size(0) & 7;  // The kernel reads rows of logits in runs of 8.
-    at::Tensor table = weight.to(x.scalar_type());
+    at::Tensor table = narrow.defined() ? narrow : weight.to(x.scalar_type());
     if (missing > 0) table = at::constant_pad_nd(table, {0, 0, 0, missing});
     const at::Tensor targets = labels.contiguous();
     const at::Tensor shares = counted.to(at::kFloat);
@@ -84,7 +77,8 @@ at::Tensor kernel_summed_cross_entropy(const at::Tensor& x, const at::Tensor& we
 }  // namespace
 
 at::Tensor summed_cross_entropy(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& labels,
-                                const at::Tensor& counted, int64_t vocabulary, Backend backend, int64_t chunk_values) {
+                                const at::Tensor& counted, int64_t vocabulary, Backend backend,
+                                const at::Tensor& narrow, int64_t chunk_values) {
   const auto by_rows = [&](const Tensors& inputs, Backend on) {
     const at::Tensor losses = linear_cross_entropy(inputs[0], inputs[1], labels, vocabulary, kLogitsAtOnce, on);
     return Tensors{at::where(counted, losses, 0).sum()};
@@ -96,7 +90,7 @@ at::Tensor summed_cross_entropy(const at::Tensor& x, const at::Tensor& weight, c
   return dispatch(
       "summed_cross_entropy", backend, {x, weight},
       [&](const Tensors& in) {
-        return Tensors{kernel_summed_cross_entropy(in[0], in[1], labels, counted, vocabulary, rows)};
+        return Tensors{kernel_summed_cross_entropy(in[0], in[1], narrow, labels, counted, vocabulary, rows)};
       },
       [&](const Tensors& in) { return by_rows(in, Backend::reference); })[0];
 }

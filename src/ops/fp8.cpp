@@ -29,16 +29,15 @@ Quantized quantize(const at::Tensor& x, c10::ScalarType format, const Fp8Range& 
   const bool e5m2 = format == at::kFloat8_e5m2;
   require(x.dim() == 2 && x.size(0) % 16 == 0 && x.size(1) % 16 == 0,
           "fp8 needs widths, and a number of tokens in a micro-batch, that are multiples of 16; found ", x.sizes());
-  require(x.scalar_type() == at::kBFloat16 || (x.scalar_type() == at::kFloat && !e5m2),
-          "quantize: expected bf16, found ", x.scalar_type());
+  require(x.scalar_type() == at::kBFloat16, "quantize: expected bf16, found ", x.scalar_type());
   const auto kernel = [&](const Tensors& inputs) {
     const at::Tensor input = dense(inputs[0]);
     Tensors outputs{at::empty(x.sizes(), x.options().dtype(format)),
                     at::empty({x.size(1), x.size(0)}, x.options().dtype(format)), at::empty({}, range.amax.options())};
-    kernels::quantize({x.size(0), as_int(x.size(1)), input.const_data_ptr(), x.scalar_type() == at::kFloat, e5m2,
-                       pointer<float>(range.limit), pointer<float>(range.amax), pointer<uint8_t>(outputs[0]),
-                       pointer<uint8_t>(outputs[1]), pointer<float>(outputs[2])},
-                      stream_of(x));
+    kernels::quantize(
+        {x.size(0), as_int(x.size(1)), bits_of(input), e5m2, pointer<float>(range.limit), pointer<float>(range.amax),
+         pointer<uint8_t>(outputs[0]), pointer<uint8_t>(outputs[1]), pointer<float>(outputs[2])},
+        stream_of(x));
     return outputs;
   };
   const auto reference = [&](const Tensors& inputs) {
@@ -56,12 +55,13 @@ Quantized quantize(const at::Tensor& x, c10::ScalarType format, const Fp8Range& 
 }
 
 at::Tensor fp8_linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, const Fp8Ranges& ranges,
-                      Backend backend) {
+                      Backend backend, const at::Tensor& narrow) {
   Tensors inputs{x.to(at::kBFloat16), weight};
   if (bias.defined()) inputs.push_back(bias);
   const auto forward = [&](Tensors& saved) {
     const Quantized a = quantize(inputs[0], at::kFloat8_e4m3fn, ranges.input, backend);
-    const Quantized w = quantize(weight, at::kFloat8_e4m3fn, ranges.weight, backend);
+    const Quantized w =
+        quantize(narrow.defined() ? narrow : weight.to(at::kBFloat16), at::kFloat8_e4m3fn, ranges.weight, backend);
     saved = {a.transposed, a.scale, w.transposed, w.scale};
     return Tensors{fp8_product(a.values, a.scale, w.values, w.scale, at::kBFloat16, backend, bias)};
   };

@@ -25,12 +25,13 @@ struct Quantized {
   at::Tensor scale;
 };
 
-/// Of a matrix in bf16, or for E4M3 also in fp32. Values past the limit saturate, but infinity becomes NaN.
+/// Of a matrix in bf16. Values past the limit saturate, but infinity becomes NaN.
 Quantized quantize(const at::Tensor& x, c10::ScalarType format, const Fp8Range& range, Backend backend);
 
 /// x * weight^T + bias in bf16, with all three products in FP8. Every size must be a multiple of 16. cuBLASLt computes
-/// them; the reference rounds in the same way, and multiplies in fp32.
+/// them; the reference rounds in the same way, and multiplies in fp32. `narrow`, if it is defined, is the weight in
+/// bf16.
 at::Tensor fp8_linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, const Fp8Ranges& ranges,
-                      Backend backend);
+                      Backend backend, const at::Tensor& narrow = {});
 
 }  // namespace keel::ops

@@ -2,7 +2,6 @@
 
 #include <ATen/ATen.h>
 
-#include "kernels/pointwise/pointwise.hpp"
 #include "ops/autocast.hpp"
 #include "ops/kernel_arguments.hpp"
 
@@ -20,8 +19,11 @@ at::Tensor run_matvec(kernels::Matvec problem, const at::Tensor& x, const at::Te
   problem.outputs = as_int(weight.size(0) / (problem.gated ? 2 : 1));
   problem.weight = bits_of(weight);
   problem.bias = pointer<float>(bias);
-  at::Tensor output = at::empty({1, problem.outputs}, weight.options());
+  at::Tensor output =
+      at::empty({1, problem.outputs},
+                weight.options().dtype(problem.epilogue == Epilogue::sigmoid ? at::kFloat : weight.scalar_type()));
   problem.output = bits_of(output);
+  problem.sigmoids = pointer<float>(output);
   kernels::matvec(problem, stream_of(weight));
   return output;
 }
@@ -33,13 +35,18 @@ at::Tensor exact_linear(const at::Tensor& x, const at::Tensor& weight, const at:
 
 }  // namespace
 
-at::Tensor matvec(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, Backend backend) {
+at::Tensor apply(Epilogue epilogue, const at::Tensor& x) {
+  return epilogue == Epilogue::gelu ? at::gelu(x) : epilogue == Epilogue::sigmoid ? upcast(x).sigmoid() : x;
+}
+
+at::Tensor matvec(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, Epilogue epilogue,
+                  Backend backend) {
   const auto kernel = [&](const Tensors& in) {
     const at::Tensor input = dense(in[0]);
-    return Tensors{run_matvec({.input = bits_of(input)}, input, weight, bias)};
+    return Tensors{run_matvec({.input = bits_of(input), .epilogue = epilogue}, input, weight, bias)};
   };
   const auto reference = [&](const Tensors& in) {
-    return Tensors{exact_linear(in[0], weight, bias).to(in[0].dtype())};
+    return Tensors{apply(epilogue, exact_linear(in[0], weight, bias).to(in[0].dtype()))};
   };
   const at::NoGradGuard no_gradients;
   return dispatch("matvec", backend, {x, weight}, kernel, reference)[0];

@@ -3,7 +3,6 @@
 #include <ATen/ATen.h>
 
 #include "kernels/pointwise/pointwise.hpp"
-#include "ops/autocast.hpp"
 #include "ops/autograd.hpp"
 #include "ops/kernel_arguments.hpp"
 
@@ -134,28 +133,8 @@ at::Tensor gated(const at::Tensor& input, Gating gating, Backend backend) {
   return gating == Gating::none ? input : (gating == Gating::geglu ? geglu : swiglu)(input, backend);
 }
 
-at::Tensor gated_linear(const at::Tensor& input, Gating gating, const at::Tensor& weight, Backend backend) {
-  require(gating != Gating::none && input.dim() == 2 && weight.dim() == 2 && input.size(1) == 2 * weight.size(1),
-          "gated_linear: expected [rows, 2 * width] and [outputs, width], found ", input.sizes(), " and ",
-          weight.sizes());
-  const auto kernel = [gelu = gating == Gating::geglu](const Tensors& x) {
-    require_kernel_width("gated_linear", x[1].size(1), false);
-    const Tensors inputs{dense(x[0]), x[1]};
-    const auto forward = [&](Tensors& saved) {
-      saved = inputs;
-      return Tensors{at::linear(run_glu(inputs[0], gelu, {}), inputs[1])};
-    };
-    return differentiable(inputs, forward, [gelu](const Tensors& saved, const Tensors& d) {
-      const at::Tensor hidden = d[0].mm(saved[1]);  // First the activation's gradient, then the activation.
-      const at::Tensor d_input = run_glu(saved[0], gelu, hidden, hidden);
-      return Tensors{d_input, d[0].t().mm(hidden)};
-    });
-  };
-  const auto reference = [gating](const Tensors& x) {
-    const Autocast exact = Autocast::off(x[0].device());
-    return Tensors{at::linear(gated(x[0], gating, Backend::reference), x[1])};
-  };
-  return dispatch("gated_linear", backend, {input, weight}, kernel, reference)[0];
+at::Tensor gated_backward(const at::Tensor& input, Gating gating, const at::Tensor& d_out, const at::Tensor& out) {
+  return run_glu(dense(input), gating == Gating::geglu, d_out, out);
 }
 
 at::Tensor sum_parts(const at::Tensor& parts) {

@@ -24,8 +24,8 @@ enum class Gating { none, swiglu, geglu };
 /// That activation, or `input` itself.
 at::Tensor gated(const at::Tensor& input, Gating gating, Backend backend);
 
-/// at::linear of the activation, which is not kept: the backward pass forms it again. `weight` has the type of `input`.
-at::Tensor gated_linear(const at::Tensor& input, Gating gating, const at::Tensor& weight, Backend backend);
+/// The kernel's gradient of `input`. `out`, if it is defined, gets the activation again; it may be `d_out`.
+at::Tensor gated_backward(const at::Tensor& input, Gating gating, const at::Tensor& d_out, const at::Tensor& out);
 
 /// The sum over the first dimension of a kernel's fp32 `parts`.
 at::Tensor sum_parts(const at::Tensor& parts);

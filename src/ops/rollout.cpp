@@ -55,7 +55,7 @@ std::optional<at::Tensor> roll_out(const RolloutModel& model, const at::Tensor& 
     problem.memory_keys[layer] = rows_of(keep(dense_rows(blocks.memory[layer].k)));
     problem.memory_values[layer] = rows_of(keep(dense_rows(blocks.memory[layer].v)));
   }
-  at::Tensor chosen = at::empty(tokens.sizes(), tokens.options());
+  at::Tensor chosen = tokens.clone(at::MemoryFormat::Contiguous);
   problem.down = bits_of(keep(joined_matrices(model, like.options())));
   problem.matrices = problem.down + problem.layers * blocks.matrices.back().numel();
   problem.norms = pointer<float>(keep(at::cat(blocks.norms)));

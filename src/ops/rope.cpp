@@ -63,7 +63,7 @@ Tensors rope_kernel(Tensors inputs, const HeadShape& heads, const at::Tensor& an
   return differentiable(inputs, forward, [=](const Tensors& saved, Tensors d) {
     for (at::Tensor& gradient : d) gradient = dense_rows(gradient);
     const at::Tensor d_projection = at::empty({rows, width}, d[0].options());
-    const int64_t parts = std::clamp<int64_t>(rows * width / 8192, 1, kMostGradientParts);
+    const int64_t parts = std::max(std::min(rows * width / 8192, kMostGradientParts), width / 4096 + 1);
     const at::Tensor d_norms = at::empty({has_norms ? parts : 0, 2, heads.key_size}, angles.options());
     kernels::rope_backward(problem_of(saved),
                            {rows_of(d[0]), rows_of(d[1]), rows_of(d[2]), as_int(heads.kv_heads * heads.value_size),

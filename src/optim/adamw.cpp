@@ -2,6 +2,8 @@
 
 #include <ATen/ATen.h>
 
+#include "ops/adamw.hpp"
+
 namespace keel::optim {
 
 AdamW::AdamW(Group group, const OptimizerConfig& config, double weight_decay, nn::TensorMap& state)
@@ -12,11 +14,15 @@ AdamW::AdamW(Group group, const OptimizerConfig& config, double weight_decay, nn
   }
 }
 
-void AdamW::step(const Update& update) const {
-  at::_fused_adamw_(group_.values, group_.gradients(update), first_moments_, second_moments_, {},
-                    ops::Tensors(group_.values.size(), update.count), update.lr, config_.beta1, config_.beta2,
-                    weight_decay_, config_.epsilon, /*amsgrad=*/false, /*maximize=*/false, update.divisor,
-                    update.rejected);
+void AdamW::step(const Update& update, nn::WeightCopies& copies, ops::Backend backend) const {
+  ops::Tensors narrow;
+  for (const at::Tensor& value : group_.values) {
+    const ops::WeightCopy* copy = copies.find(value);
+    narrow.push_back(copy != nullptr ? copy->narrow : at::Tensor());
+  }
+  ops::adamw({group_.values, group_.gradients(update), first_moments_, second_moments_, narrow, update.divisor,
+              update.lr, update.count, update.rejected, config_.beta1, config_.beta2, config_.epsilon, weight_decay_},
+             backend);
 }
 
 }  // namespace keel::optim

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "nn/parameters.hpp"
+#include "nn/weight_copies.hpp"
 
 // What the algorithms have in common.
 namespace keel::optim {

@@ -4,8 +4,9 @@
 
 namespace keel::optim {
 
-Optimizer::Optimizer(const std::vector<nn::Parameter>& parameters, const OptimizerConfig& config)
+Optimizer::Optimizer(const std::vector<nn::Parameter>& parameters, const OptimizerConfig& config, ops::Backend backend)
     : config_(config),
+      backend_(backend),
       count_(at::zeros({}, parameters.at(0).value.options().dtype(at::kLong))),
       state_{{"adamw.count", count_}} {
   std::map<double, Group> by_decay;
@@ -30,7 +31,8 @@ void Optimizer::step(const ops::Tensors& gradients, const at::Tensor& scale, con
   Update update{gradients, divisor, lr, count_.to(at::kFloat), rejected.to(at::kFloat)};
   for (const Muon& group : muon_) group.step(update);
   if (config_.algorithm == Algorithm::muon) update.lr = lr * config_.adamw_lr_factor;
-  for (const AdamW& group : adamw_) group.step(update);
+  for (const AdamW& group : adamw_) group.step(update, copies_, backend_);
+  copies_.refresh();
 }
 
 }  // namespace keel::optim

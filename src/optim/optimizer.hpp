@@ -9,7 +9,8 @@ namespace keel::optim {
 /// skip all live on the device.
 class Optimizer {
  public:
-  Optimizer(const std::vector<nn::Parameter>& parameters, const OptimizerConfig& config);
+  Optimizer(const std::vector<nn::Parameter>& parameters, const OptimizerConfig& config,
+            ops::Backend backend = ops::Backend::reference);
 
   /// Applies gradients / scale, clipped; `norm` is their joint norm after that division. If `rejected`, no parameter,
   /// moment or count changes by a bit.
@@ -17,9 +18,13 @@ class Optimizer {
             const at::Tensor& rejected);
 
   [[nodiscard]] const nn::TensorMap& state_dict() const { return state_; }
+  /// A step leaves them current.
+  nn::WeightCopies& copies() { return copies_; }
 
  private:
   OptimizerConfig config_;
+  ops::Backend backend_;
+  nn::WeightCopies copies_;
   std::vector<AdamW> adamw_;
   std::vector<Muon> muon_;
   at::Tensor count_;  // Of applied steps.

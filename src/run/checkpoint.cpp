@@ -45,6 +45,11 @@ void write_checkpoint(const fs::path& folder, const TrainState& state) {
   staged.commit();
 }
 
+nn::LazyTensors unchecked_model(const fs::path& folder) {
+  const fs::path file = folder / "model.safetensors";
+  return nn::open_safetensors(std::make_shared<const MappedFile>(file), file);
+}
+
 TrainState read_checkpoint(const fs::path& folder, CheckpointParts parts) {
   const auto existing = [&](const std::string& name) {
     if (!fs::is_regular_file(folder / name)) throw DamagedCheckpoint((folder / name).string(), " is missing");

@@ -26,6 +26,9 @@ class DamagedCheckpoint : public InputError {
 /// Checks the files, which stay open until the last of their tensors is gone.
 TrainState read_checkpoint(const fs::path& folder, CheckpointParts parts);
 
+/// Its weights, which nothing may rely on until read_checkpoint() has passed.
+nn::LazyTensors unchecked_model(const fs::path& folder);
+
 /// The folder appears whole or not at all.
 void write_checkpoint(const fs::path& folder, const TrainState& state);
 

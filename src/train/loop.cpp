@@ -185,7 +185,8 @@ void TrainingLoop::end_profile() {
   log::info("steps ", *t_.profile_step, " to ", progress_.step, " are traced in ", file.string(), ", for Perfetto");
 }
 
-// The next step's batch is built on another thread meanwhile.
+// The next steps' batches are built on other threads meanwhile. A GPU can take a small step faster than one thread
+// builds it.
 nn::Batch TrainingLoop::fetch_batch(int64_t step, int64_t last) {
   watchdog_.enter(step, "reading data");
   const ops::Phase phase("reading data");
@@ -195,8 +196,11 @@ nn::Batch TrainingLoop::fetch_batch(int64_t step, int64_t last) {
     injector_.corrupt(batch_number(rollbacks, of_step), batch);
     return batch;
   };
-  nn::Batch batch = next_batch_.valid() ? next_batch_.get() : build(step);
-  if (step < last) next_batch_ = std::async(std::launch::async, build, step + 1);
+  nn::Batch batch = next_batches_.empty() ? build(step) : next_batches_.front().get();
+  if (!next_batches_.empty()) next_batches_.pop_front();
+  const int64_t ahead = std::min<int64_t>(step_.runtime().device().is_cuda() ? 3 : 1, last - step);
+  while (std::ssize(next_batches_) < ahead)
+    next_batches_.push_back(std::async(std::launch::async, build, step + 1 + std::ssize(next_batches_)));
   return batch;
 }
 

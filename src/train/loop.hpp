@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <future>
 
 #include "guards/memory_growth.hpp"
@@ -106,7 +107,7 @@ class TrainingLoop {
   bool is_loss_rising_ = false;
   bool has_warned_of_divergence_ = false;
   std::map<std::string, int64_t> event_counts_;
-  std::future<nn::Batch> next_batch_;
+  std::deque<std::future<nn::Batch>> next_batches_;
   bool is_profiling_ = false;
   std::optional<Profile> profile_;
   Interruption interruption_;

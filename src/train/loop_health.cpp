@@ -81,7 +81,7 @@ void TrainingLoop::roll_back(const Failure& failure) {
   finish_saving();
   watchdog_.enter(failure.step, "rolling back");
   while (!queue_.is_empty()) queue_.take();
-  next_batch_ = {};
+  next_batches_.clear();
   injector_.forget();
   queue_.reset();  // The graph holds the guards' state, which is about to be replaced.
   step_.reset_guards();

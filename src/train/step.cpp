@@ -1,6 +1,7 @@
 #include "train/step.hpp"
 
 #include <ATen/ATen.h>
+#include <c10/util/ScopeExit.h>
 
 #include "core/log.hpp"
 #include "core/random.hpp"
@@ -78,7 +79,7 @@ Step::Step(Task& task, const Runtime& runtime, const TrainConfig& config, const 
       config_(config),
       group_(group),
       parameters_(task.parameters().trainable_under("")),
-      optimizer_(task.parameters().trainable(), config.optimizer),
+      optimizer_(task.parameters().trainable(), config.optimizer, runtime.backend()),
       guards_(task.parameters().trainable(), guards, task.monitors(),
               runtime.precision() == at::kHalf ? std::optional(config.loss_scale) : std::nullopt) {
   config_.fp8 &= !runtime.options().no_amp;
@@ -141,6 +142,7 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
   guards::check_autocast(checks, policies, {device.type(), at::kFloat, true}, "at the start of the step");
   const nn::Batch shard = own_shard(batch, checks);
 
+  if (!runtime_.autocast().cache) optimizer_.copies().invalidate();
   Output total{.scale = guards_.loss_scale(checks)};
   if (config_.fp8) total.fp8.emplace(checks, guards_.parameters());
   for (int64_t row = 0; row < shard.rows; row += micro_batch_rows) {
@@ -148,6 +150,7 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
     const nn::Batch micro_batch = shard.slice(row, micro_batch_rows);
     nn::Pass pass = runtime_.pass(true);
     pass.flops = &total.forward_flops;
+    if (pass.backend != ops::Backend::reference) pass.copies = &optimizer_.copies();
     if (total.fp8) total.fp8->attach(pass);
     if (is_first) guards_.attach_monitors(pass);
     if (is_first && policies.divergence != guards::Action::off) pass.logits = &total.logits;
@@ -165,11 +168,14 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
       if (watch) watch->check();
       if (is_first) guards::check_autocast(checks, policies, runtime_.autocast(), "at the end of the forward pass");
     }
-    if (is_first) total.monitored = guards_.check_monitors(checks);
+    if (is_first) {
+      guards::check_copies(checks, policies, guards_.parameters(), optimizer_.copies());
+      total.monitored = guards_.check_monitors(checks);
+    }
 
     ops::Tensors gradients = ops::in_phase("backward", [&] {
       return buckets_ ? buckets_->backward(forward.loss, total.scale, is_first, row + micro_batch_rows >= shard.rows)
-                      : ops::gradients({forward.loss}, parameters_, {total.scale});
+                      : accumulated(forward.loss, total.scale, std::move(total.gradients));
     });
     guards::check_gradients_exist(checks, is_first ? policies : guards::GuardConfig::none(), guards_.parameters(),
                                   gradients);
@@ -179,13 +185,38 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
     forward = {};  // With it go the last references to this pass's casts, other than the cache's.
     if (is_first) cast_probe->check_cleared(checks);
     if (buckets_) continue;  // They accumulate the gradients themselves.
-    if (is_first) {
-      for (const at::Tensor& gradient : gradients) total.gradients.push_back(gradient.contiguous());
-    } else {
-      at::_foreach_add_(total.gradients, gradients);
-    }
+    total.gradients.clear();
+    for (const at::Tensor& gradient : gradients) total.gradients.push_back(gradient.contiguous());
   }
   return total;
+}
+
+// A linear map adds to the gradient that it is handed within its matrix product. All others are added here.
+ops::Tensors Step::accumulated(const at::Tensor& loss, const at::Tensor& scale, ops::Tensors earlier) {
+  const auto swap_with_copies = [&] {
+    for (size_t i = 0; i < earlier.size(); ++i) {
+      if (ops::WeightCopy* copy = optimizer_.copies().find(parameters_[i]))
+        std::swap(copy->carried_gradient, earlier[i]);
+    }
+  };
+  ops::Tensors gradients;
+  {
+    swap_with_copies();
+    const auto take_back = c10::make_scope_exit(swap_with_copies);
+    gradients = ops::gradients({loss}, parameters_, {scale});
+  }
+  ops::Tensors sums;
+  ops::Tensors terms;
+  for (size_t i = 0; i < earlier.size(); ++i) {
+    if (!earlier[i].defined()) continue;
+    if (gradients[i].defined()) {
+      sums.push_back(earlier[i]);
+      terms.push_back(gradients[i]);
+    }
+    gradients[i] = earlier[i];
+  }
+  if (!sums.empty()) at::_foreach_add_(sums, terms);
+  return gradients;
 }
 
 void Step::all_reduce(Output& output, int64_t rows) {
@@ -259,6 +290,7 @@ void Step::dry_run(const nn::Batch& batch) {
   nn::TensorMap scratch_state;
   guards::Checks checks(runtime_.device(), scratch_state);
   forward_and_backward(batch, checks, false);
+  optimizer_.copies().invalidate();  // A broadcast of the first weights may follow, which raises no version.
 }
 
 std::string Step::trace_non_finite(int64_t step, const nn::Batch& host_batch) {

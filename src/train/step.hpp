@@ -43,8 +43,11 @@ class Step {
   Step(Task& task, const Runtime& runtime, const TrainConfig& config, const guards::GuardConfig& guards,
        distributed::ProcessGroup& group = distributed::ProcessGroup::alone());
 
-  /// The batch of `step`, with the learning rate added. It may be called from another thread.
+  /// The batch of `step`, with the learning rate added. Several threads may call it at once.
   [[nodiscard]] nn::Batch host_batch(int64_t step, const run::Rollbacks& rollbacks = {}) const;
+
+  /// Call this before a step is issued, captured or replayed. It casts the weights that were changed from outside.
+  void refresh_copies() { optimizer_.copies().refresh(); }
 
   /// Dropout depends on the seed, the step and the rank alone. Call this before the step is issued or replayed.
   void seed(int64_t step) const;
@@ -74,6 +77,8 @@ class Step {
   struct Output;
   [[nodiscard]] nn::Batch own_shard(nn::Batch batch, guards::Checks& checks) const;
   Output forward_and_backward(const nn::Batch& batch, guards::Checks& checks, bool watch_waits);
+  /// The gradients of `loss`, added to the `earlier` ones, if there are any.
+  ops::Tensors accumulated(const at::Tensor& loss, const at::Tensor& scale, ops::Tensors earlier);
   void all_reduce(Output& output, int64_t rows);
   /// Returns StepResult::control_flag.
   at::Tensor all_reduce_flags(guards::Checks& checks, const nn::Batch& batch);

@@ -107,6 +107,7 @@ void StepQueue::submit(int64_t step, const nn::Batch& host_batch) {
   }
   s.block.copy_(buffers.batch, /*non_blocking=*/true);
 
+  s.step.refresh_copies();
   if (!s.graph && !first_of_its_kind && s.step.runtime().uses_graphs()) {
     s.graph = std::make_unique<gpu::Graph>([&] { s.issued = s.step.issue(s.inputs, false); });
   }

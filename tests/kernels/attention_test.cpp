@@ -152,6 +152,14 @@ TEST_P(AttentionKernels, ScoresThatKeepGrowingAtEveryHeadSize) {
   }
 }
 
+TEST_P(AttentionKernels, ShortSequencesWithoutGroups) {
+  for (const int64_t size : {32, 64}) {
+    for (const auto& [length, window] : {std::pair{7, 99}, {32, 5}, {33, 32}, {40, 9}, {64, 64}})
+      expect_agreement(AttentionCase::window,
+                       {{3, 3, size, size}, {.window = window}, plain(2, length), at::kBFloat16});
+  }
+}
+
 TEST_P(AttentionKernels, OtherCompressionShapes) {
   for (const auto& [span, stride] : {std::pair{1, 1}, {8, 2}, {16, 16}, {96, 32}, {64, 64}}) {
     const ops::SparseShape shape{.span = span, .stride = stride, .selected = 4, .window = 8};
@@ -229,6 +237,45 @@ TEST_P(AttentionKernels, ChoiceEqualsTheReferenceAndTiesGoToTheLowerBlock) {
   x[0].zero_();
   EXPECT_TRUE(choose(ops::Backend::cuda)[-1][0].cpu().equal(at::tensor({0, 34, 35, 1, 2, 3}, at::kInt)));
   EXPECT_TRUE(decode()[0].cpu().equal(at::tensor({0, 34, 35, 1, 2, 3}, at::kInt)));
+}
+
+TEST_P(AttentionKernels, ChoiceByKeysInEveryLayoutAndHeadSize) {
+  const ops::SparseShape shape{.selected = 4, .window = 20, .choice = ops::Choice::keys};
+  const auto cached = [&](int64_t length) {
+    return ops::Documents::cached(2, length, at::full({}, 590 - length, at::dtype(at::kInt).device(device)), 640);
+  };
+  for (const ops::HeadShape& heads : kHeadSizes) {
+    for (const ops::Documents& documents : {cached(1), cached(70)})
+      expect_agreement(AttentionCase::sparse, {heads, shape, documents, at::kHalf});
+  }
+  const at::Tensor ends = at::tensor({1, 1, 330, 777}, at::kLong).view({1, 4}).to(device);
+  expect_agreement(AttentionCase::sparse, {{2, 1, 32, 32}, shape, ops::Documents::packed(ends, 777), at::kBFloat16});
+  if (emulated()) return;
+  for (const int64_t selected : {16, 17, 64})
+    expect_agreement(
+        AttentionCase::sparse,
+        {{8, 2, 128, 128}, {.selected = selected, .choice = ops::Choice::keys}, plain(2, 9001), at::kBFloat16});
+}
+
+TEST_P(AttentionKernels, ChoiceByKeysFindsTheKeysThatAnOpenHeadMatchesAndTiesGoToTheLowerBlock) {
+  for (const int64_t length : {1, 130}) {
+    for (const int64_t selected : {6, 20}) {
+      const diagnostics::AttentionProblem problem{
+          {2, 1, 32, 32},
+          {.selected = selected, .choice = ops::Choice::keys},
+          ops::Documents::cached(1, length, at::full({}, 2300 - length, at::dtype(at::kInt).device(device)), 2304),
+          at::kBFloat16};
+      const ops::Tensors x = diagnostics::random_attention_inputs(AttentionCase::full, problem);
+      const at::Tensor gate = at::tensor({0.0F, 1.0F}).to(device).repeat({length, 1});
+      x[1].zero_();
+      x[1][64 * 9 + 63][0].copy_(x[0][-1][1]);
+      x[1][64 * 30][0].copy_(x[0][-1][1] * 2);
+      x[1][64 * 20][0].copy_(x[0][-1][0] * 9 - x[0][-1][1] * 9);
+      const at::Tensor blocks =
+          ops::choose_blocks(x[0], {x[1], x[2]}, problem.sparse, problem.documents, ops::Backend::checked, gate);
+      EXPECT_TRUE(blocks[-1][0].slice(0, 0, 6).cpu().equal(at::tensor({0, 34, 35, 30, 9, 1}, at::kInt))) << blocks[-1];
+    }
+  }
 }
 
 // Past 32 blocks, a warp ranks them in two rows, and a merge needs a second word of flags.

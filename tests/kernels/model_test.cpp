@@ -2,6 +2,7 @@
 #include "models/transformer/causal_lm.hpp"
 #include "ops/autocast.hpp"
 #include "ops/autograd.hpp"
+#include "optim/optimizer.hpp"
 
 namespace keel::testing {
 namespace {
@@ -32,9 +33,49 @@ TEST_P(ModelKernels, LossAndGradientsEqualTheReference) {
     results.push_back(losses);
     return results;
   };
-  const ops::Tensors actual = run({ops::Backend::cuda, at::kHalf});
   const ops::Tensors expected = run({});
-  for (size_t i = 0; i < actual.size(); ++i) EXPECT_TRUE(close(actual[i], expected[i], 1e-2)) << "result " << i;
+  nn::WeightCopies copies;
+  for (nn::WeightCopies* own : {&copies, static_cast<nn::WeightCopies*>(nullptr)}) {
+    const ops::Tensors actual = run({.backend = ops::Backend::cuda, .dtype = at::kHalf, .copies = own});
+    for (size_t i = 0; i < actual.size(); ++i) EXPECT_TRUE(close(actual[i], expected[i], 1e-2)) << "result " << i;
+  }
+}
+
+TEST_P(ModelKernels, ALinearMapAddsToTheGradientThatItIsHanded) {
+  const ops::Tensors weight = ops::detached_leaves({at::randn({24, 16}, device)});
+  const at::Tensor x = at::randn({5, 16}, device);
+  const at::Tensor earlier = at::randn({24, 16}, device);
+  ops::WeightCopy copy{weight[0].detach().to(at::kHalf), earlier.clone()};
+  const at::Tensor y = ops::mixed_linear(x, ops::Gating::none, weight[0], {}, copy, ops::Backend::cuda);
+  EXPECT_TRUE(close(ops::gradients({y}, weight, {at::ones_like(y)})[0], earlier + x.sum(0), 1e-3));
+  EXPECT_FALSE(copy.carried_gradient.defined());
+}
+
+TEST_P(ModelKernels, AdamWEqualsLibTorchsKeepsItsCopiesCurrentAndRejectsWithoutAChange) {
+  const auto trained = [&](ops::Backend backend) {
+    nn::Parameters parameters(device, 1);
+    for (int64_t i = 1; i <= 70; ++i) parameters.add(concat(i), {i, i}, {0, 1}, nn::Kind::matrix);
+    const ops::Tensors weights = parameters.trainable_under("");
+    // LibTorch rounds beta2 to fp32 before it subtracts it from 1, so this one is exact in fp32.
+    optim::Optimizer optimizer(parameters.trainable(), {.beta2 = 1 - 0x1p-10, .clip = 2}, backend);
+    const at::Tensor copy = optimizer.copies().of(weights[68], at::kBFloat16).narrow;
+    const at::Tensor one = at::ones({}, device);
+    ops::seed(device, 1);
+    for (const bool rejected : {false, true, false}) {
+      ops::Tensors gradients;
+      for (const at::Tensor& weight : weights) gradients.push_back(at::randn_like(weight) * (rejected ? NAN : 1));
+      const at::Tensor before = weights[68].detach().clone();
+      optimizer.step(gradients, 8 * one, 3 * one, one / 10, one == static_cast<int>(rejected));
+      EXPECT_EQ(weights[68].equal(before), rejected);
+      EXPECT_TRUE(copy.equal(weights[68].to(at::kBFloat16)));
+    }
+    nn::TensorMap all = optimizer.state_dict();
+    all.merge(parameters.state_dict());
+    return all;
+  };
+  const nn::TensorMap expected = trained(ops::Backend::reference);
+  for (const auto& [name, tensor] : trained(ops::Backend::cuda))
+    EXPECT_TRUE(close(tensor, expected.at(name), 1e-5)) << name;
 }
 
 TEST_P(ModelKernels, EachFamilyDecodesOneRowAsTheReferenceComputesIt) {
@@ -65,10 +106,9 @@ TEST_P(ModelKernels, EachFamilyDecodesOneRowAsTheReferenceComputesIt) {
 TEST_P(ModelKernels, QuantizingRoundsAndSaturatesAsTheReferenceDoes) {
   const at::TensorOptions floats = at::dtype(at::kFloat).device(device);
   for (const auto& [rows, columns] : sizes<std::pair<int, int>>({{16, 16}, {80, 208}}, {{4112, 3072}})) {
-    for (const auto& [from, to, limit] : {std::tuple{at::kFloat, at::kFloat8_e4m3fn, 0.0},
-                                          {at::kBFloat16, at::kFloat8_e4m3fn, 2.0},
-                                          {at::kBFloat16, at::kFloat8_e5m2, 0.0}}) {
-      const at::Tensor x = at::randn({rows, columns}, floats.dtype(from));
+    for (const auto& [to, limit] :
+         {std::pair{at::kFloat8_e4m3fn, 0.0}, {at::kFloat8_e4m3fn, 2.0}, {at::kFloat8_e5m2, 0.0}}) {
+      const at::Tensor x = at::randn({rows, columns}, floats.dtype(at::kBFloat16));
       const ops::Fp8Range range{at::full({}, limit, floats), at::zeros({}, floats)};
       const ops::Quantized found = ops::quantize(x, to, range, ops::Backend::cuda);
       EXPECT_EQ(range.amax.item<float>(), x.abs().max().item<float>());

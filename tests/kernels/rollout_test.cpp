@@ -33,8 +33,10 @@ class RolloutKernel : public Kernels {
     const at::Tensor latent = at::randn({sizes.rows, 16}, device);
     const at::Tensor tokens =
         at::randint(chem::kVocabularySize, {sizes.rows, sizes.length + 1}, at::dtype(at::kLong).device(device));
-    // The second eight rows replace nothing, and the third only in their first half.
-    const at::Tensor replace = at::rand(tokens.sizes(), device) < 0.7;
+    // The first row has a long run of given tokens, the second eight replace nothing, and the third eight only in their
+    // first half.
+    const at::Tensor replace = at::rand(tokens.sizes(), device) < 0.6;
+    replace[0].zero_()[-1].fill_(true);
     replace.slice(0, 8, 16).zero_();
     replace.slice(0, 16, 24).slice(1, sizes.length / 2 + 1).zero_();
     int64_t passes = 0;
@@ -76,7 +78,7 @@ class RolloutKernel : public Kernels {
 KEEL_ON_KERNELS(RolloutKernel);
 
 TEST_P(RolloutKernel, ChoosesTheGreedyTokens) {
-  for (const RolloutCase& one : sizes<RolloutCase>({{3, 6, 2, 128, 4, 384, 4, at::kHalf},
+  for (const RolloutCase& one : sizes<RolloutCase>({{3, 11, 2, 128, 4, 384, 4, at::kHalf},
                                                     {19, 4, 1, 128, 2, 128, 9, at::kBFloat16},
                                                     {5, 3, 1, 384, 6, 384, 9, at::kHalf}},
                                                    {{32, 50, 6, 512, 8, 2048, 32, at::kHalf},

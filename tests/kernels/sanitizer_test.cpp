@@ -2,12 +2,13 @@
 // that would hide an unwritten value from initcheck. They call no cuBLAS, whose kernels the tools cannot follow.
 
 #include "kernels/fixture.hpp"
-#include "ops/casts.hpp"
+#include "ops/adamw.hpp"
 #include "ops/compression.hpp"
 #include "ops/cross_entropy.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/rollout.hpp"
 #include "ops/rope.hpp"
+#include "ops/short_attention.hpp"
 
 namespace keel::testing {
 namespace {
@@ -68,6 +69,14 @@ TEST_P(Sanitizer, FewOfManyBlocks) {
   }
 }
 
+TEST_P(Sanitizer, ChoiceByKeys) {
+  const at::Tensor position = at::full({}, 400, at::dtype(at::kInt).device(device));
+  for (const ops::HeadShape& heads : head_sizes(3)) {
+    for (const ops::Documents& documents : {plain(1, 401), ops::Documents::cached(2, 1, position, 448)})
+      attend({heads, {.selected = 4, .choice = ops::Choice::keys}, documents, at::kHalf});
+  }
+}
+
 TEST_P(Sanitizer, PackedAndCached) {
   const at::Tensor ends = at::tensor({1, 1, 34, 99, 200}, at::kLong).view({1, 5}).to(device);
   const at::Tensor position = at::full({}, 55, at::dtype(at::kInt).device(device));
@@ -80,13 +89,31 @@ TEST_P(Sanitizer, PackedAndCached) {
   }
 }
 
-TEST_P(Sanitizer, CastsAndCrossEntropy) {
+TEST_P(Sanitizer, CrossEntropy) {
   for (const int64_t width : {40, 3000}) {
-    const ops::Tensors x = ops::detached_leaves({at::randn({5, width}, device), at::randn({5, width}, device)});
-    const ops::Tensors cast = ops::cast_together(x, at::kHalf, ops::Backend::cuda);
+    const ops::Tensors x = ops::detached_leaves({at::randn({5, width}, at::dtype(at::kHalf).device(device))});
     const at::Tensor labels = at::arange(5, at::dtype(at::kLong).device(device));
-    expect_finite(ops::cross_entropy(cast[0] + cast[1], labels, width - 3, ops::Backend::cuda), x);
+    expect_finite(ops::cross_entropy(x[0], labels, width - 3, ops::Backend::cuda), x);
   }
+}
+
+TEST_P(Sanitizer, Bidirectional) {
+  const at::TensorOptions halves = at::dtype(at::kHalf).device(device);
+  for (const int64_t size : {32, 64}) {
+    const ops::Tensors x =
+        ops::detached_leaves({at::randn({2 * 41, 3, size}, halves), at::randn({2 * 7, 3, size}, halves)});
+    expect_finite(ops::bidirectional_attention(x[0], {x[1], x[1]}, 2, at::arange(14, device) != 3, ops::Backend::cuda),
+                  x);
+  }
+}
+
+TEST_P(Sanitizer, AdamW) {
+  const auto random = [&] { return ops::Tensors{at::rand({2051}, device), at::rand({1}, device)}; };
+  const ops::Tensors copies{at::empty({2051}, at::dtype(at::kHalf).device(device)), {}};
+  const at::Tensor one = at::ones({}, device);
+  ops::adamw({random(), random(), random(), random(), copies, one, one, one, 0 * one, 0.9, 0.99, 1e-8, 0.1},
+             ops::Backend::cuda);
+  EXPECT_TRUE(copies[0].isfinite().all().item<bool>());
 }
 
 TEST_P(Sanitizer, Rollout) {

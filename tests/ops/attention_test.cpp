@@ -87,6 +87,32 @@ TEST(AttentionReference, ScoresChoiceAndSelectionEqualANaiveLoop) {
       close(diagnostics::run_attention(AttentionCase::selected, problem, x, blocks, kReference), expected, 1e-12));
 }
 
+TEST(AttentionReference, ChoiceByKeysEqualsANaiveLoop) {
+  ops::SparseShape shape = kSmallBlocks;
+  shape.choice = ops::Choice::keys;
+  const auto problem = problem_of(150, shape);
+  const ops::Tensors x = diagnostics::random_attention_inputs(AttentionCase::sparse, problem);
+  const at::Tensor blocks = at::empty({150, 2, 5}, at::kInt);
+  for (int64_t t = 0; t < 150; ++t) {
+    for (int64_t head = 0; head < 2; ++head) {
+      const at::Tensor pooled = (x[0][t] * x[7][ops::kSelected][t].unsqueeze(1)).chunk(2)[head].sum(0);
+      const ops::Tensors logits = x[3].select(1, head).mv(pooled).split(16);
+      std::vector<std::pair<double, int64_t>> ranking;
+      for (int64_t j = 0; j <= t / 16; ++j)
+        ranking.emplace_back(j == 0 || j >= t / 16 - 1 ? -1e9 : -logits[j].max().item<double>(), j);
+      std::ranges::sort(ranking);
+      ranking.resize(5, {0, -1});
+      for (int64_t i = 0; i < 5; ++i) blocks[t][head][i].fill_(ranking[i].second);
+    }
+  }
+  EXPECT_TRUE(
+      ops::choose_blocks(x[0], {x[3], x[4]}, shape, problem.documents, kReference, x[7][ops::kSelected]).equal(blocks));
+  const auto attend = [&](const at::Tensor& given) {
+    return diagnostics::run_attention(AttentionCase::sparse, problem, x, given, kReference);
+  };
+  EXPECT_TRUE(attend({}).equal(attend(blocks)));
+}
+
 TEST(AttentionReference, SelectedMassIsTheDenseProbabilityOfTheChosenKeys) {
   const auto problem = problem_of(600);
   const ops::Tensors x = diagnostics::random_attention_inputs(AttentionCase::selected, problem);

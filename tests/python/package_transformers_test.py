@@ -57,6 +57,7 @@ class Cpu(Trained):
     def test_every_kind_of_block_gives_the_same_logits(self) -> None:
         for settings in (
             "model.attention=window model.window=12",
+            f"model.attention=nsa {NSA} model.nsa.choice=keys",
             "model.attention=full model.window=12 model.window_layers=[1] model.family=gpt2 model.kv_heads=1",
             f"model.attention=nsa {NSA} model.family=qwen2 model.nsa.compression=mlp model.nsa.gate=softmax "
             "model.value_size=24 model.rope_scaling.type=yarn model.rope_scaling.factor=4 "

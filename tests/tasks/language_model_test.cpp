@@ -1,3 +1,4 @@
+#include <regex>
 #include <set>
 
 #include "models/transformer/generation.hpp"
@@ -117,6 +118,34 @@ TEST(LanguageModel, LabelsAreShiftedAndDocumentsEndAfterTheirEndToken) {
       corpus.batch({0}, {.sequence_length = 7, .separate_documents = true, .max_documents = 2}, *tokenizer);
   EXPECT_EQ(crowded.at("lengths").item<int64_t>(), 5);
   EXPECT_EQ(crowded.at("cut").item<int64_t>(), 2);
+}
+
+TEST(LanguageModel, EachRecallFactIsStatedTwiceAndOnlyInTraining) {
+  const Trial trial(kSmallLm, {"data.sequence_length=1024", "data.recall_facts=8", "data.synthetic_documents=300"});
+  const auto facts_in = [](const at::Tensor& row) {
+    const std::string text(row.const_data_ptr<int64_t>(), row.const_data_ptr<int64_t>() + row.numel());
+    const std::regex fact("[A-Za-z]+ [0-9]+");  // The stories have no digits.
+    std::map<std::string, int> counts;
+    for (std::sregex_iterator found(text.begin(), text.end(), fact); found != std::sregex_iterator(); ++found)
+      ++counts[found->str()];
+    return counts;
+  };
+  const nn::Batch batch = trial.step.host_batch(3);
+  for (int64_t row = 0; row < batch.rows; ++row)
+    EXPECT_THAT(facts_in(batch.at("inputs")[row]),
+                AllOf(::testing::SizeIs(8), ::testing::Each(::testing::Pair(::testing::_, 2))));
+  EXPECT_NE(facts_in(batch.at("inputs")[0]), facts_in(batch.at("inputs")[1]));
+  EXPECT_TRUE(batch.at("labels").slice(1, 0, -1).equal(batch.at("inputs").slice(1, 1)));
+  EXPECT_TRUE(batch.at("bytes").equal((batch.at("labels") != 0).sum(1)));
+  EXPECT_TRUE(trial.step.host_batch(3).at("inputs").equal(batch.at("inputs")));
+  EXPECT_TRUE(facts_in(trial.job.task->evaluation_batch(train::Split::val, 0, 1).at("inputs")[0]).empty());
+
+  EXPECT_THAT(error_of<InputError>([] { Trial(kSmallLm, {"data.sequence_length=1024", "data.recall_facts=9"}); }),
+              HasSubstr("has room for 8"));
+  EXPECT_THAT(error_of<InputError>([] {
+                Trial(kSmallLm, {"data.sequence_length=128", "data.recall_facts=1", "data.separate_documents=true"});
+              }),
+              HasSubstr("another document"));
 }
 
 TEST(LanguageModel, AnEpochsSequencesDoNotOverlapOrLeaveTheirPart) {

@@ -112,6 +112,41 @@ TEST_P(TrainingStep, AccumulationGivesTheGradientOfTheWholeBatch) {
   }
 }
 
+TEST_P(TrainingStep, AccumulationInSixteenBitsGivesItToo) {
+  for (const auto& [yaml, more] :
+       {std::pair{kSmallVae, "scheduled_sampling.mode=off"}, {kSmallLm, "model.tie_embeddings=true"}}) {
+    const auto moments = [&, config = yaml, setting = more](int64_t rows) {
+      Trial model = trial(config, {concat("train.batch_size=", rows), concat("train.accumulation=", 8 / rows), setting,
+                                   "train.precision=fp16", "train.loss_scale.initial=64", "train.clip=0"});
+      EXPECT_TRUE(model.run(1).applied);
+      return model.snapshot();
+    };
+    const nn::TensorMap whole = moments(8);
+    for (const auto& [name, moment] : moments(2)) {
+      if (name.starts_with("adamw.first")) {
+        EXPECT_TRUE(close(moment, whole.at(name), 1e-2)) << name;
+      }
+    }
+  }
+}
+
+TEST_P(TrainingStep, AWeightThatIsChangedBetweenStepsCountsInTheNext) {
+  for (const char* optimizer : {"adamw", "muon"}) {
+    Trial model = trial(kSmallLm, {concat("train.optimizer=", optimizer)});
+    for (int64_t step = 1; step <= 20; ++step) ASSERT_THAT(guard_names(model.run(step)), IsEmpty());
+    model.job.task->parameters().state_dict().at("head.weight").detach().zero_();
+    EXPECT_NEAR(model.run(21).metrics.number("loss"), std::log(256), 1e-4);
+  }
+}
+
+TEST(WeightCopiesOnGpu, AChangeThatRaisesNoVersionIsAStaleCast) {
+  if (gpu::count() == 0) GTEST_SKIP() << "needs a GPU";
+  Trial model(kSmallLm, {"train.precision=bf16"}, {.device = "cuda"});
+  for (int64_t step = 1; step <= 3; ++step) ASSERT_TRUE(model.run(step).applied);
+  for (const at::Tensor& weight : model.job.task->parameters().trainable_under("")) weight.variable_data().mul_(1.1);
+  EXPECT_THAT(guard_names(model.run(4)), ElementsAre("stale_cast"));
+}
+
 TEST_P(TrainingStep, MuonRejectsAGradientOfNanWithoutChangingEvenTheSignOfAZero) {
   const c10::Device device = ops::open_device(GetParam());
   nn::Parameters parameters(device, 1);

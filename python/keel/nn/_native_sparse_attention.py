@@ -40,8 +40,8 @@ class _Compressor(_Mlp):
 class NativeSparseAttention(SelfAttention):
     """The gated sum of a compressed, a selected and a window branch, each with keys and values of its own.
 
-    The sizes, `compression`, `gate`, `gate_width` and `force` are those of the config keys `model.nsa.*`. The other
-    `options` are those of `SelfAttention`.
+    The sizes, `choice`, `compression`, `gate`, `gate_width` and `force` are those of the config keys `model.nsa.*`. The
+    other `options` are those of `SelfAttention`.
     """
 
     branches = 3
@@ -59,6 +59,7 @@ class NativeSparseAttention(SelfAttention):
         block: int = 64,
         selected: int = 16,
         window: int = 512,
+        choice: Literal["compressed", "keys"] = "compressed",
         compression: Literal["mean", "mlp"] = "mean",
         gate: Literal["sigmoid", "softmax"] = "sigmoid",
         gate_width: int = 64,
@@ -67,6 +68,7 @@ class NativeSparseAttention(SelfAttention):
     ) -> None:
         super().__init__(width, heads, kv_heads, head_size, window=window, **options)
         for name, value, choices in (
+            ("choice", choice, ("compressed", "keys")),
             ("compression", compression, ("mean", "mlp")),
             ("gate", gate, ("sigmoid", "softmax")),
             ("force", force, (None, *_FORCED_GATES)),
@@ -74,7 +76,7 @@ class NativeSparseAttention(SelfAttention):
             if value not in choices:
                 raise ValueError(f"{name}: expected one of {choices}, found {value!r}")
         self.span, self.stride, self.block, self.selected = span, stride, block, selected
-        self.gate_function, self.force = gate, force
+        self.choice, self.gate_function, self.force = choice, gate, force
         self.compress_keys = _Compressor(span, self.head_size) if compression == "mlp" else None
         self.compress_values = _Compressor(span, self.value_size) if compression == "mlp" else None
         self.gate = _Mlp(width, gate_width, 3 * heads, bias=True).requires_grad_(force is None)
@@ -106,4 +108,4 @@ class NativeSparseAttention(SelfAttention):
         v_compressed = self._compress(v_spans, self.compress_values, cu_seqlens)
         keys = k_compressed, v_compressed, k_selected, v_selected, k_window, v_window
         sizes = self.span, self.stride, self.block, self.selected, self.window
-        return sparse_attention(q, *keys, gates, *sizes, cu_seqlens=cu_seqlens, scale=self.scale)
+        return sparse_attention(q, *keys, gates, *sizes, cu_seqlens=cu_seqlens, scale=self.scale, choice=self.choice)

@@ -77,8 +77,15 @@ void attention_forward(const Attention& attention, uint16_t* mixed, Stream strea
 /// Writes selection.blocks, best first, from the compressed branch's `q`, `k`, `band` and `lse`.
 void choose_blocks(const Attention& compressed, const Selection& selection, Stream stream);
 
-/// The same for one query per document. `scores` is room for [documents, kv_heads, capacity / kBlockTokens + 1].
-void choose_decoded_blocks(const Attention& compressed, const Selection& selection, float* scores, Stream stream);
+/// The same from the selected branch's `q`, `k` and `gate`, by each block's greatest logit under the group's pooled
+/// query.
+void choose_blocks_by_keys(const Attention& selected, const Selection& selection, Stream stream);
+
+// With one query per document, either choice takes two steps. `scores` is [documents, kv_heads, scored_blocks()].
+inline int scored_blocks(const Layout& layout) { return layout.capacity / kBlockTokens + 1; }
+void score_decoded_blocks(const Attention& compressed, float* scores, Stream stream);
+void score_decoded_keys(const Attention& selected, float* scores, Stream stream);
+void rank_decoded_blocks(const Attention& attention, const float* scores, const Selection& selection, Stream stream);
 
 struct BranchOutput {
   const uint16_t* out = nullptr;

@@ -57,14 +57,29 @@ KEEL_DEVICE void write_decoded(const Attention& a, uint16_t* mixed, int64_t numb
   if (a.gate != nullptr) store_scaled<S::kElement>(mixed + at, a.gate[number] * inverse, whole.out, a.accumulate);
 }
 
+/// Brings the last keys and values of a cached document into the L2 cache: 64 values for each thread of the head's
+/// blocks. The position may still be the old one, which costs only time.
+template <typename S>
+KEEL_DEVICE void prefetch_keys(const Attention& a, int document, int kv_head) {
+  constexpr int kLines = (S::kValueSize + 63) / 64;
+  const int keys = complete_keys(a.band, min(max(*a.layout.position, 0) + 1, a.layout.capacity));
+  const int line = block_index() % a.decode_parts * S::kThreads + thread_index();
+  if (line / kLines >= min(keys, a.band.window)) return;
+  const int row = document * a.layout.capacity / a.band.stride + keys - 1 - line / kLines;
+  prefetch(head_address<S::kKeySize>(a.k, row, kv_head) + 64 * (line % kLines));
+  prefetch(head_address<S::kValueSize>(a.v, row, kv_head) + 64 * (line % kLines));
+}
+
 template <typename S>
 KEEL_KERNEL(S::kThreads, 1)
 decode_kernel(Attention a, uint16_t* mixed) {
-  let_next_kernel_start();
-  await_previous_kernel();
   const int heads = a.kv_heads * a.group;
   const int head = block_index() / a.decode_parts % heads;
   const int kv_head = head / a.group;
+  let_next_kernel_start();
+  if (head % a.group == 0 && a.selection.blocks == nullptr && a.layout.position != nullptr)
+    prefetch_keys<S>(a, block_index() / a.decode_parts / heads, kv_head);
+  await_previous_kernel();
   const Document document = open_document(a, block_index() / a.decode_parts / heads);
   if (document.length == 0) return;
 

@@ -7,8 +7,6 @@
 
 #include "kernels/common/primitives.cuh"
 
-#define KEEL_GRID_CONSTANT const __grid_constant__
-
 namespace keel::kernels::hopper {
 
 // wgmma. A warpgroup's four warps issue it together; it reads shared memory by itself and runs asynchronously.

@@ -15,6 +15,7 @@
 #include "kernels/common/launch.hpp"
 
 #define KEEL_DEVICE __device__ __forceinline__
+#define KEEL_GRID_CONSTANT const __grid_constant__
 #define KEEL_UNROLLED _Pragma("unroll") for
 #define KEEL_KERNEL(threads, blocks_per_sm) __global__ void __launch_bounds__(threads, blocks_per_sm)
 
@@ -40,6 +41,7 @@ KEEL_DEVICE int block_count() { return gridDim.x; }
 KEEL_DEVICE void sync_block() { __syncthreads(); }
 KEEL_DEVICE void sync_warp() { __syncwarp(); }
 KEEL_DEVICE uint32_t ballot(bool vote) { return __ballot_sync(~0U, vote); }
+KEEL_DEVICE uint32_t float_bits(float x) { return __float_as_uint(x); }
 KEEL_DEVICE int popcount(uint32_t bits) { return __popc(bits); }
 KEEL_DEVICE int lowest_bit(uint32_t bits) { return __ffs(bits) - 1; }
 KEEL_DEVICE void atomic_or(uint32_t& word, uint32_t bits) { atomicOr(&word, bits); }
@@ -63,7 +65,7 @@ KEEL_DEVICE void store_streaming(T* target, const T& value) {
 }
 
 // Programmatic dependent launch. A kernel with Grid::starts_early may begin once the kernel before it has let it. Until
-// it has waited for that one to end, it may touch global memory only by prefetch().
+// it has waited for that one to end, it may not write global memory, and may read it only to decide what to prefetch().
 KEEL_DEVICE void let_next_kernel_start() {
   if constexpr (kHopper) asm volatile("griddepcontrol.launch_dependents;");
 }

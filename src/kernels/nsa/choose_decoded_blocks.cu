@@ -66,20 +66,22 @@ rank_blocks_kernel(Attention a, Selection selection, const float* scores, int bl
 
 }  // namespace
 
-void choose_decoded_blocks(const Attention& compressed, const Selection& selection, float* scores, Stream stream) {
-  const int blocks = compressed.layout.capacity / kBlockTokens + 1;
-  const int64_t lists = int64_t{compressed.layout.count} * compressed.kv_heads;
-  with_heads(compressed, [&](auto heads) {
+void score_decoded_blocks(const Attention& a, float* scores, Stream stream) {
+  const int blocks = scored_blocks(a.layout);
+  with_heads(a, [&](auto heads) {
     launch("score_blocks", score_blocks_kernel<decltype(heads)>,
-           {.blocks = lists * blocks,
-            .threads = 32 * compressed.group,
-            .shared_bytes = 4 * compressed.group,
+           {.blocks = int64_t{a.layout.count} * a.kv_heads * blocks,
+            .threads = 32 * a.group,
+            .shared_bytes = 4 * a.group,
             .starts_early = true},
-           stream, compressed, scores, blocks);
+           stream, a, scores, blocks);
   });
+}
+
+void rank_decoded_blocks(const Attention& a, const float* scores, const Selection& selection, Stream stream) {
   launch("rank_blocks", selection.count > 32 ? rank_blocks_kernel<2> : rank_blocks_kernel<1>,
-         {.blocks = lists, .threads = 32, .shared_bytes = 0, .starts_early = true}, stream, compressed, selection,
-         static_cast<const float*>(scores), blocks);
+         {.blocks = int64_t{a.layout.count} * a.kv_heads, .threads = 32, .shared_bytes = 0, .starts_early = true},
+         stream, a, selection, scores, scored_blocks(a.layout));
 }
 
 }  // namespace keel::kernels

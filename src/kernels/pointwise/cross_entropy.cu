@@ -6,15 +6,28 @@
 namespace keel::kernels {
 namespace {
 
-/// A thread block takes a row. In the backward pass it reads the row a second time, from the cache.
+constexpr int kLogitRuns = 4;  // Of eight values, which a thread loads at once.
+
+/// A thread block takes a row. In the backward pass it reads the row a second time, from its end, which the cache is
+/// likeliest to hold.
 template <Element E>
-KEEL_KERNEL(512, 1)
+KEEL_KERNEL(512, 2)
 logit_kernel(Logits p, int threads) {
   const int64_t start = static_cast<int64_t>(block_index()) * p.width;
-  const auto logits = [&](int first) {
-    Vec8 x = load<E>(p.values + start + first);
-    KEEL_UNROLLED (int i = 0; i < 8; ++i) x.at[i] = first + i < p.vocabulary ? x.at[i] : -kInfinity;
-    return x;
+  const int rounds = (p.width - 1) / (8 * kLogitRuns * threads) + 1;
+  const auto for_runs = [&](int round, const auto& visit) {
+    const auto first = [&](int run) { return 8 * ((round * kLogitRuns + run) * threads + thread_index()); };
+    uint4 bits[kLogitRuns];
+    KEEL_UNROLLED (int run = 0; run < kLogitRuns; ++run)
+      bits[run] = first(run) < p.width ? load_bits(p.values + start + first(run)) : uint4{};
+    KEEL_UNROLLED (int run = 0; run < kLogitRuns; ++run) {
+      if (first(run) >= p.width) break;
+      Vec8 x = widen<E>(bits[run]);
+      if (first(run) + 8 > p.vocabulary) {
+        KEEL_UNROLLED (int i = 0; i < 8; ++i) x.at[i] = first(run) + i < p.vocabulary ? x.at[i] : -kInfinity;
+      }
+      visit(first(run), x);
+    }
   };
   float row_max = -FLT_MAX;
   float total = 0;
@@ -22,12 +35,13 @@ logit_kernel(Logits p, int threads) {
     total *= fast_exp2((row_max - top) * kLog2e);
     row_max = top;
   };
-  for (int first = 8 * thread_index(); first < p.vocabulary; first += 8 * threads) {
-    const Vec8 x = logits(first);
-    float top = row_max;
-    KEEL_UNROLLED (const float value : x.at) top = fmaxf(top, value);
-    update_max(top);
-    KEEL_UNROLLED (const float value : x.at) total += fast_exp2((value - row_max) * kLog2e);
+  for (int round = 0; round < rounds; ++round) {
+    for_runs(round, [&](int, const Vec8& x) {
+      float top = row_max;
+      KEEL_UNROLLED (const float value : x.at) top = fmaxf(top, value);
+      update_max(top);
+      KEEL_UNROLLED (const float value : x.at) total += fast_exp2((value - row_max) * kLog2e);
+    });
   }
   const auto merge_lanes = [&] {
     update_max(lanes_max<32>(row_max));
@@ -46,11 +60,13 @@ logit_kernel(Logits p, int threads) {
   const float d_loss = p.d_losses[block_index()];
   const float inverse = 1 / total;
   const int64_t label = p.labels[block_index()];
-  for (int first = 8 * thread_index(); first < p.width; first += 8 * threads) {
-    Vec8 x = logits(first);
-    KEEL_UNROLLED (int i = 0; i < 8; ++i)
-      x.at[i] = (fast_exp2((x.at[i] - row_max) * kLog2e) * inverse - (first + i == label ? 1.0F : 0.0F)) * d_loss;
-    store<E>(p.d_values + start + first, x);
+  for (int round = rounds - 1; round >= 0; --round) {
+    for_runs(round, [&](int first, Vec8 x) {
+      const int place = label >= first && label < first + 8 ? static_cast<int>(label - first) : -1;
+      KEEL_UNROLLED (int i = 0; i < 8; ++i)
+        x.at[i] = (fast_exp2((x.at[i] - row_max) * kLog2e) * inverse - (i == place ? 1.0F : 0.0F)) * d_loss;
+      store_streaming(reinterpret_cast<uint4*>(p.d_values + start + first), narrow<E>(x));
+    });
   }
 }
 

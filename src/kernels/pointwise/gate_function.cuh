@@ -4,6 +4,8 @@
 
 namespace keel::kernels {
 
+KEEL_DEVICE float exact_gelu(float x) { return 0.5F * x * (1 + erff(x * 0.70710678F)); }
+
 /// SiLU, and GELU's approximation by tanh, are both x * sigmoid(x * (linear + cubic * x^2)).
 struct GateFunction {
   explicit GateFunction(bool gelu)

@@ -76,7 +76,12 @@ matvec_kernel(Matvec p, GateFunction gate) {
   KEEL_UNROLLED (int r = 0; r < Rows; ++r)
     sums[r] = lanes_sum<32>(sums[r]) + (p.bias != nullptr ? p.bias[row_number(r)] : 0);
   const float result = Rows == 1 ? sums[0] : sums[0] * gate.sigmoid(sums[0]) * sums[Rows - 1];
-  if (lane_index() == 0 && output < p.outputs) p.output[output] = static_cast<uint16_t>(pack<E>(result, 0));
+  if (lane_index() != 0 || output >= p.outputs) return;
+  if (p.epilogue == Epilogue::sigmoid) {
+    p.sigmoids[output] = 1 / (1 + expf(-result));
+  } else {
+    p.output[output] = static_cast<uint16_t>(pack<E>(p.epilogue == Epilogue::gelu ? exact_gelu(result) : result, 0));
+  }
 }
 
 }  // namespace

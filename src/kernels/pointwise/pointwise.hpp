@@ -59,6 +59,9 @@ struct Glu {
 
 void glu(const Glu& problem, Stream stream);
 
+/// What follows a linear map in the same kernel. The GELU is the exact one, and the sigmoid is in fp32.
+enum class Epilogue { none, gelu, sigmoid };
+
 /// output = weight * input + bias, for one token. Without an `input` it is the RMS `norm` of one row, whose `sum` and
 /// `normed` are written too. Only then may it be `gated`: the weight has twice the rows, and a Glu follows.
 struct Matvec {
@@ -72,6 +75,8 @@ struct Matvec {
   bool gated = false;
   bool gelu = false;
   uint16_t* output = nullptr;
+  Epilogue epilogue = Epilogue::none;
+  float* sigmoids = nullptr;  ///< Takes the place of `output` for that epilogue.
 };
 
 void matvec(const Matvec& problem, Stream stream);
@@ -84,9 +89,8 @@ inline constexpr float kLeastFp8Limit = 1e-12F;  ///< The product of two scales 
 struct Quantize {
   int64_t rows = 0;
   int columns = 0;
-  const void* input = nullptr;
-  bool is_fp32 = false;  ///< Or else bf16.
-  bool e5m2 = false;     ///< Or else E4M3. Not from fp32.
+  const uint16_t* input = nullptr;  ///< bf16
+  bool e5m2 = false;                ///< Or else E4M3.
   const float* limit = nullptr;
   float* amax = nullptr;
   uint8_t* output = nullptr;
@@ -115,7 +119,7 @@ struct RopeGradients {
   int value_width = 0;
   uint16_t* d_projection = nullptr;
   float* d_norm_parts = nullptr;  ///< With norms: [parts, 2, size], to be summed.
-  int parts = 0;
+  int parts = 0;                  ///< At least one for each 4,096 values of a row's heads.
 };
 
 /// If `rows` is set, each token's keys and values are also stored in that row of a cache.
@@ -160,18 +164,16 @@ struct SpanMeans {
 
 void span_means(const SpanMeans& problem, Stream stream);
 
-/// The same for a cache, of keys and of values at once. Each of the `sequences` lists `listed` token rows, and its i-th
-/// mean is that of the `span` from place i * stride on.
+/// The same for a cache, of keys and of values at once, and only for the means that each sequence's `length` tokens
+/// from *position on complete.
 struct CachedMeans {
   Element element = Element::bf16;
   int sequences = 0;
-  int means = 0;  ///< Per sequence.
-  int listed = 0;
+  int length = 0;
+  int capacity = 0;  ///< Tokens per sequence. Nothing is read or stored past it.
   int span = 0;
   int stride = 0;
-  const int64_t* token_rows = nullptr;
-  const int64_t* mean_rows = nullptr;  ///< [sequences, means]: where they are stored.
-  int64_t mean_capacity = 0;           ///< Nothing is stored past it.
+  const int32_t* position = nullptr;
   Rows keys, values;
   Rows mean_keys, mean_values;  ///< Their strides are the widths.
 };
@@ -181,20 +183,31 @@ void cached_means(const CachedMeans& problem, Stream stream);
 /// sums[column] = the sum of that column of `parts` [count, width].
 void sum_parts(const float* parts, int count, int width, float* sums, Stream stream);
 
-inline constexpr int kMaxCasts = 8;
+inline constexpr int kMaxAdamWTensors = 64;
 
-struct Casts {
-  struct Pair {
-    float* wide = nullptr;
-    uint16_t* narrow = nullptr;
+/// ops/adamw.hpp explains the fields. Tensors of size 0 are passed over.
+struct AdamWStep {
+  struct Tensor {
+    float* value = nullptr;
+    const float* gradient = nullptr;
+    float* first_moment = nullptr;
+    float* second_moment = nullptr;
+    uint16_t* copy = nullptr;  ///< Optional.
     int64_t size = 0;
   };
 
   Element element = Element::bf16;
-  bool widens = false;
-  Pair pairs[kMaxCasts];
+  float first_rate = 0;  ///< 1 - beta1
+  float second_rate = 0;
+  float epsilon = 0;
+  float weight_decay = 0;
+  const float* divisor = nullptr;
+  const float* lr = nullptr;
+  const float* count = nullptr;
+  const float* rejected = nullptr;
+  Tensor tensors[kMaxAdamWTensors];
 };
 
-void cast(const Casts& problem, Stream stream);
+void adamw(const AdamWStep& problem, Stream stream);
 
 }  // namespace keel::kernels

@@ -10,12 +10,6 @@ namespace {
 constexpr int kQuantizeWarps = 4;
 constexpr int kMeasuringBlocks = 1056;
 
-template <bool Wide>
-KEEL_DEVICE Vec8 load_unquantized(const Quantize& p, int64_t at) {
-  return Wide ? load(static_cast<const float*>(p.input) + at)
-              : load<Element::bf16>(static_cast<const uint16_t*>(p.input) + at);
-}
-
 KEEL_DEVICE float largest_magnitude(float largest, const Vec8& x) {
   KEEL_UNROLLED (const float value : x.at) largest = fmaxf(largest, fabsf(value));
   return largest;
@@ -28,18 +22,17 @@ KEEL_DEVICE void note_amax(const Quantize& p, float largest) {
 
 KEEL_DEVICE bool has_limit(const Quantize& p) { return p.limit != nullptr && *p.limit > 0; }
 
-template <bool Wide>
 KEEL_KERNEL(256, 1)
 amax_kernel(Quantize p) {
   if (has_limit(p)) return;
   float largest = 0;
   for (int64_t at = int64_t{8} * (block_index() * 256 + thread_index()); at < p.rows * p.columns;
        at += int64_t{8} * 256 * block_count())
-    largest = largest_magnitude(largest, load_unquantized<Wide>(p, at));
+    largest = largest_magnitude(largest, load<Element::bf16>(p.input + at));
   note_amax(p, largest);
 }
 
-template <bool Wide, bool E5m2>
+template <bool E5m2>
 KEEL_KERNEL(32 * kQuantizeWarps, 4)
 quantize_kernel(Quantize p) {
   const int across = (p.columns + 63) / 64;
@@ -55,7 +48,7 @@ quantize_kernel(Quantize p) {
     KEEL_UNROLLED (int part = 0; part < 4; ++part) {
       const auto at = [&](int i) { return (row + int64_t{4} * part + i) * p.columns + column; };
       Vec8 x[4];
-      KEEL_UNROLLED (int i = 0; i < 4; ++i) x[i] = load_unquantized<Wide>(p, at(i));
+      KEEL_UNROLLED (int i = 0; i < 4; ++i) x[i] = load<Element::bf16>(p.input + at(i));
       KEEL_UNROLLED (int i = 0; i < 4; ++i) {
         largest = largest_magnitude(largest, x[i]);
         float (&v)[8] = x[i].at;
@@ -78,13 +71,9 @@ quantize_kernel(Quantize p) {
 
 void quantize(const Quantize& p, Stream stream) {
   const Grid measuring{std::min<int64_t>(divide_up(p.rows * p.columns, 8 * 256), kMeasuringBlocks), 256, 0};
-  launch("amax", p.is_fp32 ? amax_kernel<true> : amax_kernel<false>, measuring, stream, p);
+  launch("amax", amax_kernel, measuring, stream, p);
   const Grid grid{divide_up(divide_up(p.rows, 64) * divide_up(p.columns, 64), kQuantizeWarps), 32 * kQuantizeWarps, 0};
-  launch("quantize",
-         p.is_fp32 ? quantize_kernel<true, false>
-         : p.e5m2  ? quantize_kernel<false, true>
-                   : quantize_kernel<false, false>,
-         grid, stream, p);
+  launch("quantize", p.e5m2 ? quantize_kernel<true> : quantize_kernel<false>, grid, stream, p);
 }
 
 }  // namespace keel::kernels

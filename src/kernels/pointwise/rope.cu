@@ -32,6 +32,11 @@ struct HeadPart {
     return {{load<E>(first), load<E>(first + apart)}};
   }
 
+  /// For the row that is `ahead` of this one.
+  KEEL_DEVICE void prefetch_head(const Rows& rows, int of_head, int ahead) const {
+    prefetch(rows.data + (row + ahead) * rows.stride + 2 * (apart * of_head + column));
+  }
+
   [[nodiscard]] KEEL_DEVICE Pairs load_floats(const float* start) const {
     return {{load(start + column), load(start + column + apart)}};
   }
@@ -100,50 +105,56 @@ rope_kernel(Rope p, uint16_t* output, CacheWrite cache) {
     *reinterpret_cast<uint4*>(cache.values.data + row * cache.values.stride + column) = load_bits(values + column);
 }
 
-/// With norms a thread keeps its columns from round to round, and sums the weights' gradients for them.
+/// A thread keeps its head and columns from row to row, and with norms sums the weight's gradient for them.
 template <Element E>
 KEEL_KERNEL(kRopeThreads, 2)
 rope_backward_kernel(Rope p, RopeGradients g) {
   const int64_t width = int64_t{p.heads} * p.size + g.value_width;
-  const unsigned threads = block_count() * kRopeThreads;
-  const unsigned start = block_index() * kRopeThreads;
-  Pairs d_weight[2] = {};
-  for (unsigned first = start; first < static_cast<unsigned>(p.rows) * p.heads * (p.size / 16); first += threads) {
-    const HeadPart part(p, first + thread_index());
-    // Both loads are under way before either is used.
+  const int row_threads = p.heads * (p.size / 16);
+  const int rows_at_once = block_count() * kRopeThreads / row_threads;
+  const int number = block_index() * kRopeThreads + thread_index();
+  HeadPart part(p, number % row_threads);
+  const Rows d_heads = part.is_key ? g.d_keys : g.d_queries;
+  const int own_head = part.head - (part.is_key ? p.query_heads : 0);
+  const int value_column = 8 * (number % row_threads);
+  Pairs d_weight{};
+  for (int first = 0; first < p.rows; first += rows_at_once) {
+    const int row = first + number / row_threads;
+    part.exists = row < min(first + rows_at_once, p.rows);
+    part.row = min(row, p.rows - 1);
+    if (row + rows_at_once < p.rows) {
+      part.prefetch_head(d_heads, own_head, rows_at_once);
+      if (p.norms[0] != nullptr) part.prefetch_head(p.projection, part.head, rows_at_once);
+    }
+    // All loads are under way before any is used.
+    const uint16_t* d_values = g.d_values.data + part.row * g.d_values.stride;
+    const uint4 value_bits = value_column < g.value_width ? load_bits(d_values + value_column) : uint4{};
     Pairs x = p.norms[0] != nullptr ? part.load_head<E>(p.projection, part.head) : Pairs{};
-    Pairs d =
-        rotated(part.load_head<E>(part.is_key ? g.d_keys : g.d_queries, part.head - (part.is_key ? p.query_heads : 0)),
-                part.load_floats(p.angles + part.row * p.size), -1);
+    Pairs d = rotated(part.load_head<E>(d_heads, own_head), part.load_floats(p.angles + part.row * p.size), -1);
     if (p.norms[0] != nullptr) {
       Pairs weight = part.load_floats(part.is_key ? p.norms[1] : p.norms[0]);
       const float inverse_rms = 1 / sqrtf(part.mean_product(x, x) + p.epsilon);
       KEEL_UNROLLED (int i = 0; i < 16; ++i) {
         value_of(x, i) *= inverse_rms;
-        const float product = part.exists ? value_of(d, i) * value_of(x, i) : 0;
-        value_of(d_weight[0], i) += part.is_key ? 0 : product;
-        value_of(d_weight[1], i) += part.is_key ? product : 0;
+        value_of(d_weight, i) += part.exists ? value_of(d, i) * value_of(x, i) : 0;
         value_of(d, i) *= value_of(weight, i);
       }
       const float along = part.mean_product(d, x);
       KEEL_UNROLLED (int i = 0; i < 16; ++i) value_of(d, i) = inverse_rms * (value_of(d, i) - value_of(x, i) * along);
     }
     part.store_head<E>(g.d_projection, width, d);
-  }
-
-  const auto runs = static_cast<unsigned>(g.value_width / 8);
-  for (unsigned run = start + thread_index(); run < p.rows * runs; run += threads) {
-    const int64_t row = run / runs;
-    const unsigned column = 8 * (run % runs);
-    *reinterpret_cast<uint4*>(g.d_projection + (row + 1) * width - g.value_width + column) =
-        load_bits(g.d_values.data + row * g.d_values.stride + column);
+    for (int column = value_column; part.exists && column < g.value_width; column += 8 * row_threads) {
+      *reinterpret_cast<uint4*>(g.d_projection + (part.row + 1) * width - g.value_width + column) =
+          column == value_column ? value_bits : load_bits(d_values + column);
+    }
   }
 
   if (p.norms[0] == nullptr) return;
   const int lanes = p.size / 16;
   const auto sums = [&](int team, int column) { return &shared<float>(4 * (2 * p.size * team + column)); };
   KEEL_UNROLLED (int i = 0; i < 4; ++i)
-    store(sums(thread_index() / lanes, i * p.size / 2 + 8 * (thread_index() % lanes)), d_weight[i / 2].half[i % 2]);
+    store(sums(thread_index() / lanes, i * p.size / 2 + 8 * (thread_index() % lanes)),
+          part.is_key == (i >= 2) ? d_weight.half[i % 2] : Vec8{});
   sync_block();
   for (int column = thread_index(); column < 2 * p.size; column += kRopeThreads) {
     float sum = 0;

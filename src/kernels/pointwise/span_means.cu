@@ -21,37 +21,41 @@ span_means_kernel(SpanMeans p, int64_t rows) {
 /// A warp takes eight columns of one mean, and each lane a token.
 template <Element E>
 KEEL_KERNEL(128, 1)
-cached_means_kernel(CachedMeans p, int runs) {
+cached_means_kernel(CachedMeans p, int means, int runs) {
   let_next_kernel_start();
   await_previous_kernel();
   const int64_t number = int64_t{4} * block_index() + warp_index();
   const auto mean = static_cast<int>(number / runs);
-  if (mean >= p.sequences * p.means) return;
+  if (mean >= p.sequences * means) return;
   const int64_t run = 8 * (number % runs);
   const bool is_key = run < p.mean_keys.stride;
   const int64_t column = is_key ? run : run - p.mean_keys.stride;
   const Rows from = is_key ? p.keys : p.values;
   const Rows to = is_key ? p.mean_keys : p.mean_values;
-  const int64_t* rows = p.token_rows + int64_t{mean / p.means} * p.listed + int64_t{mean % p.means} * p.stride;
-  const int64_t target = p.mean_rows[mean];
+  const int index = max((*p.position + p.length - p.span) / p.stride - (means - 1), 0) + mean % means;
+  const int last_token = index * p.stride + p.span - 1;
+  if (last_token < *p.position || last_token >= min(*p.position + p.length, p.capacity)) return;
+  const int64_t start = int64_t{mean / means} * p.capacity;
   Vec8 sum{};
   for (int i = lane_index(); i < p.span; i += 32)
-    add_scaled(sum, 1, load<E>(from.data + rows[i] * from.stride + column));
+    add_scaled(sum, 1, load<E>(from.data + (start + (index * p.stride + i)) * from.stride + column));
   KEEL_UNROLLED (float& value : sum.at) value = lanes_sum<32>(value);
-  if (lane_index() == 0 && target < p.mean_capacity)
-    store_scaled<E>(to.data + target * to.stride + column, 1 / static_cast<float>(p.span), sum, false);
+  if (lane_index() == 0)
+    store_scaled<E>(to.data + (start / p.stride + index) * to.stride + column, 1 / static_cast<float>(p.span), sum,
+                    false);
 }
 
 }  // namespace
 
 void cached_means(const CachedMeans& problem, Stream stream) {
   const auto runs = static_cast<int>((problem.mean_keys.stride + problem.mean_values.stride) / 8);
-  const Grid grid{.blocks = divide_up(int64_t{problem.sequences} * problem.means * runs, 4),
+  const auto means = static_cast<int>(divide_up(problem.length, problem.stride));
+  const Grid grid{.blocks = divide_up(int64_t{problem.sequences} * means * runs, 4),
                   .threads = 128,
                   .shared_bytes = 0,
                   .starts_early = true};
   with_element(problem.element, [&](auto element) {
-    launch("cached_means", cached_means_kernel<decltype(element)::value>, grid, stream, problem, runs);
+    launch("cached_means", cached_means_kernel<decltype(element)::value>, grid, stream, problem, means, runs);
   });
 }
 

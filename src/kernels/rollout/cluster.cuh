@@ -1,16 +1,16 @@
 #pragma once
 
 // A cluster's products with a Rollout's matrices. It has a block for each 64 columns of the width. The weights are the
-// 64 rows of a wgmma, and the cluster's eight rows of activations its columns. Weights depend on no result, so a ninth
+// 64 rows of a wgmma, and the eight tokens of a round its columns. Weights depend on no result, so a ninth
 // warp, the producer, streams them in by TMA while the others wait for each other.
 
 #include "kernels/attention/hopper_pipeline.cuh"
-#include "kernels/rollout/rollout.hpp"
+#include "kernels/pointwise/gate_function.cuh"
+#include "kernels/rollout/schedule.cuh"
 
 namespace keel::kernels::hopper {
 
-inline constexpr int kRolloutRows = 8;
-inline constexpr int kRolloutThreads = 32 * (kRolloutRows + 1);
+inline constexpr int kRolloutThreads = 32 * (kRolloutSlots + 1);
 inline constexpr int kMaxRolloutWidth = 512;
 
 /// A block's part of a matrix: tiles of 64 outputs.
@@ -62,20 +62,22 @@ class Cluster {
   using Slice = Panels<64, Inputs>;
   static constexpr int kDepth = 5;
 
-  /// Shared memory: the slices, the own result, the barriers; then the normed stream and the inboxes.
+  /// Shared memory: the slices, the own result, the barriers, each row's last choice; then the normed stream and the
+  /// inboxes.
   static constexpr int kOwn = kDepth * Slice::kBytes;
-  static constexpr int kBarriers = kOwn + kRolloutRows * OwnResult::kRowBytes;
+  static constexpr int kBarriers = kOwn + kRolloutSlots * OwnResult::kRowBytes;
   static constexpr int kInboxBarriers = kBarriers + Pipeline<kDepth>::kBytes;
+  static constexpr int kChoices = kInboxBarriers + 2 * 8;
   static constexpr int kNormed = kOwn + 5 * 1024;
-  static_assert(kInboxBarriers + 2 * 8 <= kNormed);
+  static_assert(kChoices + 4 * kRolloutSlots <= kNormed);
 
-  static int shared_bytes(const Rollout& r) { return kNormed + 2 * kRolloutRows * (2 * r.width + r.hidden); }
+  static int shared_bytes(const Rollout& r) { return kNormed + 2 * kRolloutSlots * (2 * r.width + r.hidden); }
 
-  KEEL_DEVICE explicit Cluster(const Rollout& r)
+  KEEL_DEVICE Cluster(const Rollout& r, int rows)
       : size(r.width / 64),
         rank(block_index() % size),
-        first_row(block_index() / size * kRolloutRows),
-        steps(needed_steps(r, first_row)),
+        first_row(block_index() / size * rows),
+        schedule(r, first_row, rows),
         r_(r) {
     if (thread_index() == 0) {
       slices().init(4);
@@ -99,7 +101,7 @@ class Cluster {
         }
       }
     };
-    for (int step = 0; step < steps; ++step) {
+    while (schedule.next_round()) {
       for (int layer = 0; layer < r_.layers; ++layer) {
         for (int matrix = kProject; matrix <= kDown; ++matrix)
           load(matrix == kDown ? down : matrices, part_of(r_, matrix, layer, rank));
@@ -108,22 +110,23 @@ class Cluster {
     }
   }
 
+  static KEEL_DEVICE int& last_choice(int row) { return shared<int>(kChoices + 4 * row); }
   static KEEL_DEVICE Activations normed() { return {kNormed}; }
   [[nodiscard]] KEEL_DEVICE Activations inbox(Inbox which) const {
-    return {kNormed + 2 * kRolloutRows * r_.width * (1 + which)};
+    return {kNormed + 2 * kRolloutSlots * r_.width * (1 + which)};
   }
 
   /// The eight consumer warps wait for each other, and for what they wrote.
   static KEEL_DEVICE void sync_consumers() {
     fence_proxy_async();
-    sync_first<32 * kRolloutRows>();
+    sync_first<32 * kRolloutSlots>();
   }
 
   /// `matrix` must be the next in the stream.
   KEEL_DEVICE OwnResult multiply_alone(int matrix, Activations x) {
     multiply_tiles(part_of(r_, matrix, 0, rank), x,
                    [](int row, int column, float value) { put(OwnResult{kOwn}.at(row, column), value); });
-    sync_first<32 * kRolloutRows>();
+    sync_first<32 * kRolloutSlots>();
     return {kOwn};
   }
 
@@ -132,7 +135,7 @@ class Cluster {
     const Inbox which = matrix == kUp ? kInner : kUpdate;
     multiply_tiles(part, x, [&](int row, int column, float value) {
       put(inbox(which).at(row, 64 * part.tiles * rank + column),
-          matrix == kUp ? gelu(unpack<E>(pack<E>(value, 0)).x) : value);
+          matrix == kUp ? exact_gelu(unpack<E>(pack<E>(value, 0)).x) : value);
     });
     return exchange(which, part.tiles);
   }
@@ -154,21 +157,11 @@ class Cluster {
   int size;
   int rank;
   int first_row;
-  int steps;  ///< Up to the last token that any of its rows replaces.
+  RolloutSchedule schedule;
 
  private:
-  static KEEL_DEVICE int needed_steps(const Rollout& r, int first_row) {
-    const bool* replace = r.replace + int64_t{first_row} * (r.steps + 1);
-    int last = 0;
-    for (int i = lane_index(); i < min(kRolloutRows, r.rows - first_row) * (r.steps + 1); i += 32)
-      last = max(last, replace[i] ? i % (r.steps + 1) : 0);
-    KEEL_UNROLLED (int bit = 1; bit < 32; bit *= 2) last = max(last, shuffle_xor(last, bit));
-    return shuffle(last, 0);
-  }
-
   static KEEL_DEVICE Pipeline<kDepth> slices() { return {kBarriers}; }
   static KEEL_DEVICE int barrier(Inbox which) { return kInboxBarriers + 8 * which; }
-  static KEEL_DEVICE float gelu(float x) { return 0.5F * x * (1 + erff(x * 0.70710678F)); }
   static KEEL_DEVICE void put(int offset, float value) {
     shared<uint16_t>(offset) = static_cast<uint16_t>(pack<E>(value, 0));
   }
@@ -185,7 +178,7 @@ class Cluster {
       for (int column = 0; column < part.inputs; column += Inputs, ++used_) {
         // Taken from one lane, the addresses go to uniform registers, where wgmma wants them.
         const Slice left{shuffle(slice().start, 0)};
-        const Panels<kRolloutRows, Inputs> right{shuffle(x.start + 16 * column, 0)};
+        const Panels<kRolloutSlots, Inputs> right{shuffle(x.start + 16 * column, 0)};
         slices().wait_full(used_);
         wgmma_fence();
         KEEL_UNROLLED (int k = 0; k < Inputs; k += 16)

@@ -1,6 +1,7 @@
-// A step at a time, a rollout is thousands of tiny kernels. Here a cluster takes eight rows through all steps, and its
-// blocks exchange results through distributed shared memory. In every block, warp i has row i: its residual stream and
-// attention in the block's heads. Values are rounded where the separate kernels would round them.
+// A step at a time, a rollout is thousands of tiny kernels. Here a cluster takes a few rows through all steps, in
+// rounds of eight tokens, and its blocks exchange results through distributed shared memory. In every block, warp i has
+// token i: its residual stream and attention in the block's heads. Values are rounded where the separate kernels would
+// round them.
 
 #include "kernels/attention/single_query.cuh"
 #include "kernels/rollout/cluster.cuh"
@@ -89,7 +90,7 @@ struct RowKeys {
   Rows values;
 };
 
-/// `projected` has the query and, if `appends`, the last key and value. Only this warp reads them from the cache.
+/// `projected` has the query and, if `appends`, the last key and value, which other warps of the block may need too.
 template <typename H>
 KEEL_DEVICE void attend(const RowKeys& row, OwnResult projected, bool appends, Activations out, int rank) {
   constexpr int kSize = H::kKeySize;
@@ -98,7 +99,7 @@ KEEL_DEVICE void attend(const RowKeys& row, OwnResult projected, bool appends, A
     *reinterpret_cast<uint4*>(row.keys.data + (row.count - 1) * row.keys.stride + at) =
         shared<uint4>(projected.at(warp_index(), 64 + at));
   }
-  sync_warp();
+  if (appends) sync_first<32 * kRolloutSlots>();
   for (int head = 0; head < 64 / kSize; ++head) {
     Query query(&shared<uint16_t>(projected.at(warp_index(), head * kSize)), 1 / sqrtf(kSize));
     query.attend(
@@ -135,16 +136,16 @@ KEEL_DEVICE void decode_rows(const Rollout& r, Cluster<H::kElement, Inputs>& clu
     cluster.sync_consumers();
     return cluster.normed();
   };
-  const int row = cluster.first_row + warp_index();
-  const int64_t first = int64_t{min(row, r.rows - 1)} * (r.steps + 1);
-  const bool writes = cluster.rank == 0 && row < r.rows && lane_index() == 0;
-  int64_t token = r.tokens[first];
-  for (int position = 0; position < cluster.steps; ++position) {
-    if (writes) r.chosen[first + position] = token;
+  const auto keys_of = [&](int slot, int layer, bool of_memory) {
+    const auto [row, position] = cluster.schedule.slot(slot);
+    return RowKeys(r, row < 0 ? r.rows : cluster.first_row + row, cluster.rank, layer, of_memory ? -1 : position);
+  };
+  while (cluster.schedule.next_round()) {
+    const auto [row, position] = cluster.schedule.slot(warp_index());
+    const int64_t at = int64_t{cluster.first_row + max(row, 0)} * (r.steps + 1) + position;
+    const bool chooses = row >= 0 && r.replace[at + 1];
     stream.load_norm(0);
-    stream.embed(token, position);
-    const bool replaced = r.replace[first + position + 1];
-    token = r.tokens[first + position + 1];
+    stream.embed(position > 0 && r.replace[at] ? cluster.last_choice(row) : r.tokens[at], position);
     for (int layer = 0; layer < r.layers; ++layer) {
       for (int matrix = kProject; matrix < kDown; matrix += 2) {
         Activations x = normed();
@@ -153,9 +154,9 @@ KEEL_DEVICE void decode_rows(const Rollout& r, Cluster<H::kElement, Inputs>& clu
         } else {
           // The weights evict the keys from the L2 cache between two steps. The last four warps are free to prefetch.
           for (int i = 0; i < 4 && matrix == kProject && warp_index() >= 4; ++i)
-            RowKeys(r, row - 4 * (i % 2), cluster.rank, layer, i < 2 ? position : -1).prefetch_all();
+            keys_of(warp_index() - 4 * (i % 2), layer, i >= 2).prefetch_all();
           const OwnResult projected = cluster.multiply_alone(matrix, x);
-          attend<H>({r, row, cluster.rank, layer, matrix == kProject ? position : -1}, projected, matrix == kProject,
+          attend<H>(keys_of(warp_index(), layer, matrix != kProject), projected, matrix == kProject,
                     cluster.inbox(kInner), cluster.rank);
           x = cluster.exchange(kInner, 1);
         }
@@ -164,24 +165,35 @@ KEEL_DEVICE void decode_rows(const Rollout& r, Cluster<H::kElement, Inputs>& clu
       }
     }
     const OwnResult logits = cluster.multiply_alone(kHead, normed());
-    if (replaced) token = best_token<H::kElement>(logits, r.vocabulary);
+    const int choice = best_token<H::kElement>(logits, r.vocabulary);
+    if (chooses && lane_index() == 0) {
+      cluster.last_choice(row) = choice;
+      if (cluster.rank == 0) r.chosen[at + 1] = choice;
+    }
+    sync_first<32 * kRolloutSlots>();
   }
-  for (int position = cluster.steps; writes && position <= r.steps; ++position)
-    r.chosen[first + position] = position == cluster.steps ? token : r.tokens[first + position];
 }
 
 template <typename H, int Inputs>
 KEEL_KERNEL(kRolloutThreads, Inputs < 256 ? 2 : 1)
-rollout_kernel(KEEL_GRID_CONSTANT Rollout r, KEEL_GRID_CONSTANT TensorMap matrices, KEEL_GRID_CONSTANT TensorMap down) {
+rollout_kernel(KEEL_GRID_CONSTANT Rollout r, KEEL_GRID_CONSTANT TensorMap matrices, KEEL_GRID_CONSTANT TensorMap down,
+               int rows) {
   if constexpr (kHopper) {
-    Cluster<H::kElement, Inputs> cluster(r);
-    if (shuffle(warp_index(), 0) == kRolloutRows) {
+    Cluster<H::kElement, Inputs> cluster(r, rows);
+    if (shuffle(warp_index(), 0) == kRolloutSlots) {
       cluster.produce(matrices, down);
     } else {
       decode_rows<H>(r, cluster);
     }
     sync_cluster();
   }
+}
+
+/// Fewer rows than slots finish in fewer rounds. But every cluster reads all weights, and the L2 cache cannot feed them
+/// at full speed on more than about two thirds of the multiprocessors.
+int cluster_rows(const Rollout& r) {
+  const int clusters = std::max(2 * device_info().multiprocessors / 3 / (r.width / 64), 1);
+  return static_cast<int>(std::min<int64_t>(divide_up(r.rows, clusters), kRolloutSlots));
 }
 
 /// Calls `action(kernel, grid)`. Wide slices cost fewer instructions; narrow ones leave room for two blocks on a
@@ -194,8 +206,8 @@ void with_rollout(const Rollout& r, const Action& action) {
       constexpr int kInputs = decltype(inputs)::value;
       action(
           r.head_size == 32 ? rollout_kernel<Heads<kE, 32, 32>, kInputs> : rollout_kernel<Heads<kE, 64, 64>, kInputs>,
-          Grid{divide_up(r.rows, kRolloutRows) * (r.width / 64), kRolloutThreads, Cluster<kE, kInputs>::shared_bytes(r),
-               r.width / 64});
+          Grid{divide_up(r.rows, cluster_rows(r)) * (r.width / 64), kRolloutThreads,
+               Cluster<kE, kInputs>::shared_bytes(r), r.width / 64});
     };
     if (r.width % 512 != 0) return with_slices(std::integral_constant<int, 128>{});
     with_slices(std::integral_constant<int, 256>{});
@@ -224,7 +236,9 @@ void roll_out(const Rollout& r, Stream stream) {
   const hopper::TensorMap matrices = hopper::make_tensor_map(
       {r.matrices, r.width}, r.layers * (6 * r.width + r.hidden) + kRolloutHeadRows, 1, r.width, 64, 1);
   const hopper::TensorMap down = hopper::make_tensor_map({r.down, r.hidden}, r.layers * r.width, 1, r.hidden, 64, 1);
-  hopper::with_rollout(r, [&](auto kernel, Grid grid) { launch("roll_out", kernel, grid, stream, r, matrices, down); });
+  hopper::with_rollout(r, [&](auto kernel, Grid grid) {
+    launch("roll_out", kernel, grid, stream, r, matrices, down, hopper::cluster_rows(r));
+  });
 }
 
 }  // namespace keel::kernels

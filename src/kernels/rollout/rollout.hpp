@@ -34,7 +34,7 @@ struct Rollout {
   Rows memory_values[kMaxRolloutLayers];
   const bool* replace = nullptr;  ///< [rows, steps + 1]: where the greedy choice takes the place of the token.
   const int64_t* tokens = nullptr;
-  int64_t* chosen = nullptr;
+  int64_t* chosen = nullptr;  ///< Only the replaced tokens are written.
   uint16_t* cache = nullptr;  ///< Room for [layers, rows, steps, 2, width].
 };
 

@@ -79,7 +79,7 @@ at::Tensor Blocks::extend(const at::Tensor& x, Layout layout, PathCache& cache, 
 }
 
 at::Tensor Blocks::run(const at::Tensor& x, Layout layout, const at::Tensor& positions, const AlongTime& along_time,
-                       const nn::Pass& outer) const {
+                       const nn::Pass& pass) const {
   const nn::BlockShape& shape = config_.shape;
   const int64_t head_size = shape.width / config_.heads;
   const ops::HeadShape heads{config_.heads, config_.heads, head_size, head_size};
@@ -91,8 +91,6 @@ at::Tensor Blocks::run(const at::Tensor& x, Layout layout, const at::Tensor& pos
                    : at::Tensor();
   nn::Residual stream{ops::upcast(x), {}};
   for (const Block& block : blocks_) {
-    const nn::Pass pass =
-        nn::with_casts(outer, {{block.qkv.weight(), block.out.weight()}, block.feed_forward.matrices()});
     ops::Qkv qkv = ops::split_heads(block.qkv(block.attention_norm(stream, pass), pass), heads,
                                     block.is_across ? at::Tensor() : angles, {}, pass.backend);
     if (config_.xpos && !block.is_across) {

@@ -49,7 +49,7 @@ class Blocks {
   using AlongTime = std::function<at::Tensor(const std::string& layer, const at::Tensor& q, const ops::KeyValue&)>;
 
   [[nodiscard]] at::Tensor run(const at::Tensor& x, Layout layout, const at::Tensor& positions,
-                               const AlongTime& along_time, const nn::Pass& outer) const;
+                               const AlongTime& along_time, const nn::Pass& pass) const;
 
   BlocksConfig config_;
   at::Tensor frequencies_;

@@ -22,7 +22,8 @@ Generator::Generator(const CausalLm& model, const Runtime& runtime, const nn::Sa
       uniform_(at::empty({rows, capacity}, model.device())),
       tokens_(at::empty({rows, capacity}, at::dtype(at::kLong).device(model.device()))),
       last_(at::zeros({rows, 1}, tokens_.options())),
-      outcome_(at::zeros({rows}, tokens_.options())) {
+      outcome_(at::zeros({rows}, tokens_.options())),
+      not_finite_(at::full({}, -1, tokens_.options())) {
   if (use_cache) cache_ = model.decoder().make_cache(rows, capacity, pass_);
 }
 
@@ -59,11 +60,11 @@ void Generator::start_batch(const std::vector<Sequence>& sequences) {
 void Generator::draw(const at::Tensor& states, const at::Tensor& position) {
   const at::Tensor column = position.view({1}).to(at::kLong);
   const at::Tensor logits = model_.logits(states, pass_);
-  const at::Tensor drawn = nn::sample(logits, uniform_.index_select(1, column).squeeze(1), sampling_);
+  const at::Tensor uniform = sampling_.temperature > 0 ? uniform_.index_select(1, column).squeeze(1) : at::Tensor();
   const at::Tensor given = tokens_.index_select(1, column);
-  last_.copy_(at::where(given >= 0, given, drawn.unsqueeze(1)));
+  at::where_out(last_, given >= 0, given, nn::sample(logits, uniform, sampling_).unsqueeze(1));
   if (!cache_) tokens_.index_copy_(1, column, last_);
-  outcome_.copy_(at::where(logits.amax(1).isfinite(), last_.squeeze(1), -1));
+  at::where_out(outcome_, logits.amax(1).mul_(0) == 0, last_.squeeze(1), not_finite_);  // Zero times infinity is NaN.
 }
 
 void Generator::cached_step() {

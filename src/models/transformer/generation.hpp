@@ -48,6 +48,7 @@ class Generator {
   at::Tensor tokens_;   // [rows, capacity]: the prompts, then -1. Without a cache, draws are added.
   at::Tensor last_;     // [rows, 1]
   at::Tensor outcome_;  // [rows]: the token, or -1.
+  at::Tensor not_finite_;
   bool warm_ = false;
   std::unique_ptr<gpu::Graph> graph_;
 };

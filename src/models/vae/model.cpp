@@ -7,6 +7,7 @@
 #include "chem/magpie.hpp"
 #include "chem/vocabulary.hpp"
 #include "ops/autocast.hpp"
+#include "ops/linear.hpp"
 
 namespace keel::models {
 namespace {
@@ -63,7 +64,7 @@ Posterior FormulaEncoder::operator()(const nn::Batch& batch, const at::Tensor& s
   const at::Tensor angles =
       batch.at("fractions").unsqueeze(2) * (at::arange(kFrequencies, digits.options()).exp2() * (std::numbers::pi / 2));
   const at::Tensor terms =
-      at::embedding(elements_, elements) + amounts_(at::cat({digits, angles.sin(), angles.cos()}, 2), pass);
+      ops::small_embedding(elements_, elements) + amounts_(at::cat({digits, angles.sin(), angles.cos()}, 2), pass);
 
   const at::Tensor present = at::constant_pad_nd(elements, {1, 0}, 1) > 0;
   const at::Tensor slots =
@@ -101,8 +102,9 @@ at::Tensor FormulaDecoder::predict(const at::Tensor& states, const nn::Pass& pas
 
 at::Tensor FormulaDecoder::logits(const at::Tensor& inputs, const at::Tensor& positions, const nn::Memory& memory,
                                   const nn::Pass& pass) const {
-  const at::Tensor x = pass.observe(
-      "decoder.embedding", (at::embedding(tokens_, inputs) + at::embedding(positions_, positions)).flatten(0, 1));
+  const at::Tensor x =
+      pass.observe("decoder.embedding",
+                   (ops::small_embedding(tokens_, inputs) + ops::small_embedding(positions_, positions)).flatten(0, 1));
   const ops::Documents documents = ops::Documents::plain(inputs.size(0), inputs.size(1), inputs.device());
   return predict(body_(x, documents, &memory, pass), pass).unflatten(0, inputs.sizes());
 }

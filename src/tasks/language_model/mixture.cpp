@@ -95,7 +95,8 @@ nn::Batch Mixture::ordered_batch(int64_t first, int64_t rows, const LmDataConfig
 }
 
 bool Mixture::has_conversations() const {
-  return std::ranges::any_of(parts, [](const Part& part) { return std::holds_alternative<PackedConversations>(part.rows); });
+  return std::ranges::any_of(parts,
+                             [](const Part& part) { return std::holds_alternative<PackedConversations>(part.rows); });
 }
 
 std::string Mixture::locate(const nn::Batch& batch, guards::Location location) const {

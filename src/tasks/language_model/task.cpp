@@ -103,8 +103,13 @@ void LmTask::write_files(const fs::path& folder) const {
 }
 
 nn::Batch LmTask::train_batch(uint64_t seed, int64_t /*step*/, int64_t first_row, int64_t rows) const {
-  nn::Batch batch = train_.shuffled_batch(seed, first_row, rows, config_.data, *tokenizer_);
-  if (config_.data.recall_facts > 0) write_facts(batch, config_.data.recall_facts, *tokenizer_, seed, first_row);
+  const auto text = [&](uint64_t order) {
+    return train_.shuffled_batch(order, first_row, rows, config_.data, *tokenizer_);
+  };
+  nn::Batch batch = text(seed);
+  // Words from the same row would already have been followed by something else.
+  if (config_.data.recall_facts > 0)
+    write_facts(batch, text(~seed), config_.data.recall_facts, *tokenizer_, seed, first_row);
   return batch;
 }
 

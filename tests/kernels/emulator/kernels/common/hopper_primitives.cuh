@@ -5,8 +5,6 @@
 #include "hopper.hpp"
 #include "kernels/common/primitives.cuh"
 
-#define KEEL_GRID_CONSTANT const
-
 namespace keel::kernels::hopper {
 
 using emulator::mbarrier_expect;

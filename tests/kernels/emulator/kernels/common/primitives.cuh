@@ -17,6 +17,7 @@
 #include "threads.hpp"
 
 #define KEEL_DEVICE inline
+#define KEEL_GRID_CONSTANT const
 #define KEEL_UNROLLED for
 #define KEEL_KERNEL(threads, blocks_per_sm) void
 
@@ -63,6 +64,7 @@ inline void let_next_kernel_start() {}
 inline void await_previous_kernel() {}
 inline void atomic_max(float& word, float value) { word = std::max(word, value); }
 inline void sync_warp() { emulator::gather(0); }
+inline uint32_t float_bits(float x) { return std::bit_cast<uint32_t>(x); }
 inline int popcount(uint32_t bits) { return std::popcount(bits); }
 inline int lowest_bit(uint32_t bits) { return std::countr_zero(bits); }
 inline void atomic_or(uint32_t& word, uint32_t bits) { word |= bits; }
