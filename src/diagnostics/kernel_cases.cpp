@@ -114,9 +114,10 @@ void check_pointwise(int64_t rows, int64_t width, const at::TensorOptions& optio
                               rows * logits / 3 + 1);
   }
   for (const auto& [queries, keys, size] : {std::tuple{64, 32, 64}, {9, 5, 32}, {17, 35, 64}}) {
-    const ops::Tensors halves = at::randn({2 * keys, 6, size}, options).chunk(2, 1);
+    const ops::Tensors halves = at::randn({int64_t{2} * keys, 6, size}, options).chunk(2, 1);
     const at::Tensor mask = keys % 5 == 0 ? at::arange(2 * keys, residual.options()) % 3 != 1 : at::Tensor();
-    ops::bidirectional_attention(at::randn({2 * queries, 3, size}, options), {halves[0], halves[1]}, 2, mask, kChecked);
+    ops::bidirectional_attention(at::randn({int64_t{2} * queries, 3, size}, options), {halves[0], halves[1]}, 2, mask,
+                                 kChecked);
   }
   const ops::CompressionPlan plan(ops::Documents::plain(rows, 4, options.device()), {.span = 6, .stride = 2});
   std::ignore = plan.means(at::randn({4 * rows, 3, width}, options).slice(1, 1), kChecked);

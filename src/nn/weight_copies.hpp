@@ -7,7 +7,8 @@
 namespace keel::nn {
 
 /// The 16-bit copies with which training multiplies. AdamW's kernel keeps them current, so no step has to cast its
-/// weights. Any other change to a weight raises its version, and then it is cast again.
+/// weights. A weight whose version has risen is cast again. LibTorch raises it in nearly every in-place operation, but
+/// not in collectives, nor in _foreach_zero_ on a GPU; call invalidate() after those.
 class WeightCopies {
  public:
   /// Current, and made at the first call. It stays at the same address from then on, as a graph needs.

@@ -34,7 +34,7 @@ std::vector<train::Fault> sequence_faults(int64_t vocabulary) {
                                                                 : last_row(batch, "lengths");
          end.fill_(batch.at("inputs").size(1) + 7);
        }},
-      in_gate("zero-gate", [](Gate gate) { at::_foreach_zero_(gate); }),
+      in_gate("zero-gate", [](Gate gate) { std::ranges::for_each(gate, &at::Tensor::zero_); }),
       in_gate("saturated-gate", [](Gate gate) { gate[3].fill_(-40).chunk(3)[2].fill_(40); }),
       in_gate("dead-gate", [](Gate gate) { gate[3].chunk(3)[0].fill_(-40); }),
       in_gate("nan-gate", [](Gate gate) { gate[2][0][0].fill_(NAN); }),

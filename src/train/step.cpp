@@ -107,6 +107,8 @@ IssuedStep Step::issue(const nn::Batch& batch, bool first_of_its_kind) {
   std::optional<guards::HostSyncWatch> watch;
   if (watch_waits && runtime_.device().is_cuda()) watch.emplace(runtime_.device());
 
+  // Some writes raise no version, such as the broadcast of the first weights. Those come before a step of a new kind.
+  if (first_of_its_kind || !runtime_.autocast().cache) optimizer_.copies().invalidate();
   const auto checks = std::make_shared<guards::Checks>(guards_.begin_step());
   Output output = forward_and_backward(batch, *checks, watch_waits);
   if (buckets_) all_reduce(output, batch.rows);
@@ -142,7 +144,6 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
   guards::check_autocast(checks, policies, {device.type(), at::kFloat, true}, "at the start of the step");
   const nn::Batch shard = own_shard(batch, checks);
 
-  if (!runtime_.autocast().cache) optimizer_.copies().invalidate();
   Output total{.scale = guards_.loss_scale(checks)};
   if (config_.fp8) total.fp8.emplace(checks, guards_.parameters());
   for (int64_t row = 0; row < shard.rows; row += micro_batch_rows) {
@@ -290,7 +291,6 @@ void Step::dry_run(const nn::Batch& batch) {
   nn::TensorMap scratch_state;
   guards::Checks checks(runtime_.device(), scratch_state);
   forward_and_backward(batch, checks, false);
-  optimizer_.copies().invalidate();  // A broadcast of the first weights may follow, which raises no version.
 }
 
 std::string Step::trace_non_finite(int64_t step, const nn::Batch& host_batch) {

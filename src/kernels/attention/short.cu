@@ -118,11 +118,12 @@ void launch_short(const ShortAttention& a, Stream stream) {
 
 }  // namespace
 
-void short_attention(const ShortAttention& a, Stream stream) {
-  with_element(a.element, [&](auto element) {
+void short_attention(const ShortAttention& problem, Stream stream) {
+  with_element(problem.element, [&](auto element) {
     constexpr Element kE = decltype(element)::value;
-    if (a.size == 32) return (a.keys <= 32 ? launch_short<kE, 32, 32> : launch_short<kE, 32, 64>)(a, stream);
-    (a.keys <= 32 ? launch_short<kE, 64, 32> : launch_short<kE, 64, 64>)(a, stream);
+    if (problem.size == 32)
+      return (problem.keys <= 32 ? launch_short<kE, 32, 32> : launch_short<kE, 32, 64>)(problem, stream);
+    (problem.keys <= 32 ? launch_short<kE, 64, 32> : launch_short<kE, 64, 64>)(problem, stream);
   });
 }
 

@@ -138,28 +138,28 @@ score_keys_kernel(Attention a, float* scores, int blocks) {
 
 }  // namespace
 
-void choose_blocks_by_keys(const Attention& a, const Selection& selection, Stream stream) {
-  with_heads(a, [&](auto heads) {
+void choose_blocks_by_keys(const Attention& selected, const Selection& selection, Stream stream) {
+  with_heads(selected, [&](auto heads) {
     using H = decltype(heads);
-    const Grid grid{piece_count(a.layout, kPooledTokens) * a.kv_heads, 128,
+    const Grid grid{piece_count(selected.layout, kPooledTokens) * selected.kv_heads, 128,
                     2 * H::kKeySize * (kPooledTokens + 2 * kBlockTokens)};
     launch("choose_by_keys",
            selection.count > 16 ? choose_by_keys_kernel<H, kMaxSelected> : choose_by_keys_kernel<H, 16>, grid, stream,
-           a, selection);
+           selected, selection);
   });
 }
 
-void score_decoded_keys(const Attention& a, float* scores, Stream stream) {
-  with_heads(a, [&](auto heads) {
+void score_decoded_keys(const Attention& selected, float* scores, Stream stream) {
+  with_heads(selected, [&](auto heads) {
     using H = decltype(heads);
     constexpr int kThreads = kBlockTokens * SingleQuery<H>::kTeamLanes;
-    const int blocks = scored_blocks(a.layout);
+    const int blocks = scored_blocks(selected.layout);
     launch("score_keys", score_keys_kernel<H>,
-           {.blocks = int64_t{a.layout.count} * a.kv_heads * blocks,
+           {.blocks = int64_t{selected.layout.count} * selected.kv_heads * blocks,
             .threads = kThreads,
             .shared_bytes = 2 * H::kKeySize + kThreads / 8,
             .starts_early = true},
-           stream, a, scores, blocks);
+           stream, selected, scores, blocks);
   });
 }
 

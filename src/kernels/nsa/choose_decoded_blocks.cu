@@ -66,15 +66,15 @@ rank_blocks_kernel(Attention a, Selection selection, const float* scores, int bl
 
 }  // namespace
 
-void score_decoded_blocks(const Attention& a, float* scores, Stream stream) {
-  const int blocks = scored_blocks(a.layout);
-  with_heads(a, [&](auto heads) {
+void score_decoded_blocks(const Attention& compressed, float* scores, Stream stream) {
+  const int blocks = scored_blocks(compressed.layout);
+  with_heads(compressed, [&](auto heads) {
     launch("score_blocks", score_blocks_kernel<decltype(heads)>,
-           {.blocks = int64_t{a.layout.count} * a.kv_heads * blocks,
-            .threads = 32 * a.group,
-            .shared_bytes = 4 * a.group,
+           {.blocks = int64_t{compressed.layout.count} * compressed.kv_heads * blocks,
+            .threads = 32 * compressed.group,
+            .shared_bytes = 4 * compressed.group,
             .starts_early = true},
-           stream, a, scores, blocks);
+           stream, compressed, scores, blocks);
   });
 }
 

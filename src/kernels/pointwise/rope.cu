@@ -34,7 +34,7 @@ struct HeadPart {
 
   /// For the row that is `ahead` of this one.
   KEEL_DEVICE void prefetch_head(const Rows& rows, int of_head, int ahead) const {
-    prefetch(rows.data + (row + ahead) * rows.stride + 2 * (apart * of_head + column));
+    prefetch(rows.data + (row + ahead) * rows.stride + (2 * apart * of_head + 2 * column));
   }
 
   [[nodiscard]] KEEL_DEVICE Pairs load_floats(const float* start) const {
