@@ -27,15 +27,17 @@ std::vector<NamedShape> shapes(const Bench& bench) {
           {"paper-64k", 1, 65536, {64, 4, 128, 128}}};
 }
 
-/// For NSA this includes the mean pooling, so every input has a row per token.
-at::Tensor attend(AttentionCase which, const AttentionProblem& problem, ops::Tensors inputs, const at::Tensor& blocks,
-                  ops::Backend backend) {
-  if (which == AttentionCase::sparse) {
-    const ops::CompressionPlan plan(problem.documents, problem.sparse);
-    for (const size_t i : {1, 2}) inputs[i] = plan.means(inputs[i], backend);
-  }
-  return run_attention(which, problem, inputs, blocks.defined() ? blocks.slice(0, 0, inputs[0].size(0)) : blocks,
-                       backend);
+/// A benchmark's inputs have a row per token, so that NSA's time includes the mean pooling.
+ops::Tensors pooled(const AttentionProblem& problem, ops::Tensors inputs, ops::Backend backend) {
+  const ops::CompressionPlan plan(problem.documents, problem.sparse);
+  for (const size_t i : {1, 2}) inputs[i] = plan.means(inputs[i], backend);
+  return inputs;
+}
+
+at::Tensor attend(AttentionCase which, const AttentionProblem& problem, const ops::Tensors& inputs,
+                  const at::Tensor& blocks, ops::Backend backend) {
+  return run_attention(which, problem, which == AttentionCase::sparse ? pooled(problem, inputs, backend) : inputs,
+                       blocks.defined() ? blocks.slice(0, 0, inputs[0].size(0)) : blocks, backend);
 }
 
 /// Each query's own sample of the blocks that it has reached, none of them fixed.
@@ -66,8 +68,13 @@ void check_beginning(AttentionCase which, const AttentionProblem& problem, const
       joined.push_back(at::cat({first[i], inputs[i].detach().slice(token_axis(i), kCheckedTokens)}, token_axis(i)));
     return beginning({attend(which, problem, joined, blocks, backend)});
   };
+  at::Tensor reference_blocks = blocks;
+  if (which == AttentionCase::sparse && !blocks.defined()) {
+    const at::NoGradGuard no_gradients;
+    reference_blocks = chosen_blocks(shorter, pooled(shorter, beginning(inputs), backend), backend);
+  }
   const ops::Disagreement found = ops::compare(beginning(inputs), whole, [&](const ops::Tensors& x) {
-    return ops::Tensors{attend(which, shorter, x, blocks, ops::Backend::reference)};
+    return ops::Tensors{attend(which, shorter, x, reference_blocks, ops::Backend::reference)};
   });
   if (found.error > ops::kKernelTolerance)
     throw CheckError("not timed: ", found.where, " differs from the reference by a relative ", found.error);

@@ -53,15 +53,19 @@ at::Tensor run_attention(AttentionCase which, const AttentionProblem& problem, c
                                backend, blocks);
 }
 
+at::Tensor chosen_blocks(const AttentionProblem& problem, const ops::Tensors& inputs, ops::Backend backend) {
+  const size_t k = 1 + 2 * problem.sparse.scorer();
+  return ops::choose_blocks(inputs[0], {inputs[k], inputs[k + 1]}, problem.sparse, problem.documents,
+                            backend == ops::Backend::cuda ? ops::Backend::checked : backend, inputs[7][ops::kSelected]);
+}
+
 ops::Disagreement compare_attention(AttentionCase which, const AttentionProblem& problem) {
   // Poison implies deterministic mode, in which full attention would not be cuDNN.
   const ops::NumericMode poisoned(false, which != AttentionCase::full);
   const ops::Tensors inputs = random_attention_inputs(which, problem);
   at::Tensor blocks;
   if (which == AttentionCase::sparse) {
-    const size_t k = 1 + 2 * problem.sparse.scorer();
-    blocks = ops::choose_blocks(inputs[0], {inputs[k], inputs[k + 1]}, problem.sparse, problem.documents,
-                                ops::Backend::checked, inputs[7][ops::kSelected]);
+    blocks = chosen_blocks(problem, inputs, ops::Backend::cuda);
   } else if (which == AttentionCase::selected) {
     const ops::Tensors x = random_attention_inputs(AttentionCase::compressed, problem);
     blocks = ops::choose_blocks(inputs[0], {x[1], x[2]}, problem.sparse, problem.documents, ops::Backend::checked);

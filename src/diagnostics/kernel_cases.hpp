@@ -22,6 +22,10 @@ ops::Tensors random_attention_inputs(AttentionCase which, const AttentionProblem
 at::Tensor run_attention(AttentionCase which, const AttentionProblem& problem, const ops::Tensors& inputs,
                          const at::Tensor& blocks, ops::Backend backend);
 
+/// The blocks that `backend` chooses for the inputs of `sparse`; the kernel's choice is checked. A near-tie may fall
+/// either way, so the reference of a comparison must be given these.
+at::Tensor chosen_blocks(const AttentionProblem& problem, const ops::Tensors& inputs, ops::Backend backend);
+
 /// Outputs and gradients, into poisoned buffers. Blocks come from the kernel, whose choice is checked as well.
 ops::Disagreement compare_attention(AttentionCase which, const AttentionProblem& problem);
 
