@@ -30,7 +30,8 @@ void evaluate_long_context(const commands::EvalCommand& command, const LongConte
   const commands::Job& job = model.job;
   std::ignore = model.task_as<LmTask>(language_model_spec());
   auto& task = dynamic_cast<LmTask&>(*job.task);
-  Json results = stored_results(command.model.run);
+  std::ignore = stored_results(command.model.run);  // A damaged file is refused before the work.
+  Json results = Json::object();
   if (command.data.empty()) {
     task.load_data();
   } else {
@@ -63,8 +64,11 @@ void evaluate_long_context(const commands::EvalCommand& command, const LongConte
     std::ranges::for_each(lines, print);
     keep("by_position", lines);
   }
+  // Another eval of this run may have stored its results meanwhile.
+  Json stored = stored_results(command.model.run);
+  stored.update(results);
   try {
-    write_file(command.model.run / kLongContextFile, json_text(results));
+    write_file(command.model.run / kLongContextFile, json_text(stored));
   } catch (const WriteError& error) {
     log::warning("the report will not show these results: ", error.what());
   }
