@@ -1,3 +1,7 @@
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include "support/program.hpp"
 
 namespace keel::testing {
@@ -47,6 +51,28 @@ TEST_P(LongContext, TheChosenBlocksHoldAllMassUntilTheyRunOut) {
   EXPECT_NEAR(lines.at(0).at("attention_mass").get<double>(), 1, 1e-5);
   EXPECT_NEAR(lines.at(1).at("attention_mass").get<double>(), 0.26, 0.06);  // 160 of 640 keys, if all are alike.
   EXPECT_TRUE(exits(keel("eval run --data long.txt --attention-mass 901" + device()), 2, {"model.max_length=901"}));
+}
+
+using LongContextResults = Program;
+
+// The first eval finds a named pipe in place of the stored results, and waits there until the second has ended.
+TEST_F(LongContextResults, OfTwoEvalsAtOnceAreBothKept) {
+  ASSERT_TRUE(exits(train("lm", "run", "--set model.max_length=200"), 0));
+  const fs::path file = folder / "run/long_context.json";
+  ASSERT_EQ(mkfifo(file.c_str(), 0600), 0);
+  Child first(command("eval run --by-position" + device()));
+  int writer = -1;
+  ASSERT_TRUE(eventually([&] {
+    writer = open(file.c_str(), O_WRONLY | O_NONBLOCK | O_CLOEXEC);
+    return writer >= 0;
+  }));
+  fs::remove(file);
+  EXPECT_TRUE(exits(keel("eval run --passkey 120 --trials 1" + device()), 0));
+  const std::string none = R"({"format": "keel-long-context", "version": 1})";
+  EXPECT_EQ(write(writer, none.data(), none.size()), std::ssize(none));
+  close(writer);
+  ASSERT_TRUE(exits(first.wait(kPatienceSeconds), 0));
+  EXPECT_THAT(project_keys(json("run/long_context.json")), IsSupersetOf({"by_position", "passkey"}));
 }
 
 }  // namespace
