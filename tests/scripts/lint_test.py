@@ -8,6 +8,7 @@ class Tidy(ScratchTest):
         super().setUp()
         self.environment["KEEL_TORCH_DIR"] = str(self.libtorch("torch"))
         self.stub("clang-tidy-22", '[[ $* != *"${BAD_UNIT:-nothing}"* ]] || { echo "a finding"; exit 1; }')
+        self.write("prefix/include/gloo/rendezvous/store.h", "")
         self.write(self.clone / ".clang-tidy", "")
         (self.clone / "examples").mkdir()
         self.write(self.clone / "tests/fuzz/loose.cpp", "")
