@@ -9,12 +9,14 @@
 namespace keel::ops {
 namespace {
 
-/// Enough thread blocks to fill a large GPU, unless one gets through the keys before a second kernel could start.
+/// Enough thread blocks to fill a large GPU, unless the keys are so few that merging would cost more than it saves.
 int decode_parts(const kernels::Attention& a) {
   const int keys = a.selection.blocks != nullptr ? a.selection.count * kernels::kBlockTokens
                                                  : std::min(a.layout.capacity / a.band.stride, a.band.window);
   if (a.layout.longest > 1 || a.layout.capacity <= 128 || keys <= 512 * 64 / a.key_size) return 1;
-  return std::clamp(128 / (a.layout.count * a.kv_heads * a.group) * 2, 1, 16);
+  // More parts than a cluster holds need a second kernel, which pays only for many keys.
+  const int most = keys <= 8192 ? kernels::kMaxCluster : 2 * kernels::kMaxCluster;
+  return std::clamp(128 / (a.layout.count * a.kv_heads * a.group) * 2, 1, most);
 }
 
 }  // namespace

@@ -37,17 +37,24 @@ at::Tensor run_branches(const at::Tensor& q, std::vector<Branch>& branches, cons
   const auto listed = static_cast<size_t>(
       std::ranges::find_if(branches, [&](const Branch& b) { return runs_key_major(b, documents); }) - branches.begin());
   const bool key_major = listed < branches.size();
+  // A kernel that checks its bounds may write a fault at once, so it cannot follow in a chain.
+  const bool chained = branches.size() > 1 && !check_bounds;
+  const kernels::Chain follows = chained ? kernels::Chain::follows : kernels::Chain::none;
   std::vector<AttentionCall> calls;
   at::Tensor mixed;
   kernels::PartialOutputs partials;
   for (size_t i = 0, others = 0; i < branches.size(); ++i) {
     Branch& branch = branches[i];
     if (branch.choose > 0 && !branch.blocks.defined()) {
-      branch.blocks = branch.choice == Choice::keys
-                          ? kernel_choice(q, branch, gates[kSelected], documents, check_bounds)
-                          : calls.front().choose(branch.choose, branch.choice);
+      AttentionCall scorer =
+          branch.choice == Choice::keys ? AttentionCall(q, branch, documents, check_bounds) : calls.front();
+      scorer.problem.gate = gate_of(gates, i);
+      scorer.problem.chain = follows;
+      branch.blocks = scorer.choose(branch.choose, branch.choice);
+      scorer.report_fault();
     }
     AttentionCall& call = calls.emplace_back(q, branch, documents, check_bounds);
+    call.problem.chain = chained && i == 0 ? kernels::Chain::leads : follows;
     branch.out = call.out;
     branch.lse = call.lse;
     if (i == 0) mixed = gates.defined() ? at::empty_like(call.out) : call.out;

@@ -42,9 +42,10 @@ TEST_P(AttentionKernels, WindowOfAnyWidth) {
 }
 
 TEST_P(AttentionKernels, OneQueryWhoseKeysAreSplitOverThreadBlocks) {
-  for (const int position : {0, 5, 1499}) {
+  // On Hopper a cluster merges the parts of the shorter cache, and a second kernel those of the longer.
+  for (const auto& [position, capacity] : {std::pair{0, 1504}, {5, 1504}, {1499, 1504}, {1499, 8256}}) {
     const ops::Documents documents =
-        ops::Documents::cached(2, 1, at::full({}, position, at::dtype(at::kInt).device(device)), 1504);
+        ops::Documents::cached(2, 1, at::full({}, position, at::dtype(at::kInt).device(device)), capacity);
     expect_agreement(AttentionCase::full, {{2, 1, 128, 128}, {}, documents, at::kBFloat16});
     expect_agreement(AttentionCase::sparse, {{2, 1, 64, 64}, {.window = 700}, documents, at::kHalf});
   }

@@ -165,5 +165,41 @@ TEST_P(ModelKernels, CachedLogitsEqualTheFullPassAndTheReference) {
   }
 }
 
+// A graph lets NSA's kernels overlap with those that write their inputs. Launched one by one, they hardly do.
+TEST_P(ModelKernels, AGraphOfNsaDecodingGivesTheBitsOfSeparateLaunches) {
+  if (emulated()) GTEST_SKIP() << "needs a GPU";
+  constexpr int64_t kPrompt = 3000;
+  constexpr int64_t kLength = kPrompt + 200;
+  for (const char* choice : {"compressed", "keys"}) {
+    Config config = Config::parse(
+        concat("model: {attention: nsa, layers: 4, width: 768, heads: 12, kv_heads: 2, nsa: {choice: ", choice, "}}"),
+        "test");
+    nn::Parameters parameters(device, 1);
+    const models::CausalLm model(parameters, models::CausalLmConfig::read(config, kLength), 256);
+    const at::Tensor tokens = at::randint(256, {1, kLength}, at::dtype(at::kLong).device(device));
+    const ops::Autocast autocast({device.type(), at::kBFloat16, true});
+    const at::NoGradGuard no_gradients;
+    const nn::Pass pass{ops::Backend::cuda, at::kBFloat16};
+    const auto decode = [&](bool as_graph) {
+      nn::KvCache cache = model.decoder().make_cache(1, kLength, pass);
+      std::ignore = model.extend(tokens.slice(1, 0, kPrompt), cache, pass);
+      const at::Tensor token = tokens.narrow(1, kPrompt, 1).clone();
+      const at::Tensor state = model.extend(token, cache, pass);
+      const auto step = [&] { state.copy_(model.extend(token, cache, pass)); };
+      std::optional<gpu::Graph> graph;
+      if (as_graph) graph.emplace(step);
+      ops::Tensors states;
+      for (const at::Tensor& next : tokens.slice(1, kPrompt + 1).split(1, 1)) {
+        token.copy_(next);
+        as_graph ? graph->replay() : step();
+        states.push_back(state.clone());
+      }
+      return at::cat(states);
+    };
+    const at::Tensor expected = decode(false);
+    EXPECT_TRUE(decode(true).equal(expected)) << choice;
+  }
+}
+
 }  // namespace
 }  // namespace keel::testing

@@ -77,6 +77,14 @@ TEST_P(Sanitizer, ChoiceByKeys) {
   }
 }
 
+TEST_P(Sanitizer, KeysSplitOverThreadBlocks) {
+  const at::Tensor position = at::full({}, 1100, at::dtype(at::kInt).device(device));
+  for (const ops::HeadShape& heads : head_sizes(3)) {
+    for (const int64_t capacity : {1152, 8256})
+      attend({heads, {.window = capacity}, ops::Documents::cached(2, 1, position, capacity), at::kHalf});
+  }
+}
+
 TEST_P(Sanitizer, PackedAndCached) {
   const at::Tensor ends = at::tensor({1, 1, 34, 99, 200}, at::kLong).view({1, 5}).to(device);
   const at::Tensor position = at::full({}, 55, at::dtype(at::kInt).device(device));

@@ -16,6 +16,7 @@ inline constexpr int kMaxGroupOf256 = 16;  ///< With heads of that size.
 inline constexpr int kMaxSelectionLength = 1 << 20;
 inline constexpr int kMaxSpanStrides = 128;  ///< Band::span / Band::stride, when choosing blocks.
 
+inline constexpr int kMaxCluster = 8;       ///< Thread blocks in a cluster, on any Hopper GPU.
 inline constexpr int kDecodePartExtra = 4;  ///< A softmax's maximum and denominator, and padding.
 
 inline constexpr int kAllKeys = 1 << 30;
@@ -48,6 +49,11 @@ struct Selection {
 /// What a kernel found out of bounds, and did not follow.
 enum class BoundsFault : int32_t { none, document, cache_position, key_rows, block_index, list_entry };
 
+/// With one query per document, NSA is a chain of short kernels that share their inputs: `q`, `k`, `v`, `gate` and the
+/// layout. On Hopper, the kernel that leads the chain waits for those before it lets any other start. So those that
+/// follow can work on the inputs at once, and wait only for what the chain itself computes.
+enum class Chain : int32_t { none, leads, follows };
+
 struct Attention {
   Element element = Element::bf16;
   int kv_heads = 0;
@@ -69,6 +75,7 @@ struct Attention {
   /// one needs room for [documents, heads, decode_parts, value_size + kDecodePartExtra].
   int decode_parts = 1;
   float* decode_partial = nullptr;
+  Chain chain = Chain::none;
 };
 
 /// Writes `out`, `lse` and, with a gate, mixed (+)= gate * out.

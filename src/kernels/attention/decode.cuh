@@ -2,9 +2,11 @@
 
 // Single-query decode: the forward pass for one query per document. A thread block's warps split the keys of one query
 // head, and merge their partial outputs at the end. If the heads are too few to fill the GPU, several thread blocks
-// split the keys first, and a second kernel merges their outputs, as in Flash-Decoding.
+// split the keys first, as in Flash-Decoding. If they fit in one of Hopper's clusters, its first block merges their
+// outputs; otherwise a second kernel does.
 
 #include "kernels/attention/single_query.cuh"
+#include "kernels/common/hopper_primitives.cuh"
 
 namespace keel::kernels {
 
@@ -20,6 +22,12 @@ struct DecodedPart {
   float row_max;
   float total;
 };
+
+template <typename S>
+KEEL_DEVICE void store_part(float* target, int column, const DecodedPart& part) {
+  store(target + column, part.out);
+  if (column == 0) *reinterpret_cast<float2*>(target + S::kValueSize) = {part.row_max, part.total};
+}
 
 /// The `column` and the seven after it of `count` parts, each of which has its output, maximum and denominator.
 template <typename S>
@@ -70,25 +78,35 @@ KEEL_DEVICE void prefetch_keys(const Attention& a, int document, int kv_head) {
   prefetch(head_address<S::kValueSize>(a.v, row, kv_head) + 64 * (line % kLines));
 }
 
+/// Shared memory: a part for each warp, and then one for each block of the cluster.
 template <typename S>
 KEEL_KERNEL(S::kThreads, 1)
-decode_kernel(Attention a, uint16_t* mixed) {
+decode_kernel(Attention a, uint16_t* mixed, bool clustered) {
+  constexpr int kWarps = S::kThreads / 32;
   const int heads = a.kv_heads * a.group;
   const int head = block_index() / a.decode_parts % heads;
   const int kv_head = head / a.group;
-  let_next_kernel_start();
-  if (head % a.group == 0 && a.selection.blocks == nullptr && a.layout.position != nullptr)
-    prefetch_keys<S>(a, block_index() / a.decode_parts / heads, kv_head);
-  await_previous_kernel();
+  const int own_part = block_index() % a.decode_parts;
+  if constexpr (kHopper) {
+    if (clustered) hopper::sync_cluster();  // The first block must have started before another writes to it.
+  }
+  await_inputs(a, [&] {
+    if (head % a.group == 0 && a.selection.blocks == nullptr && a.layout.position != nullptr)
+      prefetch_keys<S>(a, block_index() / a.decode_parts / heads, kv_head);
+  });
   const Document document = open_document(a, block_index() / a.decode_parts / heads);
-  if (document.length == 0) return;
+  if (document.length == 0) return await_previous_kernel();
 
+  SingleQuery<S> query(head_address<S::kKeySize>(a.q, document.start, head), a.scale);
   const int32_t* blocks = a.selection.blocks;
-  if (blocks != nullptr) blocks += (static_cast<int64_t>(document.start) * a.kv_heads + kv_head) * a.selection.count;
+  if (blocks != nullptr) {
+    blocks += (static_cast<int64_t>(document.start) * a.kv_heads + kv_head) * a.selection.count;
+    await_previous_kernel();
+  }
   const int first = max(document.keys - a.band.window, 0);
   const int all = blocks != nullptr ? a.selection.count * kBlockTokens : document.keys - first;
   const int share = (all + a.decode_parts - 1) / a.decode_parts;
-  const int skipped = block_index() % a.decode_parts * share;
+  const int skipped = own_part * share;
   const int candidates = min(share, all - skipped);
   const auto key_of = [&](int candidate) {
     if (candidate >= candidates) return -1;
@@ -101,7 +119,6 @@ decode_kernel(Attention a, uint16_t* mixed) {
     return key < document.keys ? key : -1;
   };
 
-  SingleQuery<S> query(head_address<S::kKeySize>(a.q, document.start, head), a.scale);
   query.attend(
       candidates, S::kThreads, thread_index(), key_of,
       [&](int key) { return head_address<S::kKeySize>(a.k, document.key_row + key, kv_head); },
@@ -116,12 +133,23 @@ decode_kernel(Attention a, uint16_t* mixed) {
   sync_block();
 
   const int column = 8 * thread_index();
-  if (column >= S::kValueSize) return;
-  const DecodedPart merged = merge_parts<S>(of_warp(0), S::kThreads / 32, column);
-  if (a.decode_parts == 1) return write_decoded<S>(a, mixed, head_number(a, document.start, 0, head), column, merged);
-  float* part = a.decode_partial + int64_t{block_index()} * S::kPartFloats;
-  store(part + column, merged.out);
-  if (column == 0) *reinterpret_cast<float2*>(part + S::kValueSize) = {merged.row_max, merged.total};
+  const bool merges = column < S::kValueSize;
+  DecodedPart merged{};
+  if (merges) merged = merge_parts<S>(of_warp(0), kWarps, column);
+  if constexpr (kHopper) {
+    if (clustered) {
+      if (merges)
+        store_part<S>(&hopper::peer_shared<float>(0, 4 * (kWarps + own_part) * S::kPartFloats), column, merged);
+      hopper::sync_cluster();
+      if (own_part != 0) return;
+      if (merges) merged = merge_parts<S>(of_warp(kWarps), a.decode_parts, column);
+    }
+  }
+  if (!merges) return;
+  await_previous_kernel();
+  if (clustered || a.decode_parts == 1)
+    return write_decoded<S>(a, mixed, head_number(a, document.start, 0, head), column, merged);
+  store_part<S>(a.decode_partial + int64_t{block_index()} * S::kPartFloats, column, merged);
 }
 
 template <typename S>
@@ -142,18 +170,21 @@ merge_decoded_kernel(Attention a, uint16_t* mixed) {
 template <typename H>
 void launch_decode(const Attention& a, uint16_t* mixed, Stream stream) {
   const int64_t heads = int64_t{a.layout.count} * a.kv_heads * a.group;
+  const bool clustered = a.decode_parts > 1 && a.decode_parts <= kMaxCluster && device_info().hopper;
   const auto run = [&](auto shape) {
     using S = decltype(shape);
     const Grid grid{.blocks = heads * a.decode_parts,
                     .threads = S::kThreads,
-                    .shared_bytes = S::kThreads / 32 * 4 * S::kPartFloats,
+                    .shared_bytes = (S::kThreads / 32 + a.decode_parts) * 4 * S::kPartFloats,
+                    .cluster = clustered ? a.decode_parts : 0,
                     .starts_early = true};
-    launch("attention_decode", decode_kernel<S>, grid, stream, a, mixed);
+    launch("attention_decode", decode_kernel<S>, grid, stream, a, mixed, clustered);
   };
   if (a.layout.capacity <= 128) return run(DecodeShape<H, 64>{});
   if (a.decode_parts == 1) return run(DecodeShape<H, 512>{});
   using Split = DecodeShape<H, 256>;
   run(Split{});
+  if (clustered) return;
   launch("merge_decoded", merge_decoded_kernel<Split>,
          {.blocks = heads, .threads = 32, .shared_bytes = 0, .starts_early = true}, stream, a, mixed);
 }

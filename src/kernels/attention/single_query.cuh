@@ -4,6 +4,21 @@
 
 namespace keel::kernels {
 
+/// Waits until the kernel may read its inputs, and lets the next one start. It must still await_previous_kernel()
+/// before it writes or reads a result of its Chain, and in at least one thread before it ends.
+template <typename Meanwhile>
+KEEL_DEVICE void await_inputs(const Attention& a, const Meanwhile& meanwhile) {
+  if (a.chain != Chain::leads) let_next_kernel_start();
+  if (a.chain == Chain::follows) return acquire_awaited();
+  meanwhile();
+  await_previous_kernel();
+  let_next_kernel_start();
+}
+
+KEEL_DEVICE void await_inputs(const Attention& a) {
+  await_inputs(a, [] {});
+}
+
 /// Single-query decode for one head. One query cannot fill the rows of an MMA, and memory latency is the bound. So
 /// teams of a few lanes each run an online softmax over their own keys, several at once.
 template <typename H>

@@ -174,6 +174,14 @@ KEEL_DEVICE void sync_cluster() {
   asm volatile("barrier.cluster.arrive.aligned;\nbarrier.cluster.wait.aligned;" ::: "memory");
 }
 
+/// In the shared memory of the cluster's block `rank`, which must have started and not yet ended.
+template <typename T>
+KEEL_DEVICE T& peer_shared(int rank, int offset) {
+  T* address;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(address) : "l"(&shared<T>(offset)), "r"(rank));
+  return *address;
+}
+
 /// Starts copying shared memory to the same place in the cluster's block `rank`. The bytes count at its `barrier`.
 KEEL_DEVICE void copy_to_peer(int rank, int offset, int bytes, int barrier) {
   asm volatile(

@@ -9,6 +9,7 @@
 #include <cuda_fp8.h>
 #include <cuda_runtime.h>
 
+#include <array>
 #include <cstdint>
 
 #include "core/error.hpp"
@@ -66,12 +67,18 @@ KEEL_DEVICE void store_streaming(T* target, const T& value) {
 
 // Programmatic dependent launch. A kernel with Grid::starts_early may begin once the kernel before it has let it. Until
 // it has waited for that one to end, it may not write global memory, and may read it only to decide what to prefetch().
+// A second call of either function does nothing.
 KEEL_DEVICE void let_next_kernel_start() {
   if constexpr (kHopper) asm volatile("griddepcontrol.launch_dependents;");
 }
 
 KEEL_DEVICE void await_previous_kernel() {
   if constexpr (kHopper) asm volatile("griddepcontrol.wait;" ::: "memory");
+}
+
+/// Allows reading, without a wait, what an earlier kernel had waited for when it let the next one start.
+KEEL_DEVICE void acquire_awaited() {
+  if constexpr (kHopper) asm volatile("fence.acq_rel.gpu;" ::: "memory");
 }
 
 /// Brings a line into the L2 cache.
@@ -179,51 +186,53 @@ struct Grid {
   int threads;
   int shared_bytes;
   int cluster = 0;            ///< On Hopper: how many blocks form a cluster, if any.
-  bool starts_early = false;  ///< On Hopper, and not in a cluster. The kernel must call await_previous_kernel().
+  bool starts_early = false;  ///< On Hopper. The kernel must call await_previous_kernel().
 };
 
 inline void check_launch(const char* name, cudaError_t status) {
   if (status != cudaSuccess) throw DeviceError("CUDA error at the launch of ", name, ": ", cudaGetErrorString(status));
 }
 
-/// The result points to `attribute`.
+using LaunchAttributes = std::array<cudaLaunchAttribute, 2>;
+
+/// The result points to `attributes`.
 template <typename Kernel>
-cudaLaunchConfig_t configure(const char* name, Kernel kernel, Grid grid, Stream stream,
-                             cudaLaunchAttribute& attribute) {
+cudaLaunchConfig_t configure(const char* name, Kernel kernel, Grid grid, Stream stream, LaunchAttributes& attributes) {
   require(grid.blocks <= INT32_MAX, "the kernel ", name, " would need ", grid.blocks,
           " thread blocks; use a smaller batch");
   if (grid.shared_bytes > 48 * 1024)
     check_launch(name, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes));
 
-  const bool starts_early = grid.starts_early && device_info().hopper;
-  if (starts_early) {
-    attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attribute.val.programmaticStreamSerializationAllowed = 1;
-  } else {
-    attribute.id = cudaLaunchAttributeClusterDimension;
-    attribute.val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
+  unsigned count = 0;
+  if (grid.starts_early && device_info().hopper) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (grid.cluster > 0) {
+    attributes[count].id = cudaLaunchAttributeClusterDimension;
+    attributes[count++].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
   }
   return {dim3(grid.blocks),
           dim3(grid.threads),
           static_cast<size_t>(grid.shared_bytes),
           static_cast<cudaStream_t>(stream),
-          &attribute,
-          grid.cluster > 0 || starts_early ? 1U : 0U};
+          attributes.data(),
+          count};
 }
 
 template <typename... Parameters>
 void launch(const char* name, void (*kernel)(Parameters...), Grid grid, Stream stream, const Parameters&... arguments) {
   if (grid.blocks == 0) return;
-  cudaLaunchAttribute attribute{};
-  const cudaLaunchConfig_t config = configure(name, kernel, grid, stream, attribute);
+  LaunchAttributes attributes{};
+  const cudaLaunchConfig_t config = configure(name, kernel, grid, stream, attributes);
   check_launch(name, cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 
 /// How many of the grid's clusters the GPU can run at a time.
 template <typename Kernel>
 int resident_clusters(const char* name, Kernel kernel, Grid grid) {
-  cudaLaunchAttribute attribute{};
-  const cudaLaunchConfig_t config = configure(name, kernel, grid, nullptr, attribute);
+  LaunchAttributes attributes{};
+  const cudaLaunchConfig_t config = configure(name, kernel, grid, nullptr, attributes);
   int count = 0;
   check_launch(name, cudaOccupancyMaxActiveClusters(&count, kernel, &config));
   return count;

@@ -2,8 +2,7 @@
 // before the previous one need a score, so nothing is masked.
 //
 // For many queries, a thread block takes 128 tokens and goes through the blocks. Each thread ranks the blocks of one
-// token, in its registers. For one query per document, a thread block scores one block, and rank_decoded_blocks()
-// follows.
+// token, in its registers. For one query per document, a warp scores one block, and rank_decoded_blocks() follows.
 
 #include "kernels/attention/single_query.cuh"
 #include "kernels/common/products.cuh"
@@ -104,36 +103,49 @@ choose_by_keys_kernel(Attention a, Selection selection) {
   }
 }
 
-/// A team of lanes takes a key. Shared memory: the pooled query, and each warp's greatest logit.
+/// A team of lanes takes a key. Memory latency is the bound, so a lane asks for many keys before it uses the first.
 template <typename H>
-KEEL_KERNEL(kBlockTokens* SingleQuery<H>::kTeamLanes, 2)
-score_keys_kernel(Attention a, float* scores, int blocks) {
+KEEL_DEVICE float greatest_logit(const Attention& a, const Document& document, int kv_head, int block) {
   using Query = SingleQuery<H>;
-  constexpr int kWarps = kBlockTokens * Query::kTeamLanes / 32;
-  let_next_kernel_start();
-  await_previous_kernel();
-  const int list = block_index() / blocks;
-  const int block = block_index() % blocks;
-  const int kv_head = list % a.kv_heads;
-  const Document document = open_document(a, list / a.kv_heads);
-  const int current = document.position / kBlockTokens;
-  if (document.length == 0 || block > current) return;
-  if (is_always_chosen(block, current)) {
-    if (thread_index() == 0) scores[block_index()] = kInfinity;
-    return;
+  constexpr int kTeams = 32 / Query::kTeamLanes;
+  constexpr int kAtOnce = 8 / Query::kKeyParts;
+  static_assert(kBlockTokens % (kAtOnce * kTeams) == 0);
+  uint4 query[Query::kKeyParts];
+  KEEL_UNROLLED (int part = 0; part < Query::kKeyParts; ++part)
+    query[part] = narrow<H::kElement>(pooled_query<H>(a, document.start, kv_head, Query::column(part)));
+  const int own_row = document.key_row + block * kBlockTokens + lane_index() / Query::kTeamLanes;
+  float top = -kInfinity;
+  for (int first = 0; first < kBlockTokens; first += kAtOnce * kTeams) {
+    uint4 keys[kAtOnce][Query::kKeyParts];
+    KEEL_UNROLLED (int i = 0; i < kAtOnce; ++i)
+      Query::fetch(keys[i], head_address<H::kKeySize>(a.k, own_row + first + i * kTeams, kv_head), true);
+    KEEL_UNROLLED (int i = 0; i < kAtOnce; ++i) {
+      float sum = 0;
+      KEEL_UNROLLED (int part = 0; part < Query::kKeyParts; ++part)
+        sum += dot(widen<H::kElement>(query[part]), widen<H::kElement>(keys[i][part]));
+      top = fmaxf(top, lanes_sum<Query::kTeamLanes>(sum));
+    }
   }
-  uint4 key[Query::kKeyParts];
-  const int row = document.key_row + block * kBlockTokens + thread_index() / Query::kTeamLanes;
-  Query::fetch(key, head_address<H::kKeySize>(a.k, row, kv_head), true);
-  if (const int column = 8 * thread_index(); column < H::kKeySize)
-    shared<uint4>(2 * column) = narrow<H::kElement>(pooled_query<H>(a, document.start, kv_head, column));
-  sync_block();
-  const auto top_of = [](int warp) -> float& { return shared<float>(2 * H::kKeySize + 4 * warp); };
-  const float top = lanes_max<32>(Query(&shared<uint16_t>(0), a.scale / kLog2e).score(key));
-  if (lane_index() == 0) top_of(warp_index()) = top;
-  sync_block();
-  const float greatest = lanes_max<kWarps>(top_of(lane_index() % kWarps));
-  if (thread_index() == 0) scores[block_index()] = score_of(greatest);
+  return lanes_max<32>(top) * a.scale;
+}
+
+constexpr int kScoringWarps = 4;
+
+/// With few registers, so that the kernels after it find room to start.
+template <typename H>
+KEEL_KERNEL(32 * kScoringWarps, 8)
+score_keys_kernel(Attention a, float* scores, int blocks) {
+  await_inputs(a);
+  const int64_t index = int64_t{block_index()} * kScoringWarps + warp_index();
+  const int list = static_cast<int>(index / blocks);
+  const int block = static_cast<int>(index % blocks);
+  const Document document = list < a.layout.count * a.kv_heads ? open_document(a, list / a.kv_heads) : Document{};
+  const int current = document.position / kBlockTokens;
+  if (document.length == 0 || block > current) return await_previous_kernel();
+  const float score =
+      is_always_chosen(block, current) ? kInfinity : score_of(greatest_logit<H>(a, document, list % a.kv_heads, block));
+  await_previous_kernel();
+  if (lane_index() == 0) scores[index] = score;
 }
 
 }  // namespace
@@ -152,12 +164,12 @@ void choose_blocks_by_keys(const Attention& selected, const Selection& selection
 void score_decoded_keys(const Attention& selected, float* scores, Stream stream) {
   with_heads(selected, [&](auto heads) {
     using H = decltype(heads);
-    constexpr int kThreads = kBlockTokens * SingleQuery<H>::kTeamLanes;
     const int blocks = scored_blocks(selected.layout);
+    const int64_t warps = int64_t{selected.layout.count} * selected.kv_heads * blocks;
     launch("score_keys", score_keys_kernel<H>,
-           {.blocks = int64_t{selected.layout.count} * selected.kv_heads * blocks,
-            .threads = kThreads,
-            .shared_bytes = 2 * H::kKeySize + kThreads / 8,
+           {.blocks = (warps + kScoringWarps - 1) / kScoringWarps,
+            .threads = 32 * kScoringWarps,
+            .shared_bytes = 0,
             .starts_early = true},
            stream, selected, scores, blocks);
   });

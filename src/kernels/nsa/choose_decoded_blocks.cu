@@ -11,32 +11,36 @@ template <typename H>
 KEEL_KERNEL(32 * kMaxSelectionGroup, 1)
 score_blocks_kernel(Attention a, float* scores, int blocks) {
   using Query = SingleQuery<H>;
-  let_next_kernel_start();
-  await_previous_kernel();
+  await_inputs(a);
   const int list = block_index() / blocks;
   const int block = block_index() % blocks;
   const int kv_head = list % a.kv_heads;
   const Document document = open_document(a, list / a.kv_heads);
   const int current = document.position / kBlockTokens;
-  if (document.length == 0 || block > current) return;
+  if (document.length == 0 || block > current) return await_previous_kernel();
 
   const int head = kv_head * a.group + warp_index();
   const Query query(head_address<H::kKeySize>(a.q, document.start, head), a.scale);
-  const float lse = a.lse[head_number(a, document.start, 0, head)];
   const int block_strides = kBlockTokens / a.band.stride;
   const int span_strides = a.band.span / a.band.stride;
   const int begin = block * block_strides;
   const int end = min(begin + block_strides, document.keys);
+  float top = -kInfinity;
   float sum = 0;
   for (int first = max(begin + 1 - span_strides, 0); first < end; first += 32 / Query::kTeamLanes) {
     const int key = first + lane_index() / Query::kTeamLanes;
     uint4 bits[Query::kKeyParts];
     Query::fetch(bits, head_address<H::kKeySize>(a.k, document.key_row + key, kv_head), key < end);
     const float score = query.score(bits);
-    if (key < end && lane_index() % Query::kTeamLanes == 0)
-      sum += fast_exp2(score - lse) * overlap(key - begin, block_strides, span_strides);
+    if (key < end && lane_index() % Query::kTeamLanes == 0) {
+      const float higher = fmaxf(top, score);
+      sum =
+          sum * fast_exp2(top - higher) + fast_exp2(score - higher) * overlap(key - begin, block_strides, span_strides);
+      top = higher;
+    }
   }
-  sum = lanes_sum<32>(sum);
+  await_previous_kernel();
+  sum = lanes_sum<32>(sum * fast_exp2(top - a.lse[head_number(a, document.start, 0, head)]));
   if (lane_index() == 0) shared<float>(4 * warp_index()) = sum;
   sync_block();
   if (thread_index() != 0) return;
@@ -48,10 +52,10 @@ template <int Rows>
 KEEL_KERNEL(32, 1)
 rank_blocks_kernel(Attention a, Selection selection, const float* scores, int blocks) {
   constexpr int kAtOnce = 8;
-  let_next_kernel_start();
-  await_previous_kernel();
+  await_inputs(a);
   const Document document = open_document(a, block_index() / a.kv_heads);
   const int count = document.length == 0 ? 0 : document.position / kBlockTokens + 1;
+  await_previous_kernel();
   Ranking<Rows> ranking;
   for (int first = 0; first < count; first += 32 * kAtOnce) {
     float offered[kAtOnce];

@@ -98,6 +98,10 @@ void sync_first(int threads) {
 
 void sync_cluster() { pause_for(Pause::cluster); }
 
+char* peer_memory(int rank, int offset, int bytes) {
+  return machine.cluster.at(rank)->shared.data() + (shared_memory(offset, bytes) - machine.block().shared.data());
+}
+
 void deliver(int rank, int offset, std::vector<char> bytes, int barrier) {
   check(offset >= 0 && offset % 16 == 0 && offset + std::ssize(bytes) <= machine.shared_bytes,
         "bad target in shared memory");

@@ -28,6 +28,7 @@ void mbarrier_expect(int barrier, int bytes);
 void mbarrier_wait(int barrier, unsigned parity);
 void sync_first(int threads);
 void sync_cluster();
+char* peer_memory(int rank, int offset, int bytes);
 
 /// Starts writing `bytes` in the cluster's block `rank`, or in the thread's own if that is negative.
 void deliver(int rank, int offset, std::vector<char> bytes, int barrier);

@@ -78,6 +78,11 @@ inline void tma_load(int offset, const TensorMap& map, int row, int head, int co
   emulator::deliver(-1, offset, std::move(bytes), barrier);
 }
 
+template <typename T>
+T& peer_shared(int rank, int offset) {
+  return *reinterpret_cast<T*>(emulator::peer_memory(rank, offset, sizeof(T)));
+}
+
 inline void copy_to_peer(int rank, int offset, int bytes, int barrier) {
   const char* source = emulator::shared_memory(offset, 16);
   emulator::deliver(rank, offset, {source, source + bytes}, barrier);

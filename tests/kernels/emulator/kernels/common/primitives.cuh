@@ -62,6 +62,7 @@ inline float fast_log2(float x) { return std::log2(x); }
 inline void prefetch(const void* /*address*/) {}
 inline void let_next_kernel_start() {}
 inline void await_previous_kernel() {}
+inline void acquire_awaited() {}
 inline void atomic_max(float& word, float value) { word = std::max(word, value); }
 inline void sync_warp() { emulator::gather(0); }
 inline uint32_t float_bits(float x) { return std::bit_cast<uint32_t>(x); }
