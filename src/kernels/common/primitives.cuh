@@ -66,8 +66,8 @@ KEEL_DEVICE void store_streaming(T* target, const T& value) {
 }
 
 // Programmatic dependent launch. A kernel with Grid::starts_early may begin once the kernel before it has let it. Until
-// it has waited for that one to end, it may not write global memory, and may read it only to decide what to prefetch().
-// A second call of either function does nothing.
+// it has waited for that one to end, it may not write global memory, and may read it only to decide what to prefetch(),
+// or as acquire_awaited() allows. A second call of either function does nothing.
 KEEL_DEVICE void let_next_kernel_start() {
   if constexpr (kHopper) asm volatile("griddepcontrol.launch_dependents;");
 }
