@@ -9,6 +9,7 @@ program out. docs/performance.md describes the cases. The exit code is 1 if a ca
 import sys
 
 import attention
+import finetuning
 import forecasting
 import formula_decoder
 import language_model
@@ -32,6 +33,8 @@ SUITES = {
     "flash2": attention.flash2_suite,
     "window-cudnn": attention.jax_suite,
     "lm": language_model.suite,
+    "finetune": finetuning.suite,
+    "liger": finetuning.liger_suite,
     "vae": formula_decoder.suite,
     "forecast": forecasting.suite,
     "toto-ts": forecasting.package_suite,

@@ -27,6 +27,7 @@ class Bench:
         self.device = device
         self.on_gpu = device == "cuda"
         self.dtype = torch.bfloat16 if self.on_gpu else torch.float32
+        self.backend = "inductor" if self.on_gpu else "aot_eager"
         self.failed: list[str] = []
         if self.on_gpu:
             # The default stream cannot be captured, and autograd remembers the stream of each leaf. So all work,
@@ -56,7 +57,7 @@ class Bench:
     def compile_each(self, blocks: nn.ModuleList) -> None:
         """Equal blocks share one compiled graph, which is much quicker to build than one of the whole model."""
         for block in blocks:
-            block.compile(dynamic=False, backend="inductor" if self.on_gpu else "aot_eager")
+            block.compile(dynamic=False, backend=self.backend)
 
     def memory(self) -> dict[str, float]:
         """The peak held in tensors during this case, which PyTorch counts only on a GPU."""
@@ -109,7 +110,7 @@ class TrainingStep:
     def __init__(self, bench: Bench, model: nn.Module, compute_loss: Callable[[], Tensor]) -> None:
         self.bench = bench
         self.compute_loss = compute_loss
-        self.parameters = list(model.parameters())
+        self.parameters = [weight for weight in model.parameters() if weight.requires_grad]
         self.optimizer = torch.optim.AdamW(self.parameters, lr=1e-4, fused=True, capturable=bench.on_gpu)
         self.loss = torch.full((), math.nan, device=bench.device)
 
