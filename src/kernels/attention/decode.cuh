@@ -126,10 +126,8 @@ decode_kernel(Attention a, uint16_t* mixed, bool clustered) {
   const auto of_warp = [](int warp) { return &shared<float>(4 * warp * S::kPartFloats); };
   if (lane_index() < query.kTeamLanes) {
     KEEL_UNROLLED (int part = 0; part < query.kValueParts; ++part)
-      store(of_warp(warp_index()) + query.column(part), query.out[part]);
+      store_part<S>(of_warp(warp_index()), query.column(part), {query.out[part], query.row_max, query.total});
   }
-  if (lane_index() == 0)
-    *reinterpret_cast<float2*>(of_warp(warp_index()) + S::kValueSize) = {query.row_max, query.total};
   sync_block();
 
   const int column = 8 * thread_index();

@@ -31,9 +31,14 @@ class SingleQuery {
   /// The first of the lane's eight columns in each part of a head.
   static KEEL_DEVICE int column(int part) { return 8 * (part * kTeamLanes + lane_index() % kTeamLanes); }
 
-  KEEL_DEVICE SingleQuery(const uint16_t* query, float scale) : scale_(scale * kLog2e) {
-    KEEL_UNROLLED (int part = 0; part < kKeyParts; ++part) query_[part] = load<H::kElement>(query + column(part));
+  /// `query_at(column)` gives eight columns of the query.
+  template <typename QueryAt>
+  KEEL_DEVICE SingleQuery(float scale, const QueryAt& query_at) : scale_(scale * kLog2e) {
+    KEEL_UNROLLED (int part = 0; part < kKeyParts; ++part) query_[part] = query_at(column(part));
   }
+
+  KEEL_DEVICE SingleQuery(const uint16_t* query, float scale)
+      : SingleQuery(scale, [query](int first) { return load<H::kElement>(query + first); }) {}
 
   /// In base 2. All of a warp's lanes take part, each team with a key of its own.
   [[nodiscard]] KEEL_DEVICE float score(const uint4 (&key)[kKeyParts]) const {

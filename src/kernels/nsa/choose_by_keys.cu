@@ -110,23 +110,19 @@ KEEL_DEVICE float greatest_logit(const Attention& a, const Document& document, i
   constexpr int kTeams = 32 / Query::kTeamLanes;
   constexpr int kAtOnce = 8 / Query::kKeyParts;
   static_assert(kBlockTokens % (kAtOnce * kTeams) == 0);
-  uint4 query[Query::kKeyParts];
-  KEEL_UNROLLED (int part = 0; part < Query::kKeyParts; ++part)
-    query[part] = narrow<H::kElement>(pooled_query<H>(a, document.start, kv_head, Query::column(part)));
+  // Rounded to 16 bits, as it is for many queries.
+  const Query query(a.scale, [&](int column) {
+    return widen<H::kElement>(narrow<H::kElement>(pooled_query<H>(a, document.start, kv_head, column)));
+  });
   const int own_row = document.key_row + block * kBlockTokens + lane_index() / Query::kTeamLanes;
   float top = -kInfinity;
   for (int first = 0; first < kBlockTokens; first += kAtOnce * kTeams) {
     uint4 keys[kAtOnce][Query::kKeyParts];
     KEEL_UNROLLED (int i = 0; i < kAtOnce; ++i)
       Query::fetch(keys[i], head_address<H::kKeySize>(a.k, own_row + first + i * kTeams, kv_head), true);
-    KEEL_UNROLLED (int i = 0; i < kAtOnce; ++i) {
-      float sum = 0;
-      KEEL_UNROLLED (int part = 0; part < Query::kKeyParts; ++part)
-        sum += dot(widen<H::kElement>(query[part]), widen<H::kElement>(keys[i][part]));
-      top = fmaxf(top, lanes_sum<Query::kTeamLanes>(sum));
-    }
+    KEEL_UNROLLED (int i = 0; i < kAtOnce; ++i) top = fmaxf(top, query.score(keys[i]));
   }
-  return lanes_max<32>(top) * a.scale;
+  return lanes_max<32>(top) * (1 / kLog2e);
 }
 
 constexpr int kScoringWarps = 4;
