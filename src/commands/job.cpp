@@ -109,19 +109,21 @@ Config stored_config(const fs::path& folder, const Strings& overrides) {
   return Config::load(folder / "config.yaml", copies + overrides);
 }
 
-// The checksum of large weights takes longer than opening the device and loading them, so it runs beside both. But a
-// second thread may read the environment only if the Runtime will not write it.
-TrainedModel::TrainedModel(const ModelChoice& choice, const RuntimeOptions& options, Job::Weights how)
+// The checksum of large weights takes longer than opening the device, warming up and loading them, so it runs beside
+// all three. But a second thread may read the environment only if the Runtime will not write it.
+TrainedModel::TrainedModel(const ModelChoice& choice, const RuntimeOptions& options, Job::Weights how,
+                           const WarmUp& warm_up)
     : TrainedModel(
-          choice, options, how,
+          choice, options, how, warm_up,
           std::async(options.deterministic || options.launch_blocking ? std::launch::deferred : std::launch::async,
                      [&choice] { return run::RunFolder(choice.run).model(choice.checkpoint); })) {}
 
 TrainedModel::TrainedModel(const ModelChoice& choice, const RuntimeOptions& options, Job::Weights how,
-                           std::future<run::TrainState> stored)
+                           const WarmUp& warm_up, std::future<run::TrainState> stored)
     : run(choice.run), job(Settings(stored_config(choice.run, choice.overrides)), options, how) {
   const Settings& settings = job.settings;
   if (settings.spec->check_model != nullptr) settings.spec->check_model(settings.config, stored_config(choice.run, {}));
+  if (warm_up) warm_up(job);
   const nn::Parameters& parameters = job.task->parameters();
   const bool loads_last = how != Job::Weights::shapes_only && choice.checkpoint == "last";
   const std::optional<int64_t> loaded = loads_last ? load_unchecked(run, parameters.state_dict()) : std::nullopt;

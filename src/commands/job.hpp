@@ -59,8 +59,12 @@ Config stored_config(const fs::path& folder, const Strings& overrides);
 
 /// A run's model, with its weights loaded.
 struct TrainedModel {
+  /// Runs before the weights are loaded, while their checksum is computed. It may overwrite them.
+  using WarmUp = std::function<void(const Job&)>;
+
   /// With Weights::shapes_only they are not loaded, but left in `weights`.
-  TrainedModel(const ModelChoice& choice, const RuntimeOptions& options, Job::Weights how = Job::Weights::unset);
+  TrainedModel(const ModelChoice& choice, const RuntimeOptions& options, Job::Weights how = Job::Weights::unset,
+               const WarmUp& warm_up = {});
 
   /// For a task's own commands. Throws an InputError if the run is of another task.
   template <typename OwnTask>
@@ -77,7 +81,7 @@ struct TrainedModel {
   std::string data_fingerprint;
 
  private:
-  TrainedModel(const ModelChoice& choice, const RuntimeOptions& options, Job::Weights how,
+  TrainedModel(const ModelChoice& choice, const RuntimeOptions& options, Job::Weights how, const WarmUp& warm_up,
                std::future<run::TrainState> stored);
 };
 

@@ -8,6 +8,7 @@
 #include "data/chat/conversation.hpp"
 #include "data/chat/json_lines.hpp"
 #include "data/text/utf8_stream.hpp"
+#include "models/transformer/generation.hpp"
 #include "tasks/language_model/commands.hpp"
 #include "tasks/language_model/completion.hpp"
 #include "tasks/language_model/spec.hpp"
@@ -17,6 +18,7 @@ namespace {
 
 constexpr int64_t kUsualNewTokens = 200;
 constexpr int64_t kUsualAnswerTokens = 2048;
+constexpr int64_t kWarmUpTokens = 16;
 
 std::string read_prompt_file(const fs::path& file) {
   TextDecoder decoder(file == "-" ? "standard input" : file.string(), std::nullopt);
@@ -32,18 +34,31 @@ Json turn(const char* role, const std::string& content, const std::string& place
   return chat::message(role, content);
 }
 
+nn::SamplingOptions sampling_of(const commands::GenerateCommand& command) {
+  return {command.temperature, command.top_k, command.top_p};
+}
+
+/// CUDA and cuBLAS load each kernel when it is first used. So a few tokens go through the model, on weights of zero.
+void load_kernels(const commands::Job& job, const commands::GenerateCommand& command) {
+  const auto* task = dynamic_cast<const LmTask*>(job.task.get());
+  if (task == nullptr || !job.runtime.device().is_cuda()) return;
+  for (const nn::Parameter& parameter : job.task->parameters().all()) parameter.value.detach().zero_();
+  const int64_t length = std::min(kWarmUpTokens, task->config().model.max_length);
+  models::Generator generator(task->model(), job.runtime, sampling_of(command), length, !command.no_cache);
+  generator.start(std::vector<int32_t>(length - 1), 0);
+  generator.next();
+}
+
 /// One call of `keel generate`.
 class TextGeneration {
  public:
   TextGeneration(const commands::GenerateCommand& command, const TextOptions& own, const RuntimeOptions& options)
       : command_(command),
         own_(own),
-        model_(command.model, options),
+        model_(command.model, options, commands::Job::Weights::unset,
+               [&](const commands::Job& job) { load_kernels(job, command); }),
         task_(model_.task_as<LmTask>(language_model_spec())),
-        completer_{task_,
-                   model_.job.runtime,
-                   task_.stop_tokens(model_.run.path()),
-                   {command.temperature, command.top_k, command.top_p},
+        completer_{task_, model_.job.runtime, task_.stop_tokens(model_.run.path()), sampling_of(command),
                    !command.no_cache} {}
 
   /// Prints the prompt and its continuation, or with --chat only the answer.
