@@ -9,12 +9,23 @@ namespace {
 
 constexpr int64_t kLeastCopied = int64_t{64} << 20;
 constexpr int64_t kMostCopied = int64_t{16} << 30;
+constexpr int64_t kPinnedBytes = int64_t{64} << 20;
 
 int64_t bytes_of(const nn::LazyTensors& tensors) {
   size_t bytes = 0;
   for (const auto& [name, tensor] : tensors)
     bytes += c10::multiply_integers(tensor.shape) * c10::elementSize(tensor.dtype);
   return static_cast<int64_t>(bytes);
+}
+
+/// The driver would fill pageable memory, and take its page faults, on one core. This way all cores share that work.
+void copy_through_pinned_memory(const at::Tensor& target, const at::Tensor& source) {
+  const at::Tensor pinned =
+      at::empty({kPinnedBytes}, at::dtype(at::kByte).pinned_memory(true)).view(source.scalar_type());
+  for (int64_t first = 0; first < source.numel(); first += pinned.numel()) {
+    const int64_t count = std::min(pinned.numel(), source.numel() - first);
+    target.narrow(0, first, count).copy_(pinned.narrow(0, 0, count).copy_(source.narrow(0, first, count)));
+  }
 }
 
 /// The copies bypass LibTorch's allocator, so that the guards on memory do not take them for the step's.
@@ -24,8 +35,12 @@ nn::LazyTensors host_copies(const nn::LazyTensors& tensors) {
     const at::Tensor source = tensor.read().detach();
     const at::Tensor copy = at::from_blob(
         ::operator new(source.nbytes()), source.sizes(), [](void* bytes) { ::operator delete(bytes); }, source.dtype());
-    if (source.is_cuda()) copy.zero_();  // All cores take the page faults, which the driver would take one by one.
-    copies[name] = nn::LazyTensor::of(copy.copy_(source));
+    if (source.is_cuda()) {
+      copy_through_pinned_memory(copy.view(-1), source.flatten());
+    } else {
+      copy.copy_(source);
+    }
+    copies[name] = nn::LazyTensor::of(copy);
   }
   return copies;
 }
