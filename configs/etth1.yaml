@@ -30,3 +30,6 @@ train:
   final_lr_share: 0.02
   log_every: 100
   eval_every: 200
+
+guards:
+  out_of_memory: auto

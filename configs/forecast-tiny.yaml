@@ -24,3 +24,6 @@ train:
   final_lr_share: 0.02
   log_every: 100
   eval_every: 500
+
+guards:
+  out_of_memory: auto

@@ -19,15 +19,12 @@ model:
   feed_forward: 1024
   rope_base: 1e9
   window: 128
-  nsa:
-    choice: keys
   tie_embeddings: true
   zero_branches: true
 
 train:
   steps: 1500
   batch_size: 1
-  precision: bf16
   optimizer: muon
   muon:
     adamw_lr_factor: 1.5
@@ -41,4 +38,5 @@ train:
   checkpoint_every: 0
 
 guards:
+  out_of_memory: auto
   recovery: rollback

@@ -20,7 +20,6 @@ model:
 train:
   steps: 1000
   batch_size: 1
-  precision: bf16
   activation_checkpointing: true
   lr: 1e-3
   warmup_steps: 100
@@ -29,4 +28,5 @@ train:
   checkpoint_every: 500
 
 guards:
+  out_of_memory: auto
   recovery: rollback

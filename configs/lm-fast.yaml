@@ -22,7 +22,6 @@ model:
 train:
   steps: 1000
   batch_size: 16
-  precision: bf16
   optimizer: muon
   muon:
     adamw_lr_factor: 1.5
@@ -33,4 +32,5 @@ train:
   final_lr_share: 0
 
 guards:
+  out_of_memory: auto
   recovery: rollback

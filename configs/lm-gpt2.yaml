@@ -24,7 +24,6 @@ train:
   steps: 10000
   batch_size: 16
   accumulation: 8
-  precision: bf16
   lr: 1e-3
   warmup_steps: 500
   log_every: 10
@@ -32,4 +31,5 @@ train:
   checkpoint_every: 500
 
 guards:
+  out_of_memory: auto
   recovery: rollback

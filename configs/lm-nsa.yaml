@@ -27,7 +27,6 @@ model:
 train:
   steps: 1000
   batch_size: 16
-  precision: bf16
   lr: 1e-3
   warmup_steps: 100
   log_every: 50
@@ -35,4 +34,5 @@ train:
   checkpoint_every: 500
 
 guards:
+  out_of_memory: auto
   recovery: rollback

@@ -28,3 +28,6 @@ train:
   log_every: 50
   eval_every: 200
   checkpoint_every: 200
+
+guards:
+  out_of_memory: auto

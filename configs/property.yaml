@@ -27,4 +27,5 @@ train:
   checkpoint_every: 500
 
 guards:
+  out_of_memory: auto
   recovery: rollback

@@ -41,3 +41,6 @@ train:
   log_every: 100
   eval_every: 600
   checkpoint_every: 600
+
+guards:
+  out_of_memory: auto

@@ -49,7 +49,6 @@ scheduled_sampling:
 train:
   steps: 10000
   batch_size: 512
-  precision: bf16
   lr: 1e-3
   warmup_steps: 200
   final_lr_share: 0.01
@@ -58,4 +57,5 @@ train:
   checkpoint_every: 1000
 
 guards:
+  out_of_memory: auto
   recovery: rollback

@@ -82,7 +82,7 @@ inline void add_encoding(CLI::App& sub, Strings& overrides) {
 
 inline void add_model(CLI::App& sub, commands::ModelChoice& model) {
   sub.add_option("RUN", model.run, "A folder that keel train wrote")->required();
-  sub.add_option("--checkpoint", model.checkpoint, "last, best or a step")->capture_default_str();
+  sub.add_option("--checkpoint", model.checkpoint, "best (by validation loss), last or a step")->capture_default_str();
   add_overrides(sub, model.overrides);
 }
 

@@ -29,7 +29,7 @@ int execute(const TrainCommand& command, const RuntimeOptions& options);
 /// Which model of which run.
 struct ModelChoice {
   fs::path run;
-  std::string checkpoint = "last";
+  std::string checkpoint = "best";
   Strings overrides;
 };
 

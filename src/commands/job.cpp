@@ -2,6 +2,7 @@
 
 #include <torch/headeronly/version.h>
 
+#include "commands/former_defaults.hpp"
 #include "core/log.hpp"
 #include "core/version.hpp"
 #include "guards/diagnose.hpp"
@@ -27,21 +28,34 @@ std::unique_ptr<train::Task> build_task(const Settings& settings, const Runtime&
   }
 }
 
+/// Where both are left to keel, a model that the kernels do not take runs on the reference.
+std::unique_ptr<train::Task> build_task_on_any_backend(const Settings& settings, Runtime& runtime,
+                                                       Job::Weights weights) {
+  try {
+    return build_task(settings, runtime, weights);
+  } catch (const ops::BeyondKernels& shape) {
+    if (settings.train.precision || runtime.options().backend != "auto") throw;
+    runtime.use_reference(shape.reason);
+    return build_task(settings, runtime, weights);
+  }
+}
+
 nn::LazyTensors stored_base(const fs::path& folder) {
   require(fs::exists(folder / run::kBaseFolder), folder.string(), " has no folder '", run::kBaseFolder,
           "', in which a run with lora.rank keeps the weights that it adapts");
   return run::read_checkpoint(folder / run::kBaseFolder, run::CheckpointParts::model).model;
 }
 
-/// Loads the newest checkpoint's weights without their checksum, and returns its step. If they cannot be read, it
+/// Loads a checkpoint's weights without their checksum, and returns its step. If they cannot be read, it
 /// returns nothing, and leaves it to the checked reading to say why.
-std::optional<int64_t> load_unchecked(const run::RunFolder& run, const nn::TensorMap& targets) {
-  const std::vector<int64_t> steps = run.checkpoint_steps();
-  if (steps.empty()) return std::nullopt;
+std::optional<int64_t> load_unchecked(const run::RunFolder& run, const std::string& which,
+                                      const nn::TensorMap& targets) {
   try {
-    const fs::path folder = run.checkpoint_folder(steps.back());
+    const std::optional<int64_t> step = run.likely_step(which);
+    if (!step) return std::nullopt;
+    const fs::path folder = run.checkpoint_folder(*step);
     nn::load_state_dict(targets, run::unchecked_model(folder), folder);
-    return steps.back();
+    return step;
   } catch (const InputError&) {
     return std::nullopt;
   }
@@ -77,8 +91,9 @@ bool Settings::is_source(const std::string& key) const {
 Job::Job(Settings given, const RuntimeOptions& options, Weights weights)
     : settings(std::move(given)),
       runtime(options, settings.train.precision),
-      task(build_task(settings, runtime, weights)) {
-  if (options.no_guards) settings.guards = guards::GuardConfig::none();
+      task(build_task_on_any_backend(settings, runtime, weights)) {
+  if (options.no_guards)
+    settings.guards.out_of_memory = std::exchange(settings.guards, guards::GuardConfig::none()).out_of_memory;
 }
 
 void Job::load_base(const fs::path& folder) const {
@@ -99,14 +114,21 @@ train::StepResult StepRunner::run(int64_t number, const nn::Batch& host_batch) {
   return queue.take();
 }
 
+Config config_as_stored(const fs::path& folder) {
+  const fs::path file = folder / "config.yaml";
+  Config config = Config::load(file);
+  config.fall_back_on(former_defaults(), file);
+  return config;
+}
+
 Config stored_config(const fs::path& folder, const Strings& overrides) {
-  Config plain = Config::load(folder / "config.yaml");
-  Strings copies;
-  for (const StoredFile& file : read_task(plain).files) {
+  Config config = config_as_stored(folder);
+  for (const StoredFile& file : read_task(config).files) {
     if (!file.key.empty() && fs::exists(folder / file.name))
-      copies.push_back(concat(file.key, "=", folder / file.name));  // A path prints in quotes.
+      config.set({concat(file.key, "=", folder / file.name)});  // A path prints in quotes.
   }
-  return Config::load(folder / "config.yaml", copies + overrides);
+  config.set(overrides);
+  return config;
 }
 
 // The checksum of large weights takes longer than opening the device, warming up and loading them, so it runs beside
@@ -125,8 +147,8 @@ TrainedModel::TrainedModel(const ModelChoice& choice, const RuntimeOptions& opti
   if (settings.spec->check_model != nullptr) settings.spec->check_model(settings.config, stored_config(choice.run, {}));
   if (warm_up) warm_up(job);
   const nn::Parameters& parameters = job.task->parameters();
-  const bool loads_last = how != Job::Weights::shapes_only && choice.checkpoint == "last";
-  const std::optional<int64_t> loaded = loads_last ? load_unchecked(run, parameters.state_dict()) : std::nullopt;
+  const std::optional<int64_t> loaded =
+      how == Job::Weights::shapes_only ? std::nullopt : load_unchecked(run, choice.checkpoint, parameters.state_dict());
   const run::TrainState checkpoint = stored.get();
   step = checkpoint.progress.step;
   data_fingerprint = checkpoint.progress.data_fingerprint;
@@ -143,11 +165,19 @@ TrainedModel::TrainedModel(const ModelChoice& choice, const RuntimeOptions& opti
   log::info(source, " on ", job.runtime.describe());
 }
 
-void clear_run(run::RunWriter& writer) {
+Strings task_files(const fs::path& run) {
+  std::vector<StoredFile> files;
+  try {
+    files = task_of_run(run).files;
+  } catch (const InputError&) {
+    files = of_all_tasks(&TaskSpec::files);  // It ended before it had a config.
+  }
   Strings names;
-  for (const StoredFile& file : of_all_tasks(&TaskSpec::files)) names.push_back(file.name);
-  writer.clear(names);
+  for (const StoredFile& file : files) names.push_back(file.name);
+  return names;
 }
+
+void clear_run(run::RunWriter& writer) { writer.clear(task_files(writer.folder().path())); }
 
 std::string version_text() {
   const std::string built = kernels::architectures();

@@ -54,7 +54,9 @@ struct StepRunner {
   train::StepQueue queue;
 };
 
-/// The config.yaml of a run or a crash bundle, using the task's copies that lie beside it.
+/// The config.yaml of a run or a crash bundle.
+Config config_as_stored(const fs::path& folder);
+/// The same, using the task's copies that lie beside it.
 Config stored_config(const fs::path& folder, const Strings& overrides);
 
 /// A run's model, with its weights loaded.
@@ -85,7 +87,9 @@ struct TrainedModel {
                std::future<run::TrainState> stored);
 };
 
-/// Removes what an earlier run of any task left in the writer's folder.
+/// The names of the files that the task of a run may have written.
+Strings task_files(const fs::path& run);
+/// Removes what an earlier run left in the writer's folder.
 void clear_run(run::RunWriter& writer);
 
 }  // namespace keel::commands

@@ -1,5 +1,6 @@
 #include "commands/launched.hpp"
 
+#include "commands/starting_weights.hpp"
 #include "core/log.hpp"
 #include "core/version.hpp"
 #include "guards/diagnose.hpp"
@@ -16,11 +17,12 @@ distributed::Message facts_of(const Job& job, const train::Training& training) {
       {"the device", job.runtime.device().is_cuda() ? "a GPU" : "the CPU"},
       {"the precision", precision_name(job.runtime.precision())},
       {"the fingerprint of the data", training.data_fingerprint},
+      {"train.init_from", training.train.init_from.empty() ? "not set" : "set"},
       {"--no-guards", job.runtime.options().no_guards ? "on" : "off"},
       {"--stop-after", training.stop_after ? concat(*training.stop_after) : "not given"},
       {"--inject", training.injections.empty() ? "not given" : join(training.injections, " ")}};
   for (const auto& [key, value] : job.settings.config.resolved()) {
-    if (!job.settings.is_source(key)) facts[key] = value;
+    if (!job.settings.is_source(key) && key != kTrainedTokens) facts[key] = value;
   }
   return facts;
 }
@@ -35,7 +37,7 @@ int as_rank(const Settings& settings, RuntimeOptions options,
   settings.config.check(rows >= launch->size, "train.batch_size",
                         concat("the ranks share the ", rows, " rows of a step, and ", launch->launcher, " started ",
                                launch->size, " of them. Raise train.accumulation"));
-  settings.config.check(!settings.guards.split_on_out_of_memory, "guards.out_of_memory",
+  settings.config.check(settings.guards.out_of_memory != guards::OutOfMemory::split, "guards.out_of_memory",
                         "ranks cannot split a step. Try the config in one process, which finds a batch that fits");
   if (launch->rank > 0) log::keep_to_errors();
   log::info("meeting ", ranks_text(launch->size), " of ", launch->launcher, " at ", launch->address, ":", launch->port);

@@ -48,7 +48,7 @@ std::string way_to_stored_data(const Settings& settings, const fs::path& run) {
 // Files may move, since their content is compared apart.
 void compare_with_stored(const Settings& now, const run::RunFolder& run) {
   if (!fs::exists(run.config_file())) return;
-  const Settings stored(Config::load(run.config_file()));
+  const Settings stored(config_as_stored(run.path()));
   const std::map<std::string, std::string> before(stored.config.resolved().begin(), stored.config.resolved().end());
   Strings refused;
   Strings allowed;
@@ -100,8 +100,11 @@ void choose_checkpoint(const std::string& from, const Settings& now, const run::
   log::info("resuming after step ", progress.step);
 
   if (fs::exists(run.config_file())) {
-    const Settings stored(Config::load(run.config_file()));
+    const Settings stored(config_as_stored(run.path()));
     if (progress.loss_settings.empty()) progress.loss_settings = loss_settings(stored);
+    for (run::Rollback& rollback : progress.rollbacks) {
+      if (rollback.lr == 0) rollback.lr = stored.train.schedule.peak;
+    }
     warn_of_rate_jump(now, stored, progress);
   }
   if (progress.loss_settings != training.loss_settings) {

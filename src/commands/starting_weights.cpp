@@ -19,43 +19,115 @@ void compare_with_origin(const Settings& now, const fs::path& run) {
   }
 }
 
+struct Origin {
+  StartingWeights weights;
+  run::TrainState last;  ///< Of the adapters if there are any, and else of the whole.
+  fs::path run;          ///< Empty if it is not at hand.
+};
+
+Origin named_origin(const Settings& settings) {
+  const fs::path& source = settings.train.init_from;
+  const bool is_run = run::RunFolder::is_run(source);
+  settings.config.check(is_run || fs::exists(source / "state.json"), "train.init_from",
+                        concat(source.string(), " is neither a run nor a checkpoint"));
+  Origin origin{
+      .last = is_run ? run::RunFolder(source).model("best") : run::read_checkpoint(source, run::CheckpointParts::model),
+      .run = run_of_weights(source)};
+  const fs::path checkpoint = is_run ? run::RunFolder(source).checkpoint_folder(origin.last.progress.step) : source;
+  const bool holds_adapters = !origin.run.empty() && fs::exists(origin.run / run::kBaseFolder);
+  origin.weights =
+      holds_adapters ? StartingWeights{origin.run / run::kBaseFolder, checkpoint} : StartingWeights{checkpoint};
+  return origin;
+}
+
+StartingWeights kept_weights(const fs::path& run) {
+  std::vector<fs::path> kept{run / run::kBaseFolder, run / run::kInitialFolder};
+  std::erase_if(kept, [&](const fs::path& folder) { return run.empty() || !fs::exists(folder); });
+  kept.resize(2);
+  return {kept[0], kept[1]};
+}
+
+Origin find_origin(const Settings& settings, const fs::path& earlier_run) {
+  const StartingWeights kept = kept_weights(earlier_run);
+  std::string loss = "holds other weights by now";
+  try {
+    Origin named = named_origin(settings);
+    if (kept.whole.empty() || (run::have_same_model(named.weights.whole, kept.whole) &&
+                               (kept.adapters.empty() || run::have_same_model(named.weights.adapters, kept.adapters))))
+      return named;
+  } catch (const InputError&) {
+    if (kept.whole.empty()) throw;
+    loss = "can no longer be read";
+  }
+  log::info("train.init_from: ", settings.train.init_from.string(), " ", loss, "; using those that ",
+            earlier_run.string(), " has kept");
+  compare_with_origin(settings, earlier_run);
+  return {kept, run::read_checkpoint(kept.adapters.empty() ? kept.whole : kept.adapters, run::CheckpointParts::model)};
+}
+
 }  // namespace
 
-fs::path set_starting_weights(const Job& job) {
-  const fs::path& source = job.settings.train.init_from;
+fs::path run_of_weights(const fs::path& init_from) {
+  if (init_from.empty() || run::RunFolder::is_run(init_from)) return init_from;
+  const fs::path above = absolute_folder(init_from).parent_path().parent_path();
+  return run::RunFolder::is_run(above) ? above : fs::path();
+}
+
+StartingWeights set_starting_weights(const Job& job, const fs::path& earlier_run) {
   const Config& config = job.settings.config;
   const nn::Parameters& parameters = job.task->parameters();
   const bool adapts = parameters.lora().rank > 0;
-  if (source.empty()) {
+  if (job.settings.train.init_from.empty()) {
     config.check(!adapts, "lora.rank", "LoRA adapts a trained model; name one with train.init_from");
     parameters.initialize(parameters.all());
     job.task->fit_statistics();
     return {};
   }
-  const bool is_run = run::RunFolder::is_run(source);
-  config.check(is_run || fs::exists(source / "state.json"), "train.init_from",
-               concat(source.string(), " is neither a run nor a checkpoint"));
-  const fs::path run = is_run ? source : absolute_folder(source).parent_path().parent_path();
-  if (run::RunFolder::is_run(run)) compare_with_origin(job.settings, run);
-  const run::TrainState checkpoint =
-      is_run ? run::RunFolder(source).model("last") : run::read_checkpoint(source, run::CheckpointParts::model);
-  log::info("starting from the weights of ", source.string(),
-            is_run ? concat(" after step ", checkpoint.progress.step) : "");
 
-  const bool holds_adapters = run::RunFolder::is_run(run) && fs::exists(run / run::kBaseFolder) &&
-                              !fs::equivalent(source, run / run::kBaseFolder);
-  config.check(adapts || !holds_adapters, "train.init_from",
+  const Origin origin = find_origin(job.settings, earlier_run);
+  const auto& [whole, adapters] = origin.weights;
+  if (!origin.run.empty()) compare_with_origin(job.settings, origin.run);
+  config.check(adapts || adapters.empty(), "train.init_from",
                "that holds LoRA's adapters. To go on with them, set the same lora.rank. To train all weights, merge "
                "them with keel export, and import the result");
-  if (adapts && !holds_adapters) {
-    nn::load_state_dict(parameters.base(), checkpoint.model, source.string());
+  const std::string source = adapters.empty() ? whole : adapters;
+  log::info("starting from the weights of ", source);
+  if (adapts && adapters.empty()) {
+    nn::load_state_dict(parameters.base(), origin.last.model, source);
+    job.task->train_tokens({});  // They are added again, with the base's rows.
     parameters.initialize(parameters.trainable());
-    return is_run ? run::RunFolder(source).checkpoint_folder(checkpoint.progress.step) : source;
+    return origin.weights;
   }
-  nn::load_state_dict(parameters.state_dict(), checkpoint.model, source.string());
-  job.load_base(run);
-  job.task->start_from(run::RunFolder::is_run(run) ? std::optional(run) : std::nullopt);
-  return adapts ? run / run::kBaseFolder : fs::path();
+  nn::load_state_dict(parameters.state_dict(), origin.last.model, source);
+  if (adapts) job.load_base(whole.parent_path());
+  job.task->start_from(origin.run.empty() ? std::nullopt : std::optional(origin.run));
+  return origin.weights;
+}
+
+void keep_starting_weights(const Job& job, const StartingWeights& weights, const fs::path& run) {
+  const auto keep = [&](const fs::path& checkpoint, const char* name) {
+    if (checkpoint.empty()) {
+      fs::remove_all(run / name);
+    } else if (!lies_in(checkpoint, run / name)) {
+      run::link_model(checkpoint, run / name);
+    }
+  };
+  if (weights.whole.empty()) return;
+  const bool adapts = job.task->parameters().lora().rank > 0;
+  if (adapts) keep(weights.whole, run::kBaseFolder);
+  keep(adapts ? weights.adapters : weights.whole, run::kInitialFolder);
+}
+
+void add_trained_tokens(Job& job, train::Training& training) {
+  if (job.task->parameters().lora().rank == 0) return;
+  distributed::Message own;
+  if (training.group->is_first()) own = training.start ? job.task->trained_tokens() : job.task->tokens_to_train();
+  const std::vector<int64_t> tokens = training.group->all_gather(own)[0];
+  job.task->train_tokens(tokens);
+  Strings ids;
+  for (const int64_t id : tokens) ids.push_back(std::to_string(id));
+  job.settings.config.resolve_as(kTrainedTokens, ids);
+  training.config_yaml = job.settings.config.resolved_yaml();
 }
 
 }  // namespace keel::commands

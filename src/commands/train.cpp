@@ -2,9 +2,8 @@
 
 #include "commands/launched.hpp"
 #include "commands/resume.hpp"
-#include "commands/run_copies.hpp"
-#include "commands/shipped_configs.hpp"
 #include "commands/starting_weights.hpp"
+#include "commands/training_settings.hpp"
 #include "core/log.hpp"
 #include "train/trainer.hpp"
 
@@ -29,12 +28,6 @@ TrainCommand with_folder(TrainCommand command) {
   return command;
 }
 
-/// Whether `path` is `folder` or below it, links followed.
-bool lies_in(const fs::path& path, const fs::path& folder) {
-  const auto real = [](const fs::path& given) { return (fs::weakly_canonical(fs::absolute(given)) / "").string(); };
-  return real(path).starts_with(real(folder));
-}
-
 void require_usable(const fs::path& out, const TrainCommand& command) {
   if (run::RunFolder::is_run(out)) {
     require(command.resume || command.overwrite, out.string(),
@@ -43,6 +36,36 @@ void require_usable(const fs::path& out, const TrainCommand& command) {
   }
   require(!command.resume, "there is no run to resume in ", out.string());
   run::RunFolder::require_unused(out);
+}
+
+/// Returns whether the job reads a run's copy of a file, such as its tokenizer, from the run that it replaces.
+bool check_inputs_outlive(const fs::path& replaced, const Settings& settings) {
+  bool reads_copy = false;
+  const std::vector<fs::path> doomed = run::RunFolder(replaced).own_files(task_files(replaced));
+  for (const std::string& key : settings.spec->source_keys) {
+    const auto copy = std::ranges::find(settings.spec->files, key, &StoredFile::key);
+    for (const fs::path& input : Config(settings.config).paths(key)) {
+      if (copy != settings.spec->files.end() && lies_in(replaced / copy->name, input) && lies_in(input, replaced)) {
+        reads_copy = true;
+        continue;
+      }
+      settings.config.check(
+          std::ranges::none_of(doomed, std::bind_front(lies_in, input)), key,
+          concat("--overwrite would remove ", input.string(), ". Move it out of the run, or choose another --out"));
+    }
+  }
+  return reads_copy;
+}
+
+/// The new run's copies are made before the old ones go.
+void replace_run_keeping_copies(run::RunWriter& writer, const train::Task& task) {
+  const fs::path& run = writer.folder().path();
+  const StagedPath copies(run / "copies");
+  make_folders(copies.path());
+  task.write_files(copies.path());
+  clear_run(writer);
+  for (const fs::path& file : std::vector<fs::path>(fs::directory_iterator(copies.path()), {}))
+    fs::rename(file, run / file.filename());
 }
 
 int64_t first_profiled_step(const TrainCommand& command, const train::Training& training) {
@@ -75,39 +98,47 @@ train::Training prepare_training(const TrainCommand& command, const Job& job, di
   return training;
 }
 
-int train_and_write(const TrainCommand& command, Settings settings, const RuntimeOptions& options,
+int train_and_write(const TrainCommand& command, TrainingSettings given, const RuntimeOptions& options,
                     distributed::ProcessGroup& group) {
   const fs::path& out = command.out;
+  Settings& settings = given.settings;
   require_usable(out, command);
   // The run would replace, or in time prune, the weights that it starts from.
-  settings.config.check(settings.train.init_from.empty() || !lies_in(settings.train.init_from, out), "train.init_from",
-                        concat("these weights lie in ", out.string(), " itself. Train into another --out"));
+  const auto require_outside = [&](const Config& config, const fs::path& weights) {
+    config.check(weights.empty() || !lies_in(weights, out), "train.init_from",
+                 concat("these weights lie in ", out.string(), " itself. Train into another --out"));
+  };
+  require_outside(settings.config, settings.train.init_from);
+  const bool replaces = command.overwrite && !command.resume && run::RunFolder::is_run(out);
+  const bool reads_copy = replaces && check_inputs_outlive(out, settings);
   std::optional<run::RunWriter> writer;
   if (command.resume) {
     writer.emplace(out);
     compare_with_stored(settings, writer->folder());
   }
 
-  const Job job(std::move(settings), options, Job::Weights::unset);
+  Job job(std::move(settings), options, Job::Weights::unset);
   train::Training training = prepare_training(command, job, group);
   if (writer) choose_checkpoint(command.resume_from, job.settings, writer->folder(), training);
   if (training.start) job.load_base(out);
-  const fs::path base = training.start ? fs::path() : set_starting_weights(job);
+  const StartingWeights starting = training.start ? StartingWeights() : set_starting_weights(job, given.earlier_run);
+  if (replaces) require_outside(job.settings.config, starting.whole);
+  add_trained_tokens(job, training);
   if (command.profile || command.profile_step) training.profile_step = first_profiled_step(command, training);
   if (!writer) {
     require_usable(out, command);  // Another run may have taken the folder while the data was being read.
     writer.emplace(out);
-    if (command.overwrite) clear_run(*writer);
+    if (reads_copy) {
+      replace_run_keeping_copies(*writer, *job.task);
+    } else if (command.overwrite) {
+      clear_run(*writer);
+    }
   }
-  job.task->write_files(out);
-  if (!base.empty()) {
-    StagedPath staged(out / run::kBaseFolder);
-    link_or_copy(base, staged.path());
-    staged.commit();
-  }
-
+  writer->follow();
+  job.task->write_files(writer->folder().path());
+  keep_starting_weights(job, starting, writer->folder().path());
   const train::TrainingEnd end = train::train(std::move(training), &*writer);
-  if (end.complete && command.show_samples) job.task->show_samples(job.runtime, out, std::cout);
+  if (end.complete && command.show_samples) job.task->show_samples(job.runtime, writer->folder().path(), std::cout);
   return end.exit_code;
 }
 
@@ -115,12 +146,13 @@ int train_and_write(const TrainCommand& command, Settings settings, const Runtim
 
 int execute(const TrainCommand& command, const RuntimeOptions& options) {
   const TrainCommand resolved = with_folder(command);
-  Settings settings(load_config(command.config, command.overrides));
-  if (resolved.resume) settings = with_run_copies(settings, resolved.out);
-  return as_rank(settings, options, [&](distributed::ProcessGroup& group, const RuntimeOptions& own_options) {
-    if (group.is_first()) return train_and_write(resolved, settings, own_options, group);
-    const Job job(settings, own_options, Job::Weights::unset);  // Rank 0 sends them.
-    return train::train(prepare_training(command, job, group), nullptr).exit_code;
+  const TrainingSettings given = read_training_settings(resolved);
+  return as_rank(given.settings, options, [&](distributed::ProcessGroup& group, const RuntimeOptions& own_options) {
+    if (group.is_first()) return train_and_write(resolved, given, own_options, group);
+    Job job(given.settings, own_options, Job::Weights::unset);  // Rank 0 sends them.
+    train::Training training = prepare_training(command, job, group);
+    add_trained_tokens(job, training);
+    return train::train(std::move(training), nullptr).exit_code;
   });
 }
 

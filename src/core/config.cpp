@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "core/characters.hpp"
 #include "core/error.hpp"
 
 namespace keel {
@@ -68,11 +69,19 @@ void Config::refuse(const std::string& key, const std::string& expected) const {
   throw InputError(entry.place, ": ", key, ": expected ", expected, ", found ", found);
 }
 
-const Config::Entry* Config::scalar(const std::string& key, const std::string& expected) const {
+const Config::Entry* Config::given(const std::string& key) const {
   const auto found = entries_.find(key);
-  if (found == entries_.end()) return nullptr;
-  if (found->second.is_list || found->second.values.empty()) refuse(key, expected);
-  return &found->second;
+  return found == entries_.end() ? nullptr : &found->second;
+}
+
+bool Config::is_overridden(const std::string& key) const {
+  return entries_.contains(key) && entries_.at(key).source == Entry::Source::override;
+}
+
+const Config::Entry* Config::scalar(const std::string& key, const std::string& expected) const {
+  const Entry* entry = given(key);
+  if (entry != nullptr && (entry->is_list || entry->values.empty())) refuse(key, expected);
+  return entry;
 }
 
 void Config::record(const std::string& key, const std::string& yaml) {
@@ -111,10 +120,9 @@ double Config::number(const std::string& key, double fallback, Range range) {
 bool Config::flag(const std::string& key, bool fallback) {
   bool value = fallback;
   if (const Entry* entry = scalar(key, "true or false")) {
-    const std::string& given = entry->values[0];
-    value = given == "true" || given == "True" || given == "TRUE";
-    if (entry->quoted || !(value || given == "false" || given == "False" || given == "FALSE"))
-      refuse(key, "true or false");
+    const std::string written = lower_case(entry->values[0]);
+    value = written == "true";
+    if (entry->quoted || !(value || written == "false")) refuse(key, "true or false");
   }
   record(key, value ? "true" : "false");
   return value;
@@ -154,20 +162,19 @@ std::string Config::word(const std::string& key, const std::optional<std::string
   const std::string expected = "one of " + join(names, ", ");
   const Entry* entry = scalar(key, expected);
   if (entry == nullptr && !fallback) {
-    std::vector<std::string> given;
-    given.reserve(entries_.size());
-    for (const auto& pair : entries_) given.push_back(pair.first);
-    const std::string similar = nearest(key, given);
+    std::vector<std::string> keys;
+    keys.reserve(entries_.size());
+    for (const auto& pair : entries_) keys.push_back(pair.first);
+    const std::string similar = nearest(key, keys);
     const bool is_slip = !similar.empty() && similar.size() <= key.size() + 1;
     throw InputError(is_slip ? entries_.at(similar).place : name_, ": the key '", key, "' is missing",
                      is_slip ? " (found '" + similar + "')" : "", "; give ", expected);
   }
-  std::string value = entry != nullptr ? entry->values[0] : *fallback;
-  if (std::ranges::find(names, value) == names.end()) {
-    refuse(key, concat(expected, " (nearest: ", nearest(value, names), ")"));
-  }
-  record(key, value);
-  return value;
+  const std::string value = entry != nullptr ? entry->values[0] : *fallback;
+  const auto name = std::ranges::find(names, lower_case(value), lower_case);
+  if (name == names.end()) refuse(key, concat(expected, " (nearest: ", nearest(value, names), ")"));
+  record(key, *name);
+  return *name;
 }
 
 void Config::resolve_as(const std::string& key, const std::vector<std::string>& values) {
@@ -187,7 +194,7 @@ void Config::finish() const {
   known.reserve(resolved_.size());
   for (const auto& pair : resolved_) known.push_back(pair.first);
   for (const auto& [key, entry] : entries_) {
-    if (std::ranges::find(known, key) != known.end()) continue;
+    if (entry.source == Entry::Source::fallback || std::ranges::find(known, key) != known.end()) continue;
     const std::string prefix = key + ".";
     const auto inner = std::ranges::find_if(known, [&](const auto& k) { return k.starts_with(prefix); });
     if (inner == known.end()) {

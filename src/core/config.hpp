@@ -33,6 +33,13 @@ class Config {
   static Config load(const std::filesystem::path& file, const std::vector<std::string>& overrides = {});
   static Config parse(const std::string& yaml, const std::string& name, const std::vector<std::string>& overrides = {});
 
+  /// More `overrides`.
+  void set(const std::vector<std::string>& overrides);
+  /// Takes `settings`, which are `key=value` texts from `origin`, for keys that are not given. Nobody need ask for
+  /// them.
+  void fall_back_on(const std::vector<std::string>& settings, const std::string& origin);
+  void forget(const std::string& key) { entries_.erase(key); }
+
   int64_t integer(const std::string& key, int64_t fallback, int64_t low,
                   int64_t high = std::numeric_limits<int32_t>::max());
   double number(const std::string& key, double fallback, Range range);
@@ -42,7 +49,7 @@ class Config {
   std::vector<std::string> texts(const std::string& key);
   /// None, one or several paths, relative to the working folder. `resolved()` records them as absolute.
   std::vector<std::filesystem::path> paths(const std::string& key);
-  /// One of `names`. Without a fallback the key is required.
+  /// One of `names`, in any case. Without a fallback the key is required.
   std::string word(const std::string& key, const std::optional<std::string>& fallback,
                    const std::vector<std::string>& names);
 
@@ -70,11 +77,16 @@ class Config {
   [[nodiscard]] std::string resolved_yaml() const;
 
   struct Entry {
+    enum class Source { file, override, fallback };
     std::vector<std::string> values;  ///< One for a scalar; none for a key without a value.
     bool is_list = false;
     bool quoted = false;
     std::string place;  ///< "file:line" or "--set key=value".
+    Source source = Source::file;
   };
+  /// Null if the key has its default.
+  [[nodiscard]] const Entry* given(const std::string& key) const;
+  [[nodiscard]] bool is_overridden(const std::string& key) const;
 
  private:
   /// The entry of a key that must hold one value, or null if the key is absent.

@@ -71,6 +71,18 @@ struct Flattener {
   }
 };
 
+/// Of a `key=value` text.
+std::map<std::string, Config::Entry> entries_of(const std::string& text, const std::string& place,
+                                                Config::Entry::Source source) {
+  const size_t equals = text.find('=');
+  require(equals != std::string::npos && equals > 0, place, ": expected key=value, such as train.lr=1e-4");
+  Flattener option{.name = place, .has_lines = false};
+  const std::vector<YAML::Node> value = option.load(text.substr(equals + 1));
+  option.add(text.substr(0, equals), value.empty() ? YAML::Load("''") : value[0], place, 0);
+  for (auto& [key, entry] : option.entries) entry.source = source;
+  return option.entries;
+}
+
 void write_section(std::string& out, const std::vector<std::pair<std::string, std::string>>& values, size_t depth) {
   std::vector<std::string> sections;
   const std::string indent(2 * depth, ' ');
@@ -111,15 +123,19 @@ Config Config::parse(const std::string& yaml, const std::string& name, const std
   Config config;
   config.name_ = name;
   config.entries_ = std::move(file.entries);
-  for (const std::string& text : overrides) {
-    const size_t equals = text.find('=');
-    require(equals != std::string::npos && equals > 0, "--set ", text, ": expected key=value, such as train.lr=1e-4");
-    Flattener option{.name = "--set " + text, .has_lines = false};
-    const std::vector<YAML::Node> value = option.load(text.substr(equals + 1));
-    option.add(text.substr(0, equals), value.empty() ? YAML::Load("''") : value[0], option.name, 0);
-    for (auto& [key, entry] : option.entries) config.entries_[key] = std::move(entry);
-  }
+  config.set(overrides);
   return config;
+}
+
+void Config::set(const std::vector<std::string>& overrides) {
+  for (const std::string& text : overrides) {
+    for (auto& [key, entry] : entries_of(text, "--set " + text, Entry::Source::override))
+      entries_[key] = std::move(entry);
+  }
+}
+
+void Config::fall_back_on(const std::vector<std::string>& settings, const std::string& origin) {
+  for (const std::string& text : settings) entries_.merge(entries_of(text, origin, Entry::Source::fallback));
 }
 
 std::string Config::resolved_yaml() const {

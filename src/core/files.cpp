@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -172,6 +173,11 @@ fs::path absolute_folder(const fs::path& path) {
   return normal.has_filename() ? normal : normal.parent_path();
 }
 
+bool lies_in(const fs::path& path, const fs::path& folder) {
+  const auto real = [](const fs::path& given) { return (fs::weakly_canonical(fs::absolute(given)) / "").string(); };
+  return real(path).starts_with(real(folder));
+}
+
 void make_folders(const fs::path& path) {
   std::error_code error;
   fs::create_directories(path, error);
@@ -240,6 +246,19 @@ FolderLock::FolderLock(const fs::path& folder, IfUnsupported if_unsupported)
 }
 
 FolderLock::~FolderLock() { ::close(descriptor_); }
+
+bool FolderLock::holds(const fs::path& folder) const {
+  struct stat own{};
+  struct stat there{};
+  return ::fstat(descriptor_, &own) == 0 && ::stat((folder / ".lock").c_str(), &there) == 0 &&
+         own.st_dev == there.st_dev && own.st_ino == there.st_ino;
+}
+
+std::optional<fs::path> FolderLock::find_folder() const {
+  std::error_code unknown;
+  const fs::path folder = fs::read_symlink(concat("/proc/self/fd/", descriptor_), unknown).parent_path();
+  return holds(folder) ? std::optional(folder) : std::nullopt;
+}
 
 fs::path cache_folder() {
   for (const auto& [variable, below] :

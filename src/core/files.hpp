@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -70,6 +71,9 @@ void link_or_copy(const fs::path& from, const fs::path& to);
 /// Absolute, and without a slash at the end, so that it has a name and a parent.
 fs::path absolute_folder(const fs::path& path);
 
+/// Whether `path` is `folder` or below it, links followed.
+bool lies_in(const fs::path& path, const fs::path& folder);
+
 /// A whole file mapped read-only.
 class MappedFile : NonCopyable {
  public:
@@ -95,6 +99,11 @@ class FolderLock : NonCopyable {
 
   explicit FolderLock(const fs::path& folder, IfUnsupported if_unsupported = IfUnsupported::warn);
   ~FolderLock();
+
+  /// Whether `folder` is the one that is locked. A path may come to name another.
+  [[nodiscard]] bool holds(const fs::path& folder) const;
+  /// Where the locked folder is now, unless it has been removed.
+  [[nodiscard]] std::optional<fs::path> find_folder() const;
 
  private:
   int descriptor_;

@@ -7,6 +7,8 @@
 #include <iomanip>
 #include <numeric>
 
+#include "core/characters.hpp"
+
 namespace keel {
 namespace {
 
@@ -68,7 +70,9 @@ std::string duration_text(double seconds) {
 }
 
 std::string nearest(std::string_view word, const std::vector<std::string>& candidates) {
-  const auto best = std::ranges::min_element(candidates, {}, [&](const auto& c) { return edit_distance(word, c); });
+  const std::string lower = lower_case(word);
+  const auto best =
+      std::ranges::min_element(candidates, {}, [&](const auto& c) { return edit_distance(lower, lower_case(c)); });
   return best == candidates.end() ? "" : *best;
 }
 

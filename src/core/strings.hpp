@@ -43,7 +43,7 @@ std::string bytes_text(int64_t bytes);
 /// Seconds as "42s", "3m05s" or "2h10m".
 std::string duration_text(double seconds);
 
-/// The candidate that the fewest single-character edits turn `word` into; empty if there is no candidate.
+/// The candidate that the fewest single-character edits turn `word` into, case aside; empty if there is no candidate.
 std::string nearest(std::string_view word, const std::vector<std::string>& candidates);
 
 }  // namespace keel

@@ -43,6 +43,17 @@ std::vector<Policy> policies() {
   };
 }
 
+/// A batch size that the user has chosen stands, whether in a config of their own or over one of keel's.
+OutOfMemory read_out_of_memory(Config& config) {
+  using enum OutOfMemory;
+  const auto read = [&] {
+    return config.choice("guards.out_of_memory", config.given("train.batch_size") != nullptr ? stop : automatic,
+                         {{"auto", automatic}, {"stop", stop}, {"split", split}});
+  };
+  if (read() == automatic && config.is_overridden("train.batch_size")) config.set({"guards.out_of_memory=stop"});
+  return read();
+}
+
 }  // namespace
 
 const char* action_name(Action action) {
@@ -65,8 +76,7 @@ GuardConfig GuardConfig::read(Config& config) {
     for (const Action action : policy.choices) options.emplace_back(action_name(action), action);
     result.*policy.action = config.choice(concat("guards.", policy.guard), result.*policy.action, options);
   }
-  result.split_on_out_of_memory = config.word("guards.out_of_memory", "stop", {"stop", "split"}) == "split";
-
+  result.out_of_memory = read_out_of_memory(config);
   result.rolls_back = config.word("guards.recovery", "off", {"off", "rollback"}) == "rollback";
   result.max_rollbacks = config.integer("guards.max_rollbacks", result.max_rollbacks, 1, 1000);
   result.max_skipped_steps = config.integer("guards.max_skipped_steps", result.max_skipped_steps, 1, 1 << 20);

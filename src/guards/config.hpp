@@ -8,6 +8,9 @@ namespace keel::guards {
 /// What becomes of a token outside the vocabulary, if the policy is to go on.
 enum class TokenRepair { clamp, unknown };
 
+/// What becomes of a step that does not fit. `automatic` splits it too, but gives way to several ranks.
+enum class OutOfMemory { stop, split, automatic };
+
 /// The guards.* keys. Each Action is the policy of the guard with that name.
 struct GuardConfig {
   static GuardConfig read(Config& config);
@@ -56,7 +59,7 @@ struct GuardConfig {
   int64_t memory_growth_steps = 50;
   Action stall = Action::stop;
   double stall_seconds = 900;
-  bool split_on_out_of_memory = false;
+  OutOfMemory out_of_memory = OutOfMemory::stop;
 };
 
 }  // namespace keel::guards

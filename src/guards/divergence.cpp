@@ -11,8 +11,16 @@ constexpr double kExcessPerStep = 10;  // So that it takes at least four bad bat
 constexpr double kLevelRate = 0.1;
 constexpr double kNoiseRate = 0.05;
 constexpr int64_t kShortestJudgedRun = 20;
+constexpr int64_t kRowsOfALevel = 16;
+constexpr double kWorseThanStart = 0.03;
 
 }  // namespace
+
+int64_t steps_to_level(int64_t rows_per_step) { return (kRowsOfALevel + rows_per_step - 1) / rows_per_step; }
+
+bool is_worse_than_start(double loss, double start_loss) {
+  return !(loss <= start_loss + kWorseThanStart * std::max(std::abs(start_loss), 1.0));
+}
 
 // The largest of a quarter of what has been learnt, a quarter of the loss itself, and thrice the noise.
 double LossTrend::tolerance(const LossReading& reading) const {
@@ -40,6 +48,7 @@ void LossTrend::observe(const LossReading& reading, bool applied) {
   const double over = (reading.loss - best) / limit - 1;
   excess = std::clamp(excess + std::clamp(over, -kExcessPerStep, kExcessPerStep), 0.0, kExcessLimit);
   if (!applied) return;
+  if (count < reading.steps_to_level) return find_first_level(reading);
 
   // An outlier moves each average no further than a loss at the tolerance would, and a diverging loss is not noise.
   const double change = std::clamp(reading.loss - level, -limit, limit);
@@ -48,6 +57,16 @@ void LossTrend::observe(const LossReading& reading, bool applied) {
   level += kLevelRate * change;
   settled += kLevelRate * std::clamp(reading.settled - settled, -limit, limit);
   best = std::min(best, settled);
+}
+
+// Plain means, in which a loss counts for at most that of a model that knows nothing.
+void LossTrend::find_first_level(const LossReading& reading) {
+  const double most = reading.untrained ? std::max(*reading.untrained, level) : INFINITY;
+  const double change = std::min(reading.loss, most) - level;
+  const double share = 1 / static_cast<double>(++count);
+  noise = std::lerp(noise, std::abs(change), share);
+  level += share * change;
+  first = best = settled = std::lerp(settled, std::min(reading.settled, most), share);
 }
 
 bool LossTrend::has_diverged(bool rate_is_far_too_high) const {

@@ -13,7 +13,15 @@ struct LossReading {
   double settled = loss;
   /// The loss of a model that knows nothing, which gives the scale for a run that starts from trained weights.
   std::optional<double> untrained;
+  /// How many steps it takes to know the level that the run starts at.
+  int64_t steps_to_level = 1;
 };
+
+/// One small batch may happen to be easy or hard, so a level takes a number of rows.
+int64_t steps_to_level(int64_t rows_per_step);
+
+/// Whether a validation loss is worse than that of the starting weights, by more than a new optimizer's jolt.
+bool is_worse_than_start(double loss, double start_loss);
 
 /// The guard `divergence`: a cumulative sum (CUSUM) of how far the loss lies above the best level that it has reached.
 /// It runs on the host, costs the device nothing, and is stored in checkpoints. docs/divergence.md has the method.
@@ -31,7 +39,7 @@ struct LossTrend {
   [[nodiscard]] bool is_worse_than_at_first() const;
 
   int64_t count = 0;
-  double first = 0;    ///< The first settled loss.
+  double first = 0;    ///< The mean settled loss of the first steps.
   double level = 0;    ///< Moving average of the loss.
   double settled = 0;  ///< Moving average of the settled loss.
   double best = 0;     ///< The lowest that `settled` has been.
@@ -39,6 +47,7 @@ struct LossTrend {
   double excess = 0;   ///< The cumulative sum, in tolerances.
 
  private:
+  void find_first_level(const LossReading& reading);
   [[nodiscard]] double tolerance(const LossReading& reading) const;
 };
 

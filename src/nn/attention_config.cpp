@@ -26,7 +26,7 @@ AttentionConfig AttentionConfig::read(Config& config, int64_t width, const Atten
   config.check(sparse.span % sparse.stride == 0 && sparse.block % sparse.stride == 0, "model.nsa.stride",
                concat(sparse.stride, " must divide model.nsa.span (", sparse.span, ") and model.nsa.block (",
                       sparse.block, ")"));
-  sparse.choice = config.choice("model.nsa.choice", defaults.sparse.choice,
+  sparse.choice = config.choice("model.nsa.choice", ops::Choice::keys,
                                 {{"compressed", ops::Choice::compressed}, {"keys", ops::Choice::keys}});
   result.compression = config.choice("model.nsa.compression", defaults.compression,
                                      {{"mean", Compression::mean}, {"mlp", Compression::mlp}});

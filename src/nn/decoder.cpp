@@ -39,8 +39,7 @@ void DecoderConfig::require_support(ops::Backend backend, bool packed_documents)
 Decoder::Decoder(Parameters& parameters, const std::string& name, const DecoderConfig& config)
     : config_(config), device_(parameters.device()) {
   const BlockShape& shape = config.shape;
-  require(!config.recompute || (shape.dropout == 0 && !config.cross_attention),
-          "activation checkpointing takes no dropout or cross-attention");
+  require(!config.recompute || config.can_recompute(), "activation checkpointing takes no dropout or cross-attention");
   const auto norm = [&](const std::string& norm_name) {
     return Norm(parameters, norm_name, shape.width, shape.norm_epsilon, shape.style.norm);
   };
@@ -127,7 +126,7 @@ at::Tensor Decoder::run(const at::Tensor& x, const ops::Documents& documents, co
   Residual stream{x, {}};
   for (size_t i = 0; i < blocks_.size(); ++i) {
     const PositionInfo& positions = by_spec[config_.spec_of(i)];
-    if (config_.recompute && at::GradMode::is_enabled()) {
+    if ((config_.recompute || (pass.recomputes && config_.can_recompute())) && at::GradMode::is_enabled()) {
       run_checkpointed(i, stream, positions, pass);
     } else {
       run_block(i, stream, positions, cache, memory, pass);

@@ -18,12 +18,13 @@ struct DecoderConfig {
   [[nodiscard]] size_t spec_of(size_t index) const { return spec_by_block.empty() ? 0 : spec_by_block[index]; }
   [[nodiscard]] const BlockSpec& block(size_t index) const { return specs[spec_of(index)]; }
   [[nodiscard]] int64_t layers_with(AttentionKind kind) const;
+  [[nodiscard]] bool can_recompute() const { return shape.dropout == 0 && !cross_attention; }
 
   BlockShape shape;
   std::vector<BlockSpec> specs{1};
   std::vector<size_t> spec_by_block;  ///< If empty, all blocks have the first.
   bool cross_attention = false;
-  bool recompute = false;  ///< Activation checkpointing; not with dropout or cross-attention.
+  bool recompute = false;  ///< Activation checkpointing.
 };
 
 /// The keys and values of a decoder's cross-attention, projected once for all positions.

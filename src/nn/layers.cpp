@@ -33,6 +33,7 @@ Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, 
 
 at::Tensor Linear::operator()(const at::Tensor& x, const Pass& pass, ops::Epilogue epilogue) const {
   pass.count_flops(products(x), weight_.size(0));
+  if (trained_rows_) trained_rows_->write_into(weight_);
   if (decodes(x, pass) && x.scalar_type() == pass.dtype)
     return ops::matvec(x, narrow_weight(pass), bias_, epilogue, pass.backend);
   return ops::apply(epilogue, pass.observe(name_, multiply(x, pass)));
@@ -41,8 +42,7 @@ at::Tensor Linear::operator()(const at::Tensor& x, const Pass& pass, ops::Epilog
 at::Tensor Linear::multiply(const at::Tensor& x, const Pass& pass) const {
   if (lora_a_.defined()) {
     const at::Tensor block_diagonal = (lora_b_.unsqueeze(1) * lora_scale_).flatten(1);
-    const bool merged = pass.training && pass.backend != ops::Backend::reference;
-    return ops::low_rank_linear(x, weight_, bias_, lora_a_, block_diagonal, merged);
+    return ops::low_rank_linear(x, weight_, bias_, lora_a_, block_diagonal);
   }
   ops::WeightCopy* copy = copy_in(pass);
   if (pass.fp8 != nullptr && is_of_block_) {
@@ -72,12 +72,16 @@ at::Tensor Linear::gated(const at::Tensor& x, ops::Gating gating, const Pass& pa
 at::Tensor Linear::cross_entropy(const at::Tensor& x, const at::Tensor& labels, int64_t classes,
                                  const Pass& pass) const {
   pass.count_flops(products(x), classes);
+  if (trained_rows_) trained_rows_->write_into(weight_);
   return pass.observe(name_, ops::linear_cross_entropy(x, weight_, labels, classes, ops::kLogitsAtOnce, pass.backend));
 }
 
 at::Tensor Linear::summed_cross_entropy(const at::Tensor& x, const at::Tensor& labels, const at::Tensor& counted,
                                         int64_t classes, const Pass& pass) const {
   pass.count_flops(products(x), classes);
+  if (trained_rows_)
+    return pass.observe(name_,
+                        ops::summed_cross_entropy(x, weight_, *trained_rows_, labels, counted, classes, pass.backend));
   const ops::WeightCopy* copy = copy_in(pass);
   return pass.observe(name_, ops::summed_cross_entropy(x, weight_, labels, counted, classes, pass.backend,
                                                        copy != nullptr ? copy->narrow : at::Tensor()));

@@ -2,6 +2,7 @@
 
 #include "nn/parameters.hpp"
 #include "nn/pass.hpp"
+#include "ops/cross_entropy.hpp"
 #include "ops/matvec.hpp"
 
 // Activations are [tokens, width] throughout: sequences lie end to end.
@@ -37,6 +38,10 @@ class Linear {
   /// Their sum over the `counted` rows, which is cheaper to differentiate.
   [[nodiscard]] at::Tensor summed_cross_entropy(const at::Tensor& x, const at::Tensor& labels,
                                                 const at::Tensor& counted, int64_t classes, const Pass& pass) const;
+  /// They take the place of the frozen weight's own, and learn from summed_cross_entropy().
+  void train_rows(std::optional<ops::TrainedRows> rows) { trained_rows_ = std::move(rows); }
+  [[nodiscard]] const std::optional<ops::TrainedRows>& trained_rows() const { return trained_rows_; }
+
   [[nodiscard]] const at::Tensor& weight() const { return weight_; }
 
  private:
@@ -57,6 +62,7 @@ class Linear {
   at::Tensor lora_a_;      // [parts * rank, inputs]
   at::Tensor lora_b_;      // [outputs, rank]
   at::Tensor lora_scale_;  // [outputs, parts, 1]: LoRA's scale where the output is of that part, and else 0.
+  std::optional<ops::TrainedRows> trained_rows_;
 };
 
 /// Linear layers with GELU between them. `sizes` runs from the input's to the output's.

@@ -23,8 +23,12 @@ at::Tensor Parameters::add(const std::string& name, at::IntArrayRef shape, Init 
               in_base && (is_matrix(kind) || kind == Kind::embedding) ? base_dtype_ : dtype_);
 }
 
-at::Tensor Parameters::add_adapter(const std::string& name, at::IntArrayRef shape, Init init) {
-  return keep({name, {}, init}, shape, dtype_);
+at::Tensor Parameters::add_adapter(const std::string& name, at::IntArrayRef shape, Init init, Kind kind) {
+  return keep({name, {}, init, kind}, shape, dtype_);
+}
+
+void Parameters::remove(const std::string& name) {
+  std::erase_if(all_, [&](const Parameter& parameter) { return parameter.name == name; });
 }
 
 at::Tensor Parameters::keep(Parameter parameter, at::IntArrayRef shape, c10::ScalarType dtype) {

@@ -33,6 +33,7 @@ struct LoraConfig {
 
   int64_t rank = 0;  ///< 0 for none.
   double alpha = 0;
+  std::vector<int64_t> tokens;  ///< Whose rows of the embedding and of the head are trained too.
 };
 
 /// All of a model's tensors, by name, in the order of the forward pass. Modules keep handles to their own.
@@ -49,7 +50,8 @@ class Parameters {
 
   /// A buffer, such as a mean of the data, is never trainable.
   at::Tensor add(const std::string& name, at::IntArrayRef shape, Init init, Kind kind, bool trainable = true);
-  at::Tensor add_adapter(const std::string& name, at::IntArrayRef shape, Init init);
+  at::Tensor add_adapter(const std::string& name, at::IntArrayRef shape, Init init, Kind kind = Kind::matrix);
+  void remove(const std::string& name);
 
   /// fp32, on the CPU.
   [[nodiscard]] at::Tensor initial_value(const Parameter& parameter) const;

@@ -40,6 +40,7 @@ struct Pass {
   const Fp8Table* fp8 = nullptr;                       ///< If set, the blocks' linear maps multiply in FP8.
   std::vector<at::Tensor>* selected_masses = nullptr;  ///< Each NSA layer adds the mean of its ops::selected_mass().
   WeightCopies* copies = nullptr;  ///< If set, they take the place of autocast's casts of trained matrices.
+  bool recomputes = false;         ///< Activation checkpointing, in any decoder that can, whatever its config says.
 
   /// Counts dot products of `size` terms each.
   void count_flops(double products, int64_t size) const {

@@ -65,6 +65,17 @@ at::Tensor attend(const char* name, const at::Tensor& q, const std::vector<Branc
   return dispatch(name, backend, inputs, kernel, reference)[0];
 }
 
+at::Tensor heads_first(const at::Tensor& x, int64_t batch) { return x.unflatten(0, {batch, -1}).transpose(1, 2); }
+
+/// What cuDNN takes depends on the GPU, on its own version and on LibTorch's, so LibTorch is asked.
+const char* cudnn_obstacle(const at::Tensor& q, const KeyValue& keys, int64_t batch, bool packed_or_cached) {
+  if (packed_or_cached || NumericMode::deterministic())
+    return "cuDNN has no packed documents and no deterministic mode";
+  if (!gpu::cudnn_takes_attention(heads_first(q, batch), heads_first(keys.k, batch), heads_first(keys.v, batch)))
+    return "this LibTorch does not give cuDNN such heads on this GPU";
+  return nullptr;
+}
+
 at::Tensor cudnn_attention(const at::Tensor& q, const KeyValue& keys, const Documents& documents) {
   at::Context& context = at::globalContext();
   const auto allow_others = [&](bool flash, bool efficient, bool math) {
@@ -76,8 +87,9 @@ at::Tensor cudnn_attention(const at::Tensor& q, const KeyValue& keys, const Docu
       c10::make_scope_exit([&, flash = context.userEnabledFlashSDP(), efficient = context.userEnabledMemEfficientSDP(),
                             math = context.userEnabledMathSDP()] { allow_others(flash, efficient, math); });
   allow_others(false, false, false);
-  const auto heads_first = [&](const at::Tensor& x) { return x.unflatten(0, {documents.batch(), -1}).transpose(1, 2); };
-  return at::scaled_dot_product_attention(heads_first(q), heads_first(keys.k), heads_first(keys.v), {}, 0,
+  const int64_t batch = documents.batch();
+  return at::scaled_dot_product_attention(heads_first(q, batch), heads_first(keys.k, batch), heads_first(keys.v, batch),
+                                          {}, 0,
                                           /*is_causal=*/true, {},
                                           /*enable_gqa=*/true)
       .transpose(1, 2)
@@ -125,25 +137,24 @@ void require_branches(const char* name, const at::Tensor& q, const std::vector<B
 
 void require_kernel_support(const HeadShape& heads, const std::optional<SparseShape>& sparse) {
   const auto& [query_heads, kv_heads, key_size, value_size] = heads;
-  const char* advice = "; change the model, or use --backend reference";
-  require(
+  require_of_shape(
       (key_size == value_size && (key_size == 32 || key_size == 64 || key_size == 128 || key_size == 256)) ||
           (key_size == 192 && value_size == 128),
       "the attention kernels take head sizes 32, 64, 128 and 256, or keys of 192 with values of 128; found keys of ",
-      key_size, " and values of ", value_size, advice);
+      key_size, " and values of ", value_size);
   const int most = sparse            ? kernels::kMaxSelectionGroup
                    : key_size == 256 ? kernels::kMaxGroupOf256
                                      : kernels::kMaxGroup;
-  require(query_heads / kv_heads <= most, "the attention kernels take 1 to ", most,
-          " query heads per key/value head, found ", query_heads / kv_heads, advice);
+  require_of_shape(query_heads / kv_heads <= most, "the attention kernels take 1 to ", most,
+                   " query heads per key/value head, found ", query_heads / kv_heads);
   if (!sparse) return;
-  require(key_size < 256, "the sparse attention kernels take no heads of 256", advice);
-  require(sparse->block == kernels::kBlockTokens && sparse->selected <= kernels::kMaxSelected &&
-              sparse->span <= kernels::kMaxSpanStrides * sparse->stride,
-          "the sparse attention kernels take 3 to ", kernels::kMaxSelected, " selected blocks of ",
-          kernels::kBlockTokens, " tokens and a span of up to ", kernels::kMaxSpanStrides, " strides; found ",
-          sparse->selected, " blocks of ", sparse->block, " and a span of ", sparse->span / sparse->stride, " strides",
-          advice);
+  require_of_shape(key_size < 256, "the sparse attention kernels take no heads of 256");
+  require_of_shape(sparse->block == kernels::kBlockTokens && sparse->selected <= kernels::kMaxSelected &&
+                       sparse->span <= kernels::kMaxSpanStrides * sparse->stride,
+                   "the sparse attention kernels take 3 to ", kernels::kMaxSelected, " selected blocks of ",
+                   kernels::kBlockTokens, " tokens and a span of up to ", kernels::kMaxSpanStrides, " strides; found ",
+                   sparse->selected, " blocks of ", sparse->block, " and a span of ", sparse->span / sparse->stride,
+                   " strides");
 }
 
 at::Tensor window_attention(const at::Tensor& q, const KeyValue& keys, int64_t window, const Documents& documents,
@@ -151,12 +162,12 @@ at::Tensor window_attention(const at::Tensor& q, const KeyValue& keys, int64_t w
   return attend("window_attention", q, {{keys, window_band(window)}}, {}, std::nullopt, documents, backend);
 }
 
-const char* cudnn_obstacle(const HeadShape& heads, bool packed_or_cached) {
-  if (packed_or_cached || NumericMode::deterministic())
-    return "cuDNN has no packed documents and no deterministic mode";
-  if (heads.key_size > 128 && gpu::properties(c10::kCUDA).capability != 90)
-    return "cuDNN takes keys of more than 128 on Hopper only";
-  return nullptr;
+const char* cudnn_obstacle(const HeadShape& heads, bool packed) {
+  const auto sample = [](int64_t count, int64_t size) {
+    return at::empty({128, count, size}, at::dtype(at::kBFloat16).device(at::kCUDA)).requires_grad_();
+  };
+  return cudnn_obstacle(sample(heads.heads, heads.key_size),
+                        {sample(heads.kv_heads, heads.key_size), sample(heads.kv_heads, heads.value_size)}, 1, packed);
 }
 
 at::Tensor full_attention(const at::Tensor& q, const KeyValue& keys, const Documents& documents, Backend backend) {
@@ -164,7 +175,8 @@ at::Tensor full_attention(const at::Tensor& q, const KeyValue& keys, const Docum
     require_contract("full_attention", q, {keys}, documents);
     // A single token is its own cache; cuDNN refuses that length.
     const bool packed_or_cached = documents.is_packed() || documents.is_cached() || documents.length() == 1;
-    if (cudnn_obstacle(head_shape(q, keys), packed_or_cached) == nullptr) return cudnn_attention(q, keys, documents);
+    if (cudnn_obstacle(q, keys, documents.batch(), packed_or_cached) == nullptr)
+      return cudnn_attention(q, keys, documents);
   }
   return attend("full_attention", q, {{keys}}, {}, std::nullopt, documents, backend);
 }

@@ -62,7 +62,7 @@ at::Tensor window_attention(const at::Tensor& q, const KeyValue& keys, int64_t w
 at::Tensor full_attention(const at::Tensor& q, const KeyValue& keys, const Documents& documents, Backend backend);
 
 /// What cuDNN, as LibTorch offers it, lacks for such a call on the current GPU. Null if it lacks nothing.
-const char* cudnn_obstacle(const HeadShape& heads, bool packed_or_cached);
+const char* cudnn_obstacle(const HeadShape& heads, bool packed);
 
 /// Compressed key i of a document is visible from its token i * stride + span - 1 on. See compression.hpp for its row.
 at::Tensor compressed_attention(const at::Tensor& q, const KeyValue& keys, const SparseShape& shape,

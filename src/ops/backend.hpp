@@ -7,7 +7,22 @@
 #include <string>
 #include <vector>
 
+#include "core/error.hpp"
+
 namespace keel::ops {
+
+/// A shape that only the reference takes.
+class BeyondKernels : public InputError {
+ public:
+  explicit BeyondKernels(const std::string& why)
+      : InputError(why, "; change the model, or use --backend reference"), reason(why) {}
+  std::string reason;
+};
+
+template <typename... Parts>
+void require_of_shape(bool holds, const Parts&... reason) {
+  if (!holds) throw BeyondKernels(concat(reason...));
+}
 
 /// What computes an operation. Nothing falls back from one to another.
 enum class Backend {

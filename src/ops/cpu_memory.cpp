@@ -15,11 +15,11 @@ namespace {
 
 constexpr size_t kHeaderBytes = 64;  // Holds the size, and keeps LibTorch's alignment.
 
-/// The machine's memory, or the container's share of it.
+/// Of the machine's memory, or of the container's share of it, what tensors can take before the process is killed.
 int64_t machine_bytes() {
   int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   if (int64_t share = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> share) bytes = std::min(bytes, share);
-  return bytes;
+  return bytes / 8 * 7;
 }
 
 std::atomic<int64_t> held_bytes = 0;

@@ -39,18 +39,23 @@ at::Tensor kernel_cross_entropy(const at::Tensor& logits, const at::Tensor& labe
   })[0];
 }
 
+/// With `ids`, `weight` holds only those rows of `narrow`.
 at::Tensor kernel_summed_cross_entropy(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& narrow,
                                        const at::Tensor& labels, const at::Tensor& counted, int64_t vocabulary,
-                                       int64_t rows) {
+                                       int64_t chunk_values, const at::Tensor& ids = {}) {
   const auto forward = [&](Tensors& saved) {
-    const int64_t missing = -weight.size(0) & 7;  // The kernel reads rows of logits in runs of 8.
     at::Tensor table = narrow.defined() ? narrow : weight.to(x.scalar_type());
+    // Chunks of equal size, in whole tiles of the matrix product.
+    const int64_t chunks = (x.size(0) * table.size(0) - 1) / chunk_values + 1;
+    const int64_t rows = ((x.size(0) - 1) / chunks / 128 + 1) * 128;
+    const int64_t missing = -table.size(0) & 7;  // The kernel reads rows of logits in runs of 8.
     if (missing > 0) table = at::constant_pad_nd(table, {0, 0, 0, missing});
     const at::Tensor targets = labels.contiguous();
     const at::Tensor shares = counted.to(at::kFloat);
     const at::Tensor losses = at::empty_like(shares);
     const at::Tensor d_x = at::empty(x.sizes(), x.options());
-    at::Tensor d_weight = weight.requires_grad() ? at::empty_like(table, at::kFloat) : at::Tensor();
+    at::Tensor d_weight =
+        weight.requires_grad() ? at::empty_like(ids.defined() ? weight : table, at::kFloat) : at::Tensor();
     for (int64_t first = 0; first < x.size(0); first += rows) {
       const auto part = [&](const at::Tensor& all) { return all.slice(0, first, first + rows); };
       const at::Tensor logits = at::linear(part(x), table);
@@ -62,7 +67,8 @@ at::Tensor kernel_summed_cross_entropy(const at::Tensor& x, const at::Tensor& we
       part(losses).sub_(of_labels);
       at::Tensor own_d_x = part(d_x);
       at::mm_out(own_d_x, logits, table);
-      if (d_weight.defined()) multiply_into(d_weight, logits.t(), part(x), first > 0);
+      if (d_weight.defined())
+        multiply_into(d_weight, (ids.defined() ? logits.index_select(1, ids) : logits).t(), part(x), first > 0);
     }
     saved = {d_x, d_weight.defined() ? d_weight.slice(0, 0, weight.size(0)) : d_weight};
     return Tensors{at::where(counted, losses, 0).sum()};
@@ -84,15 +90,31 @@ at::Tensor summed_cross_entropy(const at::Tensor& x, const at::Tensor& weight, c
     return Tensors{at::where(counted, losses, 0).sum()};
   };
   if (!at::GradMode::is_enabled()) return by_rows({x, weight}, backend)[0];
-  // Chunks of equal size, in whole tiles of the matrix product.
-  const int64_t chunks = (x.size(0) * weight.size(0) - 1) / chunk_values + 1;
-  const int64_t rows = ((x.size(0) - 1) / chunks / 128 + 1) * 128;
   return dispatch(
       "summed_cross_entropy", backend, {x, weight},
       [&](const Tensors& in) {
-        return Tensors{kernel_summed_cross_entropy(in[0], in[1], narrow, labels, counted, vocabulary, rows)};
+        return Tensors{kernel_summed_cross_entropy(in[0], in[1], narrow, labels, counted, vocabulary, chunk_values)};
       },
       [&](const Tensors& in) { return by_rows(in, Backend::reference); })[0];
+}
+
+void TrainedRows::write_into(const at::Tensor& table) const {
+  table.index_copy_(0, ids, values.detach().to(table.dtype()));
+}
+
+at::Tensor summed_cross_entropy(const at::Tensor& x, const at::Tensor& table, const TrainedRows& trained,
+                                const at::Tensor& labels, const at::Tensor& counted, int64_t vocabulary,
+                                Backend backend) {
+  const auto kernel = [&](const Tensors& in) {
+    TrainedRows{trained.ids, in[1]}.write_into(table);
+    return Tensors{kernel_summed_cross_entropy(in[0], in[1], table, labels, counted, vocabulary, kSummedLogitsAtOnce,
+                                               trained.ids)};
+  };
+  const auto reference = [&](const Tensors& in) {
+    const at::Tensor whole = table.to(in[1].dtype()).index_copy(0, trained.ids, in[1]);
+    return Tensors{summed_cross_entropy(in[0], whole, labels, counted, vocabulary, Backend::reference)};
+  };
+  return dispatch("summed_cross_entropy", backend, {x, trained.values}, kernel, reference)[0];
 }
 
 at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& labels, int64_t vocabulary, Backend backend) {

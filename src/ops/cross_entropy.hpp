@@ -5,6 +5,7 @@
 namespace keel::ops {
 
 inline constexpr int64_t kLogitsAtOnce = int64_t{1} << 27;
+inline constexpr int64_t kSummedLogitsAtOnce = 4 * kLogitsAtOnce;
 
 /// fp32 [rows]: the cross-entropy of `labels` under the logits x * weight^T, of which only the first `vocabulary`
 /// count; later rows of `weight` are padding. The logits exist `chunk_values` at a time, in both passes.
@@ -17,7 +18,21 @@ at::Tensor linear_cross_entropy(const at::Tensor& x, const at::Tensor& weight, c
 /// `narrow`, if it is defined, is the weight in the type of `x`.
 at::Tensor summed_cross_entropy(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& labels,
                                 const at::Tensor& counted, int64_t vocabulary, Backend backend,
-                                const at::Tensor& narrow = {}, int64_t chunk_values = 4 * kLogitsAtOnce);
+                                const at::Tensor& narrow = {}, int64_t chunk_values = kSummedLogitsAtOnce);
+
+/// Some rows of a frozen table that are trained.
+struct TrainedRows {
+  /// Overwrites the table's own.
+  void write_into(const at::Tensor& table) const;
+
+  at::Tensor ids;     ///< int64 [count]
+  at::Tensor values;  ///< fp32 [count, width]
+};
+
+/// The same for a frozen `table`, into which it writes the `trained` rows. Only they get a gradient.
+at::Tensor summed_cross_entropy(const at::Tensor& x, const at::Tensor& table, const TrainedRows& trained,
+                                const at::Tensor& labels, const at::Tensor& counted, int64_t vocabulary,
+                                Backend backend);
 
 /// fp32 [rows], of logits [rows, vocabulary].
 at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& labels);

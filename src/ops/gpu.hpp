@@ -9,6 +9,10 @@
 #include "core/non_copyable.hpp"
 
 // All that keel asks of CUDA outside its kernels. A build without CUDA links a version that has no GPUs.
+namespace at {
+class Tensor;
+}
+
 namespace keel::gpu {
 
 /// 0 if there is none, or if CUDA cannot start.
@@ -50,6 +54,9 @@ Memory memory(c10::Device device, bool with_capacity);
 void reset_peak(c10::Device device);
 void limit_memory(c10::Device device, int64_t bytes);
 void release_cached_memory();
+
+/// Whether LibTorch would run causal attention over these [batch, heads, tokens, size] on cuDNN.
+bool cudnn_takes_attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v);
 
 /// Makes every operation that waits for the GPU throw.
 void forbid_synchronisation(bool forbidden);

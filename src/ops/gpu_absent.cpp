@@ -27,6 +27,7 @@ Memory memory(c10::Device, bool) { absent(); }
 void reset_peak(c10::Device) { absent(); }
 void limit_memory(c10::Device, int64_t) { absent(); }
 void release_cached_memory() { absent(); }
+bool cudnn_takes_attention(const at::Tensor&, const at::Tensor&, const at::Tensor&) { absent(); }
 void forbid_synchronisation(bool) { absent(); }
 
 struct Graph::Captured {};

@@ -1,6 +1,7 @@
 #include <ATen/Context.h>
 #include <ATen/cuda/CUDAContextLight.h>
 #include <ATen/cuda/CUDAGraph.h>
+#include <ATen/native/transformers/cuda/sdp_utils.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAStream.h>
@@ -102,6 +103,11 @@ void limit_memory(c10::Device device, int64_t bytes) {
 }
 
 void release_cached_memory() { allocator::emptyCache(); }
+
+bool cudnn_takes_attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
+  return sdp::can_use_cudnn_attention({q, k, v, {}, /*dropout=*/0, /*is_causal=*/true, /*enable_gqa=*/true},
+                                      /*debug=*/false);
+}
 
 void forbid_synchronisation(bool forbidden) {
   c10::cuda::warning_state().set_sync_debug_mode(forbidden ? c10::cuda::SyncDebugMode::L_ERROR

@@ -97,9 +97,9 @@ at::Tensor gated_activation(const char* name, const at::Tensor& input, bool gelu
 }  // namespace
 
 void require_kernel_width(const char* name, int64_t width, bool is_normed) {
-  require(width % 8 == 0 && (!is_normed || width <= kernels::kMaxNormWidth), name, ": the kernels take multiples of 8",
-          is_normed ? concat(" up to ", kernels::kMaxNormWidth) : "", ", found ", width,
-          "; change it, or use --backend reference");
+  require_of_shape(width % 8 == 0 && (!is_normed || width <= kernels::kMaxNormWidth), name,
+                   ": the kernels take multiples of 8", is_normed ? concat(" up to ", kernels::kMaxNormWidth) : "",
+                   ", found ", width);
 }
 
 Normed add_norm(const at::Tensor& residual, const at::Tensor& update, const at::Tensor& weight, double epsilon,

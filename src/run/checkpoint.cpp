@@ -19,7 +19,32 @@ std::string checksum_line(const std::string& name, const std::function<void(cons
   return concat(digest.finish_hex(), "  ", name, "\n");
 }
 
+/// Empty if there is none.
+std::string stored_checksum_line(const fs::path& folder, const std::string& name) {
+  std::istringstream sums(fs::exists(folder / kSumsFile) ? read_file(folder / kSumsFile) : "");
+  for (std::string line; std::getline(sums, line);) {
+    if (line.ends_with("  " + name)) return line + "\n";
+  }
+  return "";
+}
+
 }  // namespace
+
+bool have_same_model(const fs::path& folder, const fs::path& other) {
+  return stored_checksum_line(folder, "model.safetensors") == stored_checksum_line(other, "model.safetensors");
+}
+
+void link_model(const fs::path& original, const fs::path& folder) {
+  StagedPath staged(folder);
+  make_folders(staged.path());
+  std::string sums;
+  for (const char* name : {"model.safetensors", "state.json"}) {
+    link_or_copy(original / name, staged.path() / name);
+    sums += stored_checksum_line(original, name);
+  }
+  write_file(staged.path() / kSumsFile, sums);
+  staged.commit();
+}
 
 void write_checkpoint(const fs::path& folder, const TrainState& state) {
   make_folders(folder.parent_path());
@@ -68,7 +93,7 @@ TrainState read_checkpoint(const fs::path& folder, CheckpointParts parts) {
   checkpoint.progress = verified("state.json", [](const auto& file, const std::string& source) {
     return progress_from_json(kCheckpointFormat.parse(file->bytes(), source), source);
   });
-  checkpoint.model = verified("model.safetensors", nn::open_safetensors);
+  if (parts != CheckpointParts::progress) checkpoint.model = verified("model.safetensors", nn::open_safetensors);
   if (parts == CheckpointParts::all) checkpoint.training = verified("training.safetensors", nn::open_safetensors);
   return checkpoint;
 }

@@ -15,7 +15,7 @@ struct TrainState {
   nn::LazyTensors training;  ///< Optimizer, loss scale and guards.
 };
 
-enum class CheckpointParts { model, all };
+enum class CheckpointParts { progress, model, all };
 
 /// Thrown for a checkpoint whose files are not as they were written.
 class DamagedCheckpoint : public InputError {
@@ -28,6 +28,12 @@ TrainState read_checkpoint(const fs::path& folder, CheckpointParts parts);
 
 /// Its weights, which nothing may rely on until read_checkpoint() has passed.
 nn::LazyTensors unchecked_model(const fs::path& folder);
+
+/// Whether two checkpoints say that they hold the same weights.
+bool have_same_model(const fs::path& folder, const fs::path& other);
+
+/// Makes `folder` a checkpoint with the weights of `original` alone. Its files are hard links where that is possible.
+void link_model(const fs::path& original, const fs::path& folder);
 
 /// The folder appears whole or not at all.
 void write_checkpoint(const fs::path& folder, const TrainState& state);

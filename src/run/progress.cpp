@@ -26,7 +26,8 @@ Json to_json(const Rollbacks& rollbacks) {
   for (const Rollback& rollback : rollbacks) {
     list.push_back(Json::object());
     for (const auto& [name, field] : kRollbackSteps) list.back()[name] = rollback.*field;
-    list.back().update({{"lr_factor", rollback.lr_factor}, {"resets_schedule", rollback.resets_schedule}});
+    list.back().update(
+        {{"lr_factor", rollback.lr_factor}, {"resets_schedule", rollback.resets_schedule}, {"lr", rollback.lr}});
   }
   return list;
 }
@@ -35,7 +36,9 @@ Rollbacks rollbacks_from_json(const Json& json, const std::string& source) {
   return reading_fields(source, [&] {
     Rollbacks rollbacks;
     for (const Json& entry : json) {
-      Rollback rollback{.lr_factor = entry.at("lr_factor"), .resets_schedule = entry.at("resets_schedule")};
+      Rollback rollback{.lr_factor = entry.at("lr_factor"),
+                        .resets_schedule = entry.at("resets_schedule"),
+                        .lr = entry.value("lr", 0.0)};
       require(rollback.lr_factor > 0 && rollback.lr_factor <= 1, source, " has the lr_factor ", rollback.lr_factor);
       for (const auto& [name, field] : kRollbackSteps) rollback.*field = step_in(entry.at(name), source);
       rollbacks.push_back(rollback);
@@ -57,7 +60,8 @@ Json to_json(const Progress& progress) {
           {"healthy_step", progress.healthy_step},
           {"sane_rate_step", progress.sane_rate_step},
           {"restore_points", progress.restore_points},
-          {"rollbacks", to_json(progress.rollbacks)}};
+          {"rollbacks", to_json(progress.rollbacks)},
+          {"start_loss", progress.start_loss ? Json(*progress.start_loss) : Json()}};
 }
 
 Progress progress_from_json(const Json& json, const std::string& source) {
@@ -75,6 +79,7 @@ Progress progress_from_json(const Json& json, const std::string& source) {
     progress.sane_rate_step = step_in(json.at("sane_rate_step"), source);
     for (const Json& step : json.at("restore_points")) progress.restore_points.push_back(step_in(step, source));
     progress.rollbacks = rollbacks_from_json(json.at("rollbacks"), source);
+    if (const Json loss = json.value("start_loss", Json()); !loss.is_null()) progress.start_loss = loss.get<double>();
     return progress;
   });
 }

@@ -16,7 +16,8 @@ struct Rollback {
   double lr_factor = 1;      ///< For the steps after `to_step`.
   int64_t warmup_steps = 0;  ///< Over which the rate rises again after `to_step`.
   bool resets_schedule =
-      false;  ///< Whether that ends the config's own warm-up, and the rate then decays as by default.
+      false;      ///< Whether that ends the config's own warm-up, and the rate then decays as by default.
+  double lr = 0;  ///< The train.lr that those changes of the rate were made for; 0 for any.
 };
 
 using Rollbacks = std::vector<Rollback>;
@@ -27,6 +28,7 @@ struct Progress {
   void change_loss(const std::string& settings) {
     loss_settings = settings;
     best_step = 0;
+    start_loss.reset();
     trend = {};
   }
 
@@ -47,6 +49,7 @@ struct Progress {
   /// in the same way wherever it was interrupted.
   std::vector<int64_t> restore_points;
   Rollbacks rollbacks;
+  std::optional<double> start_loss;  ///< The validation loss of the weights of train.init_from.
 };
 
 /// The fields of state.json. Reading throws an InputError that names `source`.

@@ -1,6 +1,8 @@
 #include "run/run_folder.hpp"
 
 #include <charconv>
+#include <cstring>
+#include <iomanip>
 
 #include "core/json.hpp"
 #include "core/log.hpp"
@@ -54,9 +56,10 @@ Json drop_later_lines(const fs::path& file, const Progress& progress) {
   Json last = Json::object();
   std::string kept;
   size_t rollbacks = 0;
+  const int64_t last_step = progress.step == 0 && !progress.start_loss ? -1 : progress.step;  // It starts afresh.
   for_each_line(file, [&](const Json& entry, std::string_view line) {
     const bool is_rollback = entry.value("action", Json()) == "rollback";
-    if (is_rollback ? ++rollbacks > progress.rollbacks.size() : entry["step"] > progress.step) return;
+    if (is_rollback ? ++rollbacks > progress.rollbacks.size() : entry["step"] > last_step) return;
     kept += line;
     last = entry;
   });
@@ -149,14 +152,63 @@ TrainState RunFolder::checkpoint(const std::string& step, const std::string& fla
   return read_checkpoint(checkpoint_folder(*number), parts);
 }
 
+int64_t RunFolder::best_step(const Progress& newest) const {
+  if (newest.best_step > 0 && fs::exists(checkpoint_folder(newest.best_step))) return newest.best_step;
+  std::vector<int64_t> healthy = checkpoint_steps();
+  std::erase_if(healthy, [&](int64_t step) { return step > newest.healthy_step; });
+  return newest.trend.has_diverged(true) && !healthy.empty() ? healthy.back() : newest.step;
+}
+
+std::optional<int64_t> RunFolder::likely_step(const std::string& which) const {
+  const std::vector<int64_t> steps = checkpoint_steps();
+  if (steps.empty() || (which != "last" && which != "best")) return whole_number(which);
+  if (which == "last") return steps.back();
+  try {
+    return best_step(read_checkpoint(checkpoint_folder(steps.back()), CheckpointParts::progress).progress);
+  } catch (const DamagedCheckpoint&) {
+    return steps.back();
+  }
+}
+
 TrainState RunFolder::model(const std::string& which) const {
   if (which != "last" && which != "best")
     return checkpoint(which, "--checkpoint", "last, best", CheckpointParts::model);
-  std::optional<TrainState> last = newest_checkpoint(CheckpointParts::model);
-  require(last.has_value(), path_.string(), " has no checkpoint yet");
-  if (which == "last") return std::move(*last);
-  require(last->progress.best_step > 0, path_.string(), " has not been validated yet, so it has no best checkpoint");
-  return model(std::to_string(last->progress.best_step));
+  const std::vector<int64_t> steps = checkpoint_steps();
+  require(!steps.empty(), path_.string(), " has no checkpoint yet");
+  if (const int64_t step = *likely_step(which); step != steps.back()) {
+    try {
+      TrainState best = read_checkpoint(checkpoint_folder(step), CheckpointParts::model);
+      log::info("taking the best checkpoint of ", path_.string(), ", of step ", step,
+                best.progress.best_step == step
+                    ? concat(", with a validation loss of ", std::setprecision(4), best.progress.best_loss)
+                    : ", from before it diverged",
+                ". The last is of step ", steps.back());
+      return best;
+    } catch (const DamagedCheckpoint& error) {
+      throw InputError("the best checkpoint is corrupt: ", error.what(), ". --checkpoint last takes that of step ",
+                       steps.back());
+    }
+  }
+  TrainState last = *newest_checkpoint(CheckpointParts::model);
+  const int64_t step = which == "best" ? best_step(last.progress) : last.progress.step;
+  return step == last.progress.step ? last : model(std::to_string(step));
+}
+
+std::vector<fs::path> RunFolder::own_files(const Strings& task_files) const {
+  std::vector<fs::path> files = TensorBoardLog::files_in(path_);
+  for (const auto& [folder, prefix] :
+       {std::pair{"checkpoints", "step-"}, {"checkpoints", "damaged-step-"}, {"crashes", "step-"}, {kSetAside, ""}}) {
+    std::error_code absent;
+    for (const fs::path& entry : fs::directory_iterator(path_ / folder, absent)) {
+      const std::string name = entry.filename();
+      if (name.starts_with(prefix) && whole_number(name.substr(std::strlen(prefix)))) files.push_back(entry);
+    }
+  }
+  for (const std::string& name : Strings{kBaseFolder, kInitialFolder, "metrics.jsonl", "events.jsonl", "profile.json"} +
+                                     task_files + Strings{"config.yaml"}) {
+    if (fs::exists(path_ / name)) files.push_back(path_ / name);
+  }
+  return files;
 }
 
 std::optional<int64_t> RunFolder::healthy_step_at_stop(int64_t step) const {
@@ -168,20 +220,31 @@ std::optional<int64_t> RunFolder::healthy_step_at_stop(int64_t step) const {
   return healthy;
 }
 
-RunWriter::RunWriter(const fs::path& path) : lock_(existing_folder(path)), folder_(marked_as_run(path)) {
+RunWriter::RunWriter(const fs::path& path)
+    : first_path_(path), lock_(existing_folder(path)), folder_(marked_as_run(path)) {
   for (const char* below : {".", "checkpoints", "crashes"}) StagedPath::sweep(path / below);
 }
 
 void RunWriter::clear(const Strings& task_files) {
-  for (const std::string& name :
-       Strings{"checkpoints", "crashes", kBaseFolder, kSetAside, "metrics.jsonl", "events.jsonl", "profile.json"} +
-           task_files + Strings{"config.yaml"}) {
-    if (fs::exists(folder_.path() / name)) remove_whole(folder_.path() / name);
+  for (const fs::path& file : folder_.own_files(task_files)) remove_whole(file);
+  std::error_code not_empty;
+  for (const char* name : {"checkpoints", "crashes", kSetAside}) {
+    if (!fs::is_symlink(folder_.path() / name)) fs::remove(folder_.path() / name, not_empty);
   }
-  for (const fs::path& file : TensorBoardLog::files_in(folder_.path())) fs::remove(file);
+}
+
+std::optional<fs::path> RunWriter::location() const {
+  return has_lost_its_place() ? lock_.find_folder() : std::optional(first_path_);
+}
+
+void RunWriter::follow() {
+  const std::optional<fs::path> now = location();
+  if (!now) throw WriteError(first_path_.string(), " was removed while this run used it, so the run ends unsaved");
+  if (*now != folder_.path()) folder_ = RunFolder(*now);
 }
 
 bool RunWriter::start_after(Progress& progress, const std::string& config_yaml, LaterSteps later_steps) {
+  follow();
   const int64_t step = progress.step;
   if (later_steps == LaterSteps::set_aside) set_aside(folder_, step);
   const Json last = drop_later_lines(folder_.metrics_file(), progress);
@@ -195,7 +258,7 @@ bool RunWriter::start_after(Progress& progress, const std::string& config_yaml, 
   const auto is_gone = [&](int64_t of_step) { return !fs::exists(folder_.checkpoint_folder(of_step)); };
   std::erase_if(progress.restore_points, is_gone);
   if (is_gone(progress.best_step)) progress.best_step = 0;
-  write_file(folder_.config_file(), config_yaml);
+  if (!config_yaml.empty()) write_file(folder_.config_file(), config_yaml);
   metrics_.emplace(folder_.metrics_file(), OutputFile::Mode::append);
   events_.emplace(folder_.events_file(), OutputFile::Mode::append);
   tensorboard_.emplace(folder_.path(), step + 1);
@@ -227,16 +290,19 @@ void RunWriter::sync_logs() {
 }
 
 CheckpointWrite RunWriter::start_saving(const TrainState& checkpoint) {
+  follow();
   sync_logs();
   return {folder_.checkpoint_folder(checkpoint.progress.step), checkpoint};
 }
 
 void RunWriter::save(const TrainState& checkpoint) {
+  follow();
   sync_logs();
   write_checkpoint(folder_.checkpoint_folder(checkpoint.progress.step), checkpoint);
 }
 
 void RunWriter::prune(int64_t keep, const std::vector<int64_t>& needed) {
+  follow();
   const std::vector<int64_t> steps = folder_.checkpoint_steps();
   for (int64_t i = 0; i < std::ssize(steps) - keep; ++i) {
     if (std::ranges::find(needed, steps[i]) == needed.end()) remove_whole(folder_.checkpoint_folder(steps[i]));

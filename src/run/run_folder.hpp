@@ -11,6 +11,8 @@ namespace keel::run {
 
 /// In a LoRA run and in its crash bundles: the checkpoint that holds the frozen weights.
 inline constexpr const char* kBaseFolder = "base";
+/// In a run from train.init_from: the checkpoint with the first values of what it trains.
+inline constexpr const char* kInitialFolder = "initial-weights";
 
 /// A run's folder, for reading. docs/runs.md describes what is in it.
 class RunFolder {
@@ -42,10 +44,17 @@ class RunFolder {
   /// The last healthy step according to the guard that stopped the run, if one did so after `step`.
   [[nodiscard]] std::optional<int64_t> healthy_step_at_stop(int64_t step) const;
 
-  /// The weights of "last", "best" or a step's number.
+  /// The weights of "last", "best" or a step's number. The log names a best checkpoint that is not the last.
   [[nodiscard]] TrainState model(const std::string& which) const;
+  /// The step that model() takes unless a checkpoint is damaged. It reads no weights.
+  [[nodiscard]] std::optional<int64_t> likely_step(const std::string& which) const;
+  /// The files and folders in it that keel wrote, given the names of its task's.
+  [[nodiscard]] std::vector<fs::path> own_files(const Strings& task_files) const;
 
  private:
+  /// Before the first validation that is the last, unless the run has diverged.
+  [[nodiscard]] int64_t best_step(const Progress& newest) const;
+
   fs::path path_;
 };
 
@@ -64,10 +73,17 @@ class RunWriter {
   /// Removes what an earlier run left there, and nothing else.
   void clear(const Strings& task_files);
 
+  /// Whether the folder has been moved or removed, so that its path may be another run's. Any thread may ask.
+  [[nodiscard]] bool has_lost_its_place() const { return !lock_.holds(first_path_); }
+  /// Where the folder is now, unless it has been removed. Any thread may ask.
+  [[nodiscard]] std::optional<fs::path> location() const;
+  /// Makes folder() that place, or throws a WriteError. Whatever writes by a path does this first.
+  void follow();
+
   [[nodiscard]] const RunFolder& folder() const { return folder_; }
 
   /// Starts the logs after `progress.step`, and returns whether that step has its validation line. What `progress`
-  /// names of checkpoints that are gone by now is taken out of it.
+  /// names of checkpoints that are gone by now is taken out of it. An empty `config_yaml` leaves the stored one.
   bool start_after(Progress& progress, const std::string& config_yaml, LaterSteps later_steps = LaterSteps::drop);
 
   void log_metrics(const Metrics& line);
@@ -84,6 +100,7 @@ class RunWriter {
  private:
   void sync_logs();
 
+  fs::path first_path_;
   FolderLock lock_;
   RunFolder folder_;
   std::optional<OutputFile> metrics_;

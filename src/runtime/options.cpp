@@ -4,6 +4,7 @@
 #include <charconv>
 #include <map>
 
+#include "core/characters.hpp"
 #include "core/error.hpp"
 
 namespace keel {
@@ -44,7 +45,7 @@ int64_t parse_bytes(const std::string& text) {
   double number = 0;
   std::string unit(std::from_chars(text.data(), text.data() + text.size(), number).ptr, text.data() + text.size());
   std::erase(unit, ' ');
-  std::ranges::transform(unit, unit.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  unit = lower_case(unit);
   require(units.contains(unit) && number > 0 && number * units.at(unit) < 0x1p62, "--memory-limit ", text,
           ": expected a size with its unit, such as 8GiB or 500MiB");
   return static_cast<int64_t>(number * units.at(unit));

@@ -38,6 +38,10 @@ std::string device_name(const RuntimeOptions& options) {
   return distributed::device_of_rank(options.device, options.local_rank, gpu::count());
 }
 
+c10::ScalarType usual_precision(c10::Device device) {
+  return device.is_cuda() && gpu::properties(device).capability >= 80 ? c10::kBFloat16 : c10::kFloat;
+}
+
 /// When the card is full, WSL's driver goes on in system memory. A run then crawls instead of failing.
 void keep_to_the_card(c10::Device device) {
   constexpr int64_t kReserve = 256 << 20;  // For what is not a tensor: kernels that load later, and graphs.
@@ -68,7 +72,7 @@ std::vector<std::pair<std::string, std::string>> describe_environment(c10::Devic
 Runtime::Runtime(const RuntimeOptions& options, std::optional<c10::ScalarType> precision)
     : options_(with_environment(options)),
       device_(ops::open_device(device_name(options))),
-      precision_(options.no_amp ? c10::kFloat : precision.value_or(device_.is_cuda() ? c10::kBFloat16 : c10::kFloat)),
+      precision_(options.no_amp ? c10::kFloat : precision.value_or(usual_precision(device_))),
       numeric_mode_(options.deterministic, options.poison_memory),
       anomaly_detection_(options.detect_anomaly) {
   require(options.backend == "auto" || options.backend == "reference" || options.backend == "cuda", "--backend ",
@@ -99,6 +103,11 @@ Runtime::Runtime(const RuntimeOptions& options, std::optional<c10::ScalarType> p
   } else if (device_.is_cuda() && ops::is_wsl()) {
     keep_to_the_card(device_);
   }
+}
+
+void Runtime::use_reference(const std::string& reason) {
+  backend_ = ops::Backend::reference;
+  why_reference_ = reason;
 }
 
 std::string Runtime::describe() const {

@@ -17,8 +17,11 @@ std::vector<std::pair<std::string, std::string>> describe_environment(c10::Devic
 class Runtime {
  public:
   /// Throws an InputError if the options ask for what this machine or precision cannot give.
-  /// Without a `precision` it is bf16 on a GPU and fp32 on the CPU.
+  /// Without a `precision` it is bf16 on a GPU that has it, and else fp32.
   Runtime(const RuntimeOptions& options, std::optional<c10::ScalarType> precision);
+
+  /// For a model that the kernels do not take.
+  void use_reference(const std::string& reason);
 
   [[nodiscard]] const RuntimeOptions& options() const { return options_; }
   [[nodiscard]] c10::Device device() const { return device_; }

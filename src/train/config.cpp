@@ -8,9 +8,12 @@ TrainConfig TrainConfig::read(Config& config) {
   c.batch_size = config.integer("train.batch_size", c.batch_size, 1, 1 << 20);
   c.accumulation = config.integer("train.accumulation", c.accumulation, 1, 1 << 10);
   c.seed = config.integer("train.seed", 1, 0, std::numeric_limits<int64_t>::max());
-  c.precision = config.choice(
-      "train.precision", c.precision,
-      {{"fp32", c10::kFloat}, {"bf16", c10::kBFloat16}, {"fp16", c10::kHalf}, {"fp8", c10::kFloat8_e4m3fn}});
+  c.precision = config.choice("train.precision", c.precision,
+                              {{"auto", std::nullopt},
+                               {"fp32", c10::kFloat},
+                               {"bf16", c10::kBFloat16},
+                               {"fp16", c10::kHalf},
+                               {"fp8", c10::kFloat8_e4m3fn}});
   c.fp8 = c.precision == c10::kFloat8_e4m3fn;
   if (c.fp8) c.precision = c10::kBFloat16;
 

@@ -17,8 +17,8 @@ struct TrainConfig {
   int64_t batch_size = 32;
   int64_t accumulation = 1;
   uint64_t seed = 1;
-  c10::ScalarType precision = c10::kFloat;
-  bool fp8 = false;  ///< For the products of the blocks in training. `precision` is then bf16.
+  std::optional<c10::ScalarType> precision;  ///< None for what suits the device.
+  bool fp8 = false;                          ///< For the products of the blocks in training. `precision` is then bf16.
 
   optim::Schedule schedule;
   optim::OptimizerConfig optimizer;

@@ -4,7 +4,7 @@
 
 namespace keel::train {
 
-CrashReporter::CrashReporter(const Training& training, const run::RunFolder* run)
+CrashReporter::CrashReporter(const Training& training, const run::RunWriter* run)
     : training_(training),
       run_(run),
       known_{.micro_batch_rows = training.train.batch_size,
@@ -52,22 +52,27 @@ std::string CrashReporter::report(const Failure& failure, std::optional<run::Tra
   run::CrashEvidence evidence{.config_yaml = training_.config_yaml,
                               .batch = rows.fields,
                               .state = std::move(state),
-                              .run = run_->path(),
+                              .run = run_->location().value_or(""),
                               .task_files = training_.bundled_files};
   const std::scoped_lock lock(mutex_);
-  evidence.checkpoint = checkpoint_;
+  // A path from before a move of the folder may be another run's by now.
+  if (!checkpoint_.empty())
+    evidence.checkpoint =
+        run_->has_lost_its_place() ? evidence.run / "checkpoints" / checkpoint_.filename() : checkpoint_;
   for (int64_t row = 0; row < rows.rows; ++row) {
     evidence.rows.push_back(concat(row, ": ", training_.task.locate(rows, Split::train, {row, 0})));
   }
   run::CrashReport report = known_;
   report.failure = failure;
-  report.has_checkpoint = evidence.state || !checkpoint_.empty();
+  report.has_checkpoint = evidence.state || !evidence.checkpoint.empty();
   if (evidence.state) report.state_step = evidence.state->progress.step;
 
   std::string message = failure.text();
   for (const std::string& other : failure.also) message += "\n  also " + other;
-  const fs::path bundle = run_->crash_folder(failure.step);
+  if (evidence.run.empty()) return message + "\n  The run's folder has been removed, so there is no crash bundle";
+  fs::path bundle;
   try {
+    bundle = run::RunFolder(evidence.run).crash_folder(failure.step);
     run::write_bundle(bundle, report, evidence);
   } catch (const std::exception& error) {
     return concat(message, "\n  The crash bundle could not be written: ", error.what());

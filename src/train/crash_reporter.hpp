@@ -12,7 +12,7 @@ namespace keel::train {
 class CrashReporter {
  public:
   /// `run` is null on a rank that does not write, and so may not call report().
-  CrashReporter(const Training& training, const run::RunFolder* run);
+  CrashReporter(const Training& training, const run::RunWriter* run);
 
   void note_batch(int64_t step, const nn::Batch& batch, int64_t micro_batch_rows);
   void note_checkpoint(int64_t step, const fs::path& folder);
@@ -29,7 +29,7 @@ class CrashReporter {
 
  private:
   const Training& training_;
-  const run::RunFolder* run_;
+  const run::RunWriter* run_;
   std::mutex mutex_;
   run::CrashReport known_;
   std::map<int64_t, nn::Batch> batches_;

@@ -37,13 +37,12 @@ TrainingLoop::TrainingLoop(Training training, run::RunWriter* run)
       queue_(step_),
       progress_(t_.start ? t_.start->progress
                          : run::Progress{.data_fingerprint = t_.data_fingerprint, .loss_settings = t_.loss_settings}),
-      reporter_(t_, run != nullptr ? &run->folder() : nullptr),
+      reporter_(t_, run),
       display_(progress_.step, t_.train.steps, metric_names_.headline),
       memory_growth_(t_.guards),
       recovery_(t_.train, t_.task.parameters()),
       interruption_(run != nullptr ? run->folder().path() : ""),
-      watchdog_(run != nullptr ? run->folder().path() / "heartbeat.json" : "", t_.guards.stall_seconds,
-                [this](const auto& position) { on_stall(position); }) {
+      watchdog_(run, t_.guards.stall_seconds, [this](const auto& position) { on_stall(position); }) {
   if (!t_.injections.empty())
     step_.loss_hook = [this](const at::Tensor& loss, const nn::Batch& batch) {
       return injector_.in_forward(loss, batch);
@@ -74,14 +73,23 @@ void TrainingLoop::start() {
   if (t_.is_replay) progress_.rollbacks = t_.replayed_rollbacks;
   if (!t_.guards.rolls_back) progress_.restore_points.clear();
   StartingPoint point{progress_, false, t_.profile_step};
-  if (run_ != nullptr) point.is_validated = run_->start_after(point.progress, t_.config_yaml, t_.later_steps);
+  const bool keeps_config = saved_step_ >= last_step();  // It says how the weights were trained.
+  if (keeps_config && !t_.is_replay) log::info("there is no step to take, so the run keeps its config");
+  if (run_ != nullptr)
+    point.is_validated = run_->start_after(point.progress, keeps_config ? "" : t_.config_yaml, t_.later_steps);
   begin_at(point);
+  if (!t_.train.init_from.empty() && progress_.step == 0 && validated_step_ != 0 && !t_.is_replay) {
+    if (const double loss = validation_loss(); std::isfinite(loss)) progress_.start_loss = loss;
+    saved_step_ = -1;
+    display_.go_back_to(0);
+  }
   if (progress_.restore_points.empty() && t_.guards.rolls_back && !t_.is_replay) save_restore_point();
 }
 
 void TrainingLoop::begin_at(StartingPoint point) {
   if (group_.is_launched()) point = broadcast_start(group_, step_, point);
   progress_ = point.progress;
+  saved_best_step_ = progress_.best_step;
   validated_step_ = point.is_validated ? progress_.step : -1;
   t_.profile_step = point.profile_step;
   has_warned_of_divergence_ = t_.guards.divergence == guards::Action::warn && progress_.trend.has_diverged();
@@ -100,7 +108,7 @@ TrainingEnd TrainingLoop::run_and_recover() {
 }
 
 TrainingEnd TrainingLoop::run_steps() {
-  const int64_t last = std::min(t_.train.steps, t_.stop_after.value_or(t_.train.steps));
+  const int64_t last = last_step();
   if (const int64_t first = progress_.step + 1; first <= last) {
     watchdog_.enter(first, "start-up");
     injector_.prepare(batch_number(progress_.rollbacks, first));
@@ -160,7 +168,11 @@ TrainingEnd TrainingLoop::conclude(const std::optional<Interruption::Request>& r
 }
 
 std::optional<Interruption::Request> TrainingLoop::stop_request() {
-  std::optional<Interruption::Request> own = interruption_.requested();
+  const bool has_moved = run_ != nullptr && run_->has_lost_its_place();
+  if (has_moved) run_->follow();
+  std::optional<Interruption::Request> own =
+      has_moved ? Interruption::Request{"the move of its folder", static_cast<int>(ExitCode::write)}
+                : interruption_.requested();
   if (!group_.is_launched()) return own;
   if (own) agreement_.post(*own);
   return agreement_.request();
@@ -179,6 +191,7 @@ void TrainingLoop::end_profile() {
   is_profiling_ = false;
   if (run_ == nullptr) return;
   watchdog_.enter(progress_.step, "writing the profile");
+  run_->follow();
   const fs::path file = run_->folder().path() / "profile.json";
   profile_->save(file);
   profile_.reset();
@@ -235,10 +248,13 @@ void TrainingLoop::finish_step(StepResult result) {
     event.message = located_message(t_.task, reporter_.batch(result.step), Split::train, event);
   note_health(result);
   handle_events(result.step, result.control_flag ? agreement_.gather_events(result) : result.events, "step");
-  check_divergence(result);
   progress_.step = result.step;
   progress_.skipped_steps += result.applied ? 0 : 1;
-  if (run_ == nullptr) return;
+  if (run_ != nullptr) log_step(result);
+  check_divergence(result);
+}
+
+void TrainingLoop::log_step(const StepResult& result) {
   const bool logged = is_every(result.step, t_.train.log_every) || result.step == t_.train.steps;
   if (logged) {
     run::Metrics line;
@@ -278,7 +294,7 @@ run::Metrics TrainingLoop::validation_metrics() {
   return metrics;
 }
 
-bool TrainingLoop::validate() {
+double TrainingLoop::validation_loss() {
   const int64_t step = validated_step_ = progress_.step;
   const run::Metrics metrics = validation_metrics();
   if (run_ != nullptr) run_->log_metrics(run::Metrics().set("step", step).set("split", "val").merge(metrics));
@@ -288,11 +304,19 @@ bool TrainingLoop::validate() {
   const double loss = metrics.number("loss");
   if (!std::isfinite(loss))
     handle_events(step, {{"non_finite_loss", guards::Action::warn, "the validation loss is not finite"}}, "evaluation");
-  if (!std::isfinite(loss) || (progress_.best_step > 0 && loss >= progress_.best_loss)) return false;
-  progress_.best_step = step;
-  progress_.best_loss = loss;
-  saved_step_ = -1;  // A checkpoint of this step would not know that.
-  return true;
+  return loss;
+}
+
+bool TrainingLoop::validate() {
+  const double loss = validation_loss();
+  const bool is_best = std::isfinite(loss) && (progress_.best_step == 0 || loss < progress_.best_loss);
+  if (is_best) {
+    progress_.best_step = progress_.step;
+    progress_.best_loss = loss;
+    saved_step_ = -1;  // A checkpoint of this step would not know that.
+  }
+  if (progress_.step == t_.train.steps) compare_with_start(loss);
+  return is_best;
 }
 
 bool TrainingLoop::save() {
@@ -305,6 +329,7 @@ bool TrainingLoop::save() {
   }
   saving_ = run_->start_saving(step_.state(progress_));
   saved_step_ = progress_.step;
+  saved_best_step_ = progress_.best_step;  // Nothing is pruned until that checkpoint is whole.
   if (saving_->has_ended()) finish_saving();
   return true;
 }
@@ -314,7 +339,12 @@ void TrainingLoop::finish_saving() {
   run::CheckpointWrite write = *std::exchange(saving_, std::nullopt);
   if (!write.has_ended()) watchdog_.enter(write.step(), "writing a checkpoint");
   const int64_t saved = std::exchange(saved_step_, -1);  // So it stays if the write has failed.
-  write.wait();
+  try {
+    write.wait();
+  } catch (const WriteError&) {
+    if (!run_->has_lost_its_place()) throw;
+    return;  // The run is about to stop, and saves again if its folder still exists.
+  }
   saved_step_ = saved;
   prune(progress_.healthy_step);
   reporter_.note_checkpoint(write.step(), run_->folder().checkpoint_folder(write.step()));

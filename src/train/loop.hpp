@@ -30,6 +30,7 @@ class TrainingLoop {
   void start();
   /// Takes up the point that rank 0 has chosen, and whose state it has restored.
   void begin_at(StartingPoint point);
+  [[nodiscard]] int64_t last_step() const { return std::min(t_.train.steps, t_.stop_after.value_or(t_.train.steps)); }
   TrainingEnd run_and_recover();
   TrainingEnd run_steps();
   TrainingEnd conclude(const std::optional<Interruption::Request>& request);
@@ -41,7 +42,10 @@ class TrainingLoop {
   void drain();
   void await_step();
   void finish_step(StepResult result);
+  void log_step(const StepResult& result);
   run::Metrics validation_metrics();
+  /// Logs the metrics, and returns the loss.
+  double validation_loss();
   /// Returns whether the model is the best so far.
   bool validate();
   /// Starts a checkpoint. Returns false for weights that are not finite, which must not displace a good one.
@@ -55,6 +59,9 @@ class TrainingLoop {
   /// Before the step's events are handled: what its loss says about the weights that it began with.
   void note_health(StepResult& result);
   void check_divergence(const StepResult& result);
+  /// At the end of a run from trained weights.
+  void compare_with_start(double validation_loss);
+  [[nodiscard]] guards::LossReading read_loss(const StepResult& result) const;
   /// When the run was last healthy, what grew first, and what may help.
   [[nodiscard]] std::string history_of(int64_t failed_step) const;
   /// Whether that is what lies behind the failure, whichever guard has tripped.
@@ -98,6 +105,7 @@ class TrainingLoop {
   run::Progress progress_;
   int64_t saved_step_ = -1;
   std::optional<run::CheckpointWrite> saving_;
+  int64_t saved_best_step_ = 0;  // As the newest checkpoint knows it.
   int64_t validated_step_ = -1;
   CrashReporter reporter_;
   ProgressDisplay display_;

@@ -63,19 +63,27 @@ void TrainingLoop::split_micro_batch(Failure failure, int64_t step, const nn::Ba
   watchdog_.enter(step, "forward and backward pass");
   queue_.reset();
   const MemoryFit fit = find_fitting_micro_batch(step_, t_.task.parameters(), batch);
-  failure.message +=
-      concat(" ", fit.account, fit.rows > 0 ? ". guards.out_of_memory=split takes that and goes on" : "");
-  if (fit.rows == 0 || !t_.guards.split_on_out_of_memory) throw TrainingError(locate_step(failure));
-  handle_events(step, {{failure.guard, Action::warn, fit.account + ". Going on with that"}}, "");
+  const std::string account = concat(fit.shortage, ". ", fit.remedy);
+  failure.message += concat(" ", account, fit.rows > 0 ? ". guards.out_of_memory=split takes that and goes on" : "");
+  if (fit.rows == 0 || t_.guards.out_of_memory == guards::OutOfMemory::stop) throw TrainingError(locate_step(failure));
+  const Event event{failure.guard, Action::warn, account + ". Going on with that"};
+  if (t_.guards.out_of_memory == guards::OutOfMemory::split) {
+    handle_events(step, {event}, "");
+  } else {  // keel chose the batch size, so another one is no cause for alarm.
+    run_->log_event(step, event);
+    log::info(event.message);
+  }
   step_.micro_batch_rows = fit.rows;
+  step_.recomputes = fit.recomputes;
 }
 
 void TrainingLoop::halve_evaluation_batch(Failure failure) {
   int64_t& rows = t_.train.eval_batch_size;
   const std::string account = concat("Validating ", rows, " rows at a time does not fit. ");
   failure.message += concat(" ", account, "Lower train.eval_batch_size");
-  if (rows == 1 || !t_.guards.split_on_out_of_memory) throw TrainingError(locate_step(failure));
-  handle_events(progress_.step, {{failure.guard, Action::warn, account + "Trying half as many"}}, "");
+  if (rows == 1 || t_.guards.out_of_memory == guards::OutOfMemory::stop) throw TrainingError(locate_step(failure));
+  if (t_.guards.out_of_memory == guards::OutOfMemory::split)
+    handle_events(progress_.step, {{failure.guard, Action::warn, account + "Trying half as many"}}, "");
   rows /= 2;
 }
 
@@ -165,17 +173,26 @@ std::string TrainingLoop::preserve(Failure failure) {
   if (diverged && failure.guard != kDivergence)
     failure.also.push_back(concat(kDivergence, ": ", history_of(failure.step)));
   // That guard judges a step after it has been applied, so the state from before it is gone.
-  const bool readable = !failure.device_lost && failure.guard != "master_weights" && failure.guard != kDivergence;
+  const bool is_applied = failure.guard == kDivergence && failure.phase == "step";
+  const bool readable = !failure.device_lost && failure.guard != "master_weights" && !is_applied;
   // A planted fault may have changed the parameters.
-  const bool resumable = readable && !diverged && !t_.is_replay && progress_.step > 0 &&
-                         !injector_.has_changed_parameters() && !guards::blames_parameters(failure.guard);
+  const bool is_own = !t_.is_replay && progress_.step > 0 && !injector_.has_changed_parameters();
+  const bool resumable =
+      is_own && (failure.guard == kDivergence || (readable && !diverged && !guards::blames_parameters(failure.guard)));
   // Only a failure in the numbers casts doubt on weights that no loss has vouched for yet.
   if (!guards::is_numerical(failure.guard)) progress_.healthy_step = progress_.presumed_healthy_step();
+  std::string message;
   std::string note;
   try {
     run_->log_event(failure.step, {failure.guard, Action::stop, failure.message, std::nullopt, failure.rank},
                     {{"healthy_step", progress_.healthy_step}});
     finish_saving();
+    if (is_applied) {
+      message = reporter_.report(failure, std::nullopt);  // With the last checkpoint before that step.
+      while (!queue_.is_empty()) {
+        if (const StepResult later = queue_.take(); later.applied) progress_.step = later.step;
+      }
+    }
     const bool is_saved = resumable && save();
     finish_saving();
     if (is_saved || (!t_.is_replay && guards::is_numerical(failure.guard))) note = way_on(is_saved);
@@ -183,7 +200,9 @@ std::string TrainingLoop::preserve(Failure failure) {
     note = concat("\n  ", error.what());
   }
   const bool is_saved = resumable && saved_step_ == progress_.step;
-  return reporter_.report(failure, readable && !is_saved ? std::optional(step_.state(progress_)) : std::nullopt) + note;
+  if (message.empty())
+    message = reporter_.report(failure, readable && !is_saved ? std::optional(step_.state(progress_)) : std::nullopt);
+  return message + note;
 }
 
 // The training thread cannot be unwound, so a stop ends the process here.

@@ -8,8 +8,22 @@ namespace keel::train {
 
 using guards::Action;
 
+guards::LossReading TrainingLoop::read_loss(const StepResult& result) const {
+  guards::LossReading reading = t_.task.read_loss(result.metrics);
+  // A rate that ruins any model has spoilt all losses but the first.
+  if (!recovery_.is_far_too_high(result.metrics.number("lr")))
+    reading.steps_to_level = guards::steps_to_level(t_.train.rows_per_step());
+  return reading;
+}
+
 void TrainingLoop::note_health(StepResult& result) {
-  const guards::LossReading reading = t_.task.read_loss(result.metrics);
+  const guards::LossReading reading = read_loss(result);
+  // A trained model finds some rows far easier than others, so its first few batches set no peak to warn of.
+  if (progress_.start_loss && progress_.trend.count < reading.steps_to_level) {
+    std::erase_if(result.events, [](const guards::Event& event) {
+      return event.action == Action::warn && event.guard.ends_with("_spike");
+    });
+  }
   growth_.add(result.step, std::move(result.sizes));
   if (std::isfinite(reading.loss)) is_loss_rising_ = progress_.trend.is_too_high(reading);
   if (!progress_.trend.is_healthy(reading)) return;
@@ -22,7 +36,7 @@ void TrainingLoop::check_divergence(const StepResult& result) {
   const bool is_too_fast = recovery_.is_far_too_high(result.metrics.number("lr"));
   if (progress_.sane_rate_step == result.step - 1 && !is_too_fast) progress_.sane_rate_step = result.step;
   guards::LossTrend& trend = progress_.trend;
-  const guards::LossReading reading = t_.task.read_loss(result.metrics);
+  const guards::LossReading reading = read_loss(result);
   trend.observe(reading, result.applied);
   has_warned_of_divergence_ &= trend.excess > 0;
   if (t_.guards.divergence == Action::off || has_warned_of_divergence_) return;
@@ -39,6 +53,24 @@ void TrainingLoop::check_divergence(const StepResult& result) {
   has_warned_of_divergence_ = true;
   handle_events(result.step, {{kDivergence, t_.guards.divergence, concat(finding, ". ", history_of(result.step))}},
                 "step");
+}
+
+void TrainingLoop::compare_with_start(double validation_loss) {
+  if (t_.guards.divergence == Action::off || has_warned_of_divergence_ || !progress_.start_loss) return;
+  const double start = *progress_.start_loss;
+  if (!guards::is_worse_than_start(validation_loss, start)) return;
+  const bool has_overfitted = progress_.trend.level < std::min(progress_.trend.first, start) &&
+                              !recovery_.is_far_too_high(t_.train.schedule.peak);
+  if (has_overfitted && progress_.best_step > 0 && progress_.best_loss < start) return;  // That checkpoint serves.
+  const std::string advice =
+      has_overfitted ? concat("Its training loss has fallen to ", progress_.trend.level,
+                              ", so it has overfitted: lower train.steps or train.lr, or train on more data")
+                     : recovery_.remedy(progress_.rollbacks, progress_.step);
+  handle_events(progress_.step,
+                {{kDivergence, t_.guards.divergence,
+                  concat("the run ends at a validation loss of ", validation_loss, ", worse than the ", start,
+                         " of the weights that it began with. ", advice)}},
+                "evaluation");
 }
 
 std::string TrainingLoop::history_of(int64_t failed_step) const {
@@ -60,7 +92,8 @@ bool TrainingLoop::has_diverged(const Failure& failure) const {
 void TrainingLoop::prune(int64_t healthy_step) {
   if (run_ == nullptr || t_.is_replay || saving_) return;
   std::vector<int64_t> needed = progress_.restore_points;
-  needed.push_back(progress_.best_step);
+  needed.insert(needed.end(), {progress_.best_step, saved_best_step_});
+  run_->follow();
   const std::vector<int64_t> steps = run_->folder().checkpoint_steps();
   // If none is known to be healthy, the oldest is the likeliest.
   if (!steps.empty()) needed.push_back(last_up_to(steps, healthy_step).value_or(steps[0]));
@@ -88,6 +121,7 @@ void TrainingLoop::roll_back(const Failure& failure) {
 
   StartingPoint point;
   if (run_ != nullptr) {
+    run_->follow();
     const run::Rollback rollback = recovery_.plan(progress_, failure.step);
     const fs::path folder = run_->folder().checkpoint_folder(rollback.to_step);
     const run::TrainState state = run::read_checkpoint(folder, run::CheckpointParts::all);
@@ -117,6 +151,8 @@ void TrainingLoop::roll_back(const Failure& failure) {
 }
 
 std::string TrainingLoop::way_on(bool is_saved) const {
+  if (is_saved && progress_.step == t_.train.steps)
+    return concat("\n  The last weights are kept: --checkpoint last takes them");
   if (is_saved && progress_.healthy_step >= progress_.step)
     return concat("\n  Nothing is lost: --resume goes on after step ", progress_.step);
   const std::optional<int64_t> healthy = last_up_to(run_->folder().checkpoint_steps(), progress_.healthy_step);

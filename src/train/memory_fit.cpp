@@ -15,6 +15,28 @@ int64_t training_state_bytes(const nn::Parameters& parameters) {
   return bytes;
 }
 
+/// Sets the step's micro-batch to the largest that runs, of at most `most` rows, and returns its peak of memory.
+std::optional<int64_t> shrink_until_it_runs(Step& step, const nn::Batch& host_batch, int64_t most) {
+  const c10::Device device = step.runtime().device();
+  for (int64_t rows = most; rows > 0; --rows) {
+    if (host_batch.rows % rows != 0) continue;
+    if (device.is_cuda()) gpu::release_cached_memory();
+    ops::reset_peak_memory(device);
+    step.micro_batch_rows = rows;
+    try {
+      // Two micro-batches, since the second runs beside the first one's gradients.
+      step.dry_run(host_batch.slice(0, 2 * rows).to(device));
+      const gpu::Memory used = ops::memory(device, true);
+      // That leaves room for batches, the optimizer and a graph.
+      if (rows == 1 || used.peak <= used.capacity / 10 * 8) return used.peak;
+    } catch (const std::exception& error) {
+      if (guards::diagnose(error).guard != "out_of_memory") throw;
+      rows = rows / 2 + 1;  // Next: at most half as many.
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 void require_memory(const nn::Parameters& parameters) {
@@ -26,32 +48,26 @@ void require_memory(const nn::Parameters& parameters) {
 }
 
 MemoryFit find_fitting_micro_batch(Step& step, const nn::Parameters& parameters, const nn::Batch& host_batch) {
-  const c10::Device device = parameters.device();
   const int64_t failed_rows = step.micro_batch_rows;
-  const auto restore = c10::make_scope_exit([&] { step.micro_batch_rows = failed_rows; });
-  const std::string account =
-      concat("Of ", bytes_text(ops::memory(device, true).capacity), ", weights, gradients and optimizer state take ",
-             bytes_text(training_state_bytes(parameters)), "; the rest does not hold the activations of ", failed_rows,
-             " rows. ");
-  for (int64_t rows = failed_rows / 2; rows > 0; --rows) {
-    if (host_batch.rows % rows != 0) continue;
-    if (device.is_cuda()) gpu::release_cached_memory();
-    ops::reset_peak_memory(device);
-    step.micro_batch_rows = rows;
-    try {
-      // Two micro-batches, since the second runs beside the first one's gradients.
-      step.dry_run(host_batch.slice(0, 2 * rows).to(device));
-      const gpu::Memory used = ops::memory(device, true);
-      if (rows > 1 && used.peak > used.capacity / 10 * 8)
-        continue;  // Leaves room for batches, the optimizer and a graph.
-      return {rows, concat(account, "train.batch_size=", rows, " with train.accumulation=", host_batch.rows / rows,
-                           " fits, and is the same effective batch; it peaked at ", bytes_text(used.peak))};
-    } catch (const std::exception& error) {
-      if (guards::diagnose(error).guard != "out_of_memory") throw;
-      rows = rows / 2 + 1;  // Next: at most half as many.
-    }
+  const auto restore = c10::make_scope_exit([&, recomputed = step.recomputes] {
+    step.micro_batch_rows = failed_rows;
+    step.recomputes = recomputed;
+  });
+  const std::string shortage =
+      concat("Of ", bytes_text(ops::memory(parameters.device(), true).capacity),
+             ", weights, gradients and optimizer state take ", bytes_text(training_state_bytes(parameters)),
+             "; the rest does not hold the activations of ", failed_rows, failed_rows == 1 ? " row" : " rows");
+  std::optional<int64_t> peak = shrink_until_it_runs(step, host_batch, failed_rows / 2);
+  if (!peak && !step.recomputes && step.task().can_start_recomputing()) {
+    step.recomputes = true;
+    peak = shrink_until_it_runs(step, host_batch, failed_rows);
   }
-  return {0, concat(account, "Not even one row fits: ", step.task().how_to_shrink_a_row())};
+  if (!peak) return {0, false, shortage, "Not even one row fits: " + step.task().how_to_shrink_a_row()};
+  const int64_t rows = step.micro_batch_rows;
+  return {rows, step.recomputes, shortage,
+          concat("train.batch_size=", rows, " with train.accumulation=", host_batch.rows / rows,
+                 step.recomputes ? " and train.activation_checkpointing=true" : "",
+                 " fits, and is the same effective batch; it peaked at ", bytes_text(*peak))};
 }
 
 }  // namespace keel::train

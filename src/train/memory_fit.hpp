@@ -9,10 +9,12 @@ void require_memory(const nn::Parameters& parameters);
 
 struct MemoryFit {
   int64_t rows = 0;  ///< The largest smaller micro-batch that divides the step's rows and ran; 0 if none did.
-  std::string account;
+  bool recomputes = false;
+  std::string shortage;  ///< What the memory went to.
+  std::string remedy;    ///< As config keys.
 };
 
-/// After a step ran out of memory: says what the memory went to, and tries smaller micro-batches on the same batch.
+/// After a step ran out of memory: tries smaller micro-batches on the same batch, and then recomputed blocks.
 MemoryFit find_fitting_micro_batch(Step& step, const nn::Parameters& parameters, const nn::Batch& host_batch);
 
 }  // namespace keel::train

@@ -23,6 +23,9 @@ double usual_rate_for(const nn::Parameters& parameters) {
   return 0.5 / static_cast<double>(widths[widths.size() / 2]);
 }
 
+/// A rate that the user sets afterwards stands as it is.
+bool changes_rate(const run::Rollback& rollback, double lr) { return rollback.lr == 0 || rollback.lr == lr; }
+
 std::string rate_text(double rate) { return concat(std::setprecision(2), rate); }
 
 }  // namespace
@@ -34,10 +37,11 @@ int64_t batch_number(const run::Rollbacks& rollbacks, int64_t step) {
 }
 
 double learning_rate(optim::Schedule schedule, const run::Rollbacks& rollbacks, int64_t step) {
+  const double lr = schedule.peak;
   double warmed_up = 1;
   for (const run::Rollback& rollback : rollbacks) {
     const int64_t since = step - rollback.to_step;
-    if (since <= 0) continue;
+    if (since <= 0 || !changes_rate(rollback, lr)) continue;
     schedule.peak *= rollback.lr_factor;
     if (since < rollback.warmup_steps)
       warmed_up = std::min(warmed_up, static_cast<double>(since) / static_cast<double>(rollback.warmup_steps));
@@ -80,7 +84,8 @@ bool Recovery::is_far_too_high(double rate) const { return rate > kFarTooHigh * 
 
 double Recovery::peak_rate(const run::Rollbacks& rollbacks) const {
   double peak = config_.schedule.peak;
-  for (const run::Rollback& rollback : rollbacks) peak *= rollback.lr_factor;
+  for (const run::Rollback& rollback : rollbacks)
+    peak *= changes_rate(rollback, config_.schedule.peak) ? rollback.lr_factor : 1;
   return peak;
 }
 
@@ -108,6 +113,7 @@ run::Rollback Recovery::plan(const run::Progress& progress, int64_t failed_step)
 
   run::Rollback rollback{failed_step,
                          last_up_to(progress.restore_points, limit).value_or(progress.restore_points.at(0))};
+  rollback.lr = config_.schedule.peak;
   rollback.skip_after = std::max(rollback.to_step, progress.healthy_step - kSkippedBeforeTrouble);
   rollback.skipped =
       batch_number(progress.rollbacks, failed_step) + 1 - batch_number(progress.rollbacks, rollback.skip_after + 1);

@@ -151,6 +151,7 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
     const nn::Batch micro_batch = shard.slice(row, micro_batch_rows);
     nn::Pass pass = runtime_.pass(true);
     pass.flops = &total.forward_flops;
+    pass.recomputes = recomputes;
     if (pass.backend != ops::Backend::reference) pass.copies = &optimizer_.copies();
     if (total.fp8) total.fp8->attach(pass);
     if (is_first) guards_.attach_monitors(pass);

@@ -71,6 +71,7 @@ class Step {
   [[nodiscard]] const Runtime& runtime() const { return runtime_; }
 
   int64_t micro_batch_rows;
+  bool recomputes = false;  ///< See nn::Pass.
   LossHook loss_hook;
 
  private:

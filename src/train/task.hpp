@@ -52,6 +52,13 @@ class Task {
   virtual void fit_statistics() {}
   /// In its place, once the weights of train.init_from are loaded. `run` is their run's folder, if that exists.
   virtual void start_from(const std::optional<fs::path>& /*run*/) {}
+  /// Under LoRA: the tokens whose rows are trained beside the adapters, according to the config.
+  [[nodiscard]] virtual std::vector<int64_t> trained_tokens() const { return {}; }
+  /// Those, and after them any that the loaded data uses and the loaded weights have not learnt.
+  [[nodiscard]] virtual std::vector<int64_t> tokens_to_train() const { return {}; }
+  /// Gives these rows parameters. Those that have some must come first, and keep their values.
+  virtual void train_tokens(const std::vector<int64_t>& /*tokens*/) {}
+
   /// Stores in a run's folder what the model cannot be used without, or what users should know about the data.
   virtual void write_files(const fs::path& /*folder*/) const {}
 
@@ -84,7 +91,10 @@ class Task {
     return std::nullopt;
   }
 
-  /// The advice for when the activations of a single row do not fit into memory.
+  /// Whether the model can save memory by recomputing its blocks, and does not do so already.
+  [[nodiscard]] virtual bool can_start_recomputing() const { return false; }
+
+  /// The advice for when the activations of a single row do not fit into memory, even so.
   [[nodiscard]] virtual std::string how_to_shrink_a_row() const { return "use a smaller model"; }
 
   /// After training: a glimpse of what the model does, and the command to try next.

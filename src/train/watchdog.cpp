@@ -7,8 +7,8 @@
 
 namespace keel::train {
 
-Watchdog::Watchdog(fs::path heartbeat_file, double seconds, std::function<void(const Position&)> on_stall)
-    : file_(std::move(heartbeat_file)), limit_(seconds), on_stall_(std::move(on_stall)), thread_([this] { watch(); }) {}
+Watchdog::Watchdog(const run::RunWriter* run, double seconds, std::function<void(const Position&)> on_stall)
+    : run_(run), limit_(seconds), on_stall_(std::move(on_stall)), thread_([this] { watch(); }) {}
 
 Watchdog::~Watchdog() {
   {
@@ -50,7 +50,8 @@ void Watchdog::watch() {
 }
 
 void Watchdog::beat(const Position& position, double idle_seconds) {
-  if (file_.empty()) return;
+  const std::optional<fs::path> folder = run_ != nullptr ? run_->location() : std::nullopt;
+  if (!folder) return;
   Json json = Format{"keel-heartbeat", 1}.header();
   json.update({{"time", std::time(nullptr)},
                {"pid", getpid()},
@@ -58,7 +59,7 @@ void Watchdog::beat(const Position& position, double idle_seconds) {
                {"phase", position.phase},
                {"seconds_in_phase", idle_seconds}});
   try {
-    write_file(file_, json_text(json));
+    write_file(*folder / "heartbeat.json", json_text(json));
   } catch (const Error& error) {
     if (!std::exchange(write_failed_, true)) log::warning("the heartbeat has stopped: ", error.what());
   }

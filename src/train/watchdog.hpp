@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "core/files.hpp"
+#include "run/run_folder.hpp"
 
 namespace keel::train {
 
@@ -19,8 +20,8 @@ class Watchdog : NonCopyable {
   };
 
   /// `on_stall` runs on the watchdog's thread, once for each phase that lasts `seconds`. Until it returns, the
-  /// training thread cannot enter another phase. An empty `heartbeat_file` is not written.
-  Watchdog(fs::path heartbeat_file, double seconds, std::function<void(const Position&)> on_stall);
+  /// training thread cannot enter another phase. Without a `run` there is no file.
+  Watchdog(const run::RunWriter* run, double seconds, std::function<void(const Position&)> on_stall);
   ~Watchdog();
 
   void enter(int64_t step, const char* phase);
@@ -30,7 +31,7 @@ class Watchdog : NonCopyable {
   void watch();
   void beat(const Position& position, double idle_seconds);
 
-  fs::path file_;
+  const run::RunWriter* run_;
   std::chrono::duration<double> limit_;
   std::function<void(const Position&)> on_stall_;
   std::mutex mutex_;

@@ -165,7 +165,7 @@ TEST_F(OtherGpu, KeysOf192TrainOffHopper) {
   const std::string wide_keys = "--set model.attention=full --set model.head_size=192 --set model.value_size=128 ";
   ASSERT_TRUE(exits(train("lm", "reference", wide_keys + "--backend reference"), 0));
   prefix = {preloading("a100.so")};
-  ASSERT_TRUE(exits(train("lm", "run", wide_keys), 0, {"keel's kernel: cuDNN takes keys of more than 128"}));
+  ASSERT_TRUE(exits(train("lm", "run", wide_keys), 0, {"keel's kernel: this LibTorch does not give cuDNN such heads"}));
   EXPECT_THAT(losses("run"), ::testing::Pointwise(::testing::DoubleNear(2e-2), losses("reference")));
 }
 

@@ -69,11 +69,23 @@ TEST(LowRank, TheMergedProductHasThePlainOnesResultAndGradients) {
   const ops::Tensors x = ops::detached_leaves({random_doubles({5, 6}), random_doubles({2, 6}), random_doubles({7, 2})});
   const at::Tensor weight = random_doubles({7, 6});
   const at::Tensor bias = random_doubles({7});
-  for (const bool merged : {false, true}) {
-    const auto product = [&] { return ops::low_rank_linear(x[0], weight, bias, x[1], x[2], merged); };
-    EXPECT_TRUE(close(product(), at::linear(x[0], weight + x[2].mm(x[1]), bias), 1e-12));
-    expect_gradients_match_differences(x, product);
-  }
+  const auto product = [&] { return ops::low_rank_linear(x[0], weight, bias, x[1], x[2]); };
+  EXPECT_TRUE(close(product(), at::linear(x[0], weight + x[2].mm(x[1]), bias), 1e-12));
+  expect_gradients_match_differences(x, product);
+}
+
+TEST(LowRank, AnUpdateBelowTheRoundingOfBf16KeepsItsWholeEffect) {
+  const at::Tensor x = at::randn({512, 256}).to(at::kBFloat16);
+  const at::Tensor weight = at::randn({256, 256}).to(at::kBFloat16);
+  const at::Tensor a = at::randn({8, 256});
+  const at::Tensor b = 1e-4 * at::randn({256, 8});
+  const at::Tensor exact = at::linear(x.to(at::kFloat), b.mm(a));
+  const auto share_kept = [&](const at::Tensor& with, const at::Tensor& without) {
+    return ((with.to(at::kFloat) - without) * exact).sum().item<double>() / exact.square().sum().item<double>();
+  };
+  const at::Tensor base = at::linear(x, weight);
+  EXPECT_NEAR(share_kept(ops::low_rank_linear(x, weight, {}, a, b), base), 1, 0.05);
+  EXPECT_LT(share_kept(at::linear(x, (weight + b.mm(a)).to(at::kBFloat16)), base), 0.5);
 }
 
 TEST(CrossEntropy, ChunksGiveThePlainLossAndGradientsAndIgnorePadding) {

@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "models/transformer/family.hpp"
+#include "models/transformer/untrained_rows.hpp"
 
 namespace keel::models {
 namespace {
@@ -32,10 +33,50 @@ CausalLm::CausalLm(nn::Parameters& parameters, const CausalLmConfig& config, int
       decoder_(parameters, "decoder", config.decoder),
       head_("head", config.tie_embeddings
                         ? embedding_
-                        : parameters.add("head.weight", embedding_.sizes(), kTableInit, nn::Kind::head)) {}
+                        : parameters.add("head.weight", embedding_.sizes(), kTableInit, nn::Kind::head)) {
+  train_tokens(parameters, config.lora.tokens);
+}
+
+void CausalLm::train_tokens(nn::Parameters& parameters, const std::vector<int64_t>& tokens) {
+  for (const int64_t id : tokens) {
+    require(parameters.lora().rank > 0, "lora.tokens needs a lora.rank");
+    require(id < tokens_ && std::ranges::count(tokens, id) == 1, "lora.tokens: the id ", id,
+            " is repeated, or outside 0 to ", tokens_ - 1);
+  }
+  const auto rows_of = [&](const char* name, const at::Tensor& table,
+                           const std::optional<ops::TrainedRows>& earlier) -> std::optional<ops::TrainedRows> {
+    parameters.remove(name);
+    if (tokens.empty()) return std::nullopt;
+    const ops::TrainedRows rows{
+        at::tensor(tokens).to(device()),
+        parameters.add_adapter(name, {std::ssize(tokens), table.size(1)}, {}, nn::Kind::embedding)};
+    rows.values.detach().copy_(table.index_select(0, rows.ids));
+    if (earlier) rows.values.detach().slice(0, 0, earlier->ids.size(0)).copy_(earlier->values.detach());
+    return rows;
+  };
+  embedding_rows_ = rows_of(kEmbeddingRows, embedding_, embedding_rows_);
+  head_.train_rows(head_.weight().is_same(embedding_) ? embedding_rows_
+                                                      : rows_of(kHeadRows, head_.weight(), head_.trained_rows()));
+  if (tokens.empty()) return;
+  place_of_token_ = at::full({embedding_.size(0)}, -1, at::kLong)
+                        .index_copy_(0, at::tensor(tokens), at::arange(std::ssize(tokens)))
+                        .to(device());
+}
+
+std::vector<int64_t> CausalLm::untrained_among(const std::vector<int64_t>& tokens,
+                                               const std::vector<int64_t>& special) const {
+  std::set<int64_t> found = untrained_rows(embedding_.slice(0, 0, tokens_), tokens, special);
+  if (!head_.weight().is_same(embedding_))
+    found.merge(untrained_rows(head_.weight().slice(0, 0, tokens_), tokens, special));
+  return {found.begin(), found.end()};
+}
 
 at::Tensor CausalLm::embed(const at::Tensor& inputs, const at::Tensor& positions, const nn::Pass& pass) const {
   at::Tensor x = ops::upcast(at::embedding(embedding_, inputs.flatten()));
+  if (embedding_rows_) {
+    const at::Tensor places = place_of_token_.index_select(0, inputs.flatten());
+    x = at::where(places.unsqueeze(1) >= 0, at::embedding(embedding_rows_->values, places.clamp_min(0)), x);
+  }
   if (scales_embedding_) x = x * std::sqrt(x.size(1));
   if (position_embedding_.defined()) {
     require(inputs.size(1) <= position_embedding_.size(0), "this model has learned ", position_embedding_.size(0),

@@ -5,6 +5,10 @@
 
 namespace keel::models {
 
+/// The parameters that hold the rows of lora.tokens. A tied head has none of its own.
+inline constexpr const char* kEmbeddingRows = "embedding.lora_rows";
+inline constexpr const char* kHeadRows = "head.lora_rows";
+
 /// Embeddings, a family's blocks and a head. Only the first `tokens` rows of the table have text; the rest are
 /// padding, which takes no part in the loss and is never sampled.
 class CausalLm {
@@ -25,6 +29,12 @@ class CausalLm {
   [[nodiscard]] at::Tensor summed_loss(const at::Tensor& states, const at::Tensor& labels, const at::Tensor& counted,
                                        const nn::Pass& pass) const;
 
+  /// Under LoRA, trains these tokens' rows of the embedding and of the head, as train::Task::train_tokens() says.
+  void train_tokens(nn::Parameters& parameters, const std::vector<int64_t>& tokens);
+  /// Those of `tokens` that nothing has been learnt about. Some are `special`, and were perhaps only reserved.
+  [[nodiscard]] std::vector<int64_t> untrained_among(const std::vector<int64_t>& tokens,
+                                                     const std::vector<int64_t>& special) const;
+
   [[nodiscard]] static guards::Monitors monitors() { return {std::make_shared<guards::GateMonitor>()}; }
   [[nodiscard]] const nn::Decoder& decoder() const { return decoder_; }
   [[nodiscard]] c10::Device device() const { return embedding_.device(); }
@@ -39,6 +49,8 @@ class CausalLm {
   at::Tensor position_embedding_;
   nn::Decoder decoder_;
   nn::Linear head_;
+  std::optional<ops::TrainedRows> embedding_rows_;
+  at::Tensor place_of_token_;  // Among those rows, or -1.
 };
 
 }  // namespace keel::models

@@ -115,7 +115,8 @@ CausalLmConfig CausalLmConfig::read(Config& config, int64_t default_max_length) 
   model.stop_tokens = read_indices(config, "model.stop_tokens", "token ids");
   model.bos_token = read_token_id(config, "model.bos_token");
   model.pad_token = read_token_id(config, "model.pad_token");
-  model.lora = {config.integer("lora.rank", 0, 0, 1024), config.number("lora.alpha", 0, kNonNegative)};
+  model.lora = {config.integer("lora.rank", 0, 0, 1024), config.number("lora.alpha", 0, kNonNegative),
+                read_indices(config, "lora.tokens", "token ids")};
   if (model.lora.alpha == 0) model.lora.alpha = 2 * static_cast<double>(model.lora.rank);
   return model;
 }

@@ -38,7 +38,7 @@ scheduled_sampling:          # The decoder is fed more and more of its own token
 train:
   steps: 1800
   batch_size: 64
-  precision: fp32            # On a GPU take bf16: the kernels need 16 bits.
+  precision: auto            # bf16 on a GPU, fp32 on a CPU.
   lr: 4e-3
   warmup_steps: 60
   weight_decay: 0.01
@@ -51,3 +51,4 @@ train:
 guards:                      # stop, skip, warn or off; debugging.md says what each guard finds.
   non_finite_loss: stop
   loss_spike: warn
+  out_of_memory: auto        # Splits a step that does not fit, at the same effective batch.

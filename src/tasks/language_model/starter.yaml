@@ -28,7 +28,7 @@ train:
   steps: 400
   batch_size: 4
   accumulation: 1            # Micro-batches in a step. Several GPUs share them.
-  precision: fp32            # On a GPU take bf16: the kernels need 16 bits.
+  precision: auto            # bf16 on a GPU, fp32 on a CPU.
   lr: 6e-3                   # Lower for a larger model: about 1e-3 at a width of 768.
   warmup_steps: 30
   seed: 1
@@ -39,3 +39,4 @@ train:
 guards:                      # stop, skip, warn or off; debugging.md says what each guard finds.
   non_finite_loss: stop
   loss_spike: warn
+  out_of_memory: auto        # Splits a step that does not fit, at the same effective batch.

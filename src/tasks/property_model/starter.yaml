@@ -22,3 +22,5 @@ train:
   lr: 3e-3
   warmup_steps: 50
   final_lr_share: 0.01
+guards:
+  out_of_memory: auto        # Splits a step that does not fit, at the same effective batch.

@@ -1,0 +1,60 @@
+#include "commands/training_settings.hpp"
+
+#include "commands/former_defaults.hpp"
+#include "commands/run_copies.hpp"
+#include "commands/shipped_configs.hpp"
+#include "commands/starting_weights.hpp"
+
+namespace keel::commands {
+namespace {
+
+bool has_config(const fs::path& run) { return run::RunFolder::is_run(run) && fs::exists(run / "config.yaml"); }
+
+fs::path init_from_of(Config config) { return train::TrainConfig::read(config).init_from; }
+
+/// Whether stored weights compute another function under another value of the key.
+bool describes_weights(const std::string& key) {
+  const auto is_of_key = [&](const std::string& setting) { return setting.starts_with(key + "="); };
+  return key.starts_with("model.") || std::ranges::any_of(former_defaults(), is_of_key);
+}
+
+void inherit(Config& config, const fs::path& run) {
+  const Settings origin(config_as_stored(run));
+  if (origin.spec != &read_task(config)) return;
+  // Adapters keep their tokens. They keep their alpha too, unless it is set; the config of an import has 0.
+  const bool has_adapters = fs::exists(run / run::kBaseFolder);
+  const Strings of_adapters = has_adapters ? Strings{"lora.alpha", kTrainedTokens} : Strings{};
+  if (has_adapters) config.forget(kTrainedTokens);
+  if (has_adapters && Config(config).number("lora.alpha", 0, kNonNegative) == 0) config.forget("lora.alpha");
+
+  Strings settings;
+  for (const auto& [key, value] : origin.config.resolved()) {
+    if (describes_weights(key) || std::ranges::count(of_adapters, key) > 0) settings.push_back(concat(key, "=", value));
+  }
+  config.fall_back_on(settings, run / "config.yaml");
+}
+
+}  // namespace
+
+TrainingSettings read_training_settings(const TrainCommand& command) {
+  Config config = load_config(command.config, command.overrides);
+  fs::path earlier_run;
+  if (const fs::path holder = command.config.has_parent_path() ? command.config.parent_path() : ".";
+      command.config.filename() == "config.yaml" && run::RunFolder::is_run(holder)) {
+    if (!config.is_overridden("train.init_from")) earlier_run = holder;
+    config.fall_back_on(former_defaults(), command.config);
+    use_files_beside(config, holder);
+  }
+
+  const fs::path init_from = init_from_of(config);
+  if (command.resume && has_config(command.out)) {
+    inherit(config, command.out);
+    if (init_from == init_from_of(config_as_stored(command.out))) earlier_run = command.out;
+  } else if (const fs::path origin = run_of_weights(init_from); earlier_run.empty() && has_config(origin)) {
+    inherit(config, origin);
+  }
+  if (command.resume) config.set(copies_of_missing_files(Settings(config), command.out));
+  return {Settings(std::move(config)), earlier_run};
+}
+
+}  // namespace keel::commands
