@@ -23,7 +23,7 @@ train:
   warmup_steps: 50
   final_lr_share: 0.01
   log_every: 250
-  eval_every: 500
+  eval_every: 0  # So few rows are held out that they would pick the best checkpoint by chance.
   checkpoint_every: 500
 
 guards:

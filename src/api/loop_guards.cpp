@@ -122,8 +122,9 @@ std::vector<guards::Event> LoopGuards::judge(const at::Tensor& loss, const at::T
 }
 
 std::optional<guards::Event> LoopGuards::check_divergence(double loss, bool applied) {
-  if (trend_.is_healthy({loss})) healthy_step_ = steps_ - 1;
-  trend_.observe({loss}, applied);
+  const guards::LossReading reading{.loss = loss, .steps_to_level = guards::steps_to_level(1)};  // Of any batch size.
+  if (trend_.is_healthy(reading)) healthy_step_ = steps_ - 1;
+  trend_.observe(reading, applied);
   has_reported_divergence_ &= trend_.excess > 0;
   if (has_reported_divergence_ || !trend_.has_diverged()) return std::nullopt;
   has_reported_divergence_ = true;

@@ -18,7 +18,7 @@ bool describes_weights(const std::string& key) {
   return key.starts_with("model.") || std::ranges::any_of(former_defaults(), is_of_key);
 }
 
-void inherit(Config& config, const fs::path& run) {
+void inherit(Config& config, const fs::path& run, bool resumes) {
   const Settings origin(config_as_stored(run));
   if (origin.spec != &read_task(config)) return;
   // Adapters keep their tokens. They keep their alpha too, unless it is set; the config of an import has 0.
@@ -29,7 +29,9 @@ void inherit(Config& config, const fs::path& run) {
 
   Strings settings;
   for (const auto& [key, value] : origin.config.resolved()) {
-    if (describes_weights(key) || std::ranges::count(of_adapters, key) > 0) settings.push_back(concat(key, "=", value));
+    const bool is_of_data = resumes && key.starts_with("data.") && !origin.is_source(key);
+    if (describes_weights(key) || is_of_data || std::ranges::count(of_adapters, key) > 0)
+      settings.push_back(concat(key, "=", value));
   }
   config.fall_back_on(settings, run / "config.yaml");
 }
@@ -48,10 +50,10 @@ TrainingSettings read_training_settings(const TrainCommand& command) {
 
   const fs::path init_from = init_from_of(config);
   if (command.resume && has_config(command.out)) {
-    inherit(config, command.out);
+    inherit(config, command.out, /*resumes=*/true);
     if (init_from == init_from_of(config_as_stored(command.out))) earlier_run = command.out;
   } else if (const fs::path origin = run_of_weights(init_from); earlier_run.empty() && has_config(origin)) {
-    inherit(config, origin);
+    inherit(config, origin, /*resumes=*/false);
   }
   if (command.resume) config.set(copies_of_missing_files(Settings(config), command.out));
   return {Settings(std::move(config)), earlier_run};

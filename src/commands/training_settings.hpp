@@ -12,7 +12,7 @@ struct TrainingSettings {
 };
 
 /// A key that describes the model and is not given has the value of the run that is resumed, or else of the one that
-/// train.init_from names. `command` must have its folder.
+/// train.init_from names. On resuming, so has one that describes the data. `command` must have its folder.
 TrainingSettings read_training_settings(const TrainCommand& command);
 
 }  // namespace keel::commands

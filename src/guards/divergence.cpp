@@ -12,14 +12,14 @@ constexpr double kLevelRate = 0.1;
 constexpr double kNoiseRate = 0.05;
 constexpr int64_t kShortestJudgedRun = 20;
 constexpr int64_t kRowsOfALevel = 16;
-constexpr double kWorseThanStart = 0.03;
+constexpr double kClearlyWorse = 0.03;
 
 }  // namespace
 
 int64_t steps_to_level(int64_t rows_per_step) { return (kRowsOfALevel + rows_per_step - 1) / rows_per_step; }
 
-bool is_worse_than_start(double loss, double start_loss) {
-  return !(loss <= start_loss + kWorseThanStart * std::max(std::abs(start_loss), 1.0));
+bool is_clearly_worse(double loss, double other) {
+  return !(loss <= other + kClearlyWorse * std::max(std::abs(other), 1.0));
 }
 
 // The largest of a quarter of what has been learnt, a quarter of the loss itself, and thrice the noise.
@@ -59,14 +59,17 @@ void LossTrend::observe(const LossReading& reading, bool applied) {
   best = std::min(best, settled);
 }
 
-// Plain means, in which a loss counts for at most that of a model that knows nothing.
+// The averages rise as plain means do, but no higher than the loss of a model that knows nothing. They fall as always.
 void LossTrend::find_first_level(const LossReading& reading) {
   const double most = reading.untrained ? std::max(*reading.untrained, level) : INFINITY;
-  const double change = std::min(reading.loss, most) - level;
   const double share = 1 / static_cast<double>(++count);
-  noise = std::lerp(noise, std::abs(change), share);
-  level += share * change;
-  first = best = settled = std::lerp(settled, std::min(reading.settled, most), share);
+  const auto averaged = [&](double average, double loss) {
+    return std::lerp(average, std::min(loss, most), loss > average ? share : std::min(share, kLevelRate));
+  };
+  noise = std::lerp(noise, std::abs(std::min(reading.loss, most) - level), share);
+  level = averaged(level, reading.loss);
+  best = settled = averaged(settled, reading.settled);
+  first = std::max(first, settled);
 }
 
 bool LossTrend::has_diverged(bool rate_is_far_too_high) const {

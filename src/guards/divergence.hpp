@@ -20,8 +20,8 @@ struct LossReading {
 /// One small batch may happen to be easy or hard, so a level takes a number of rows.
 int64_t steps_to_level(int64_t rows_per_step);
 
-/// Whether a validation loss is worse than that of the starting weights, by more than a new optimizer's jolt.
-bool is_worse_than_start(double loss, double start_loss);
+/// By more than the jolt that a new optimizer gives to trained weights.
+bool is_clearly_worse(double loss, double other);
 
 /// The guard `divergence`: a cumulative sum (CUSUM) of how far the loss lies above the best level that it has reached.
 /// It runs on the host, costs the device nothing, and is stored in checkpoints. docs/divergence.md has the method.
@@ -39,7 +39,7 @@ struct LossTrend {
   [[nodiscard]] bool is_worse_than_at_first() const;
 
   int64_t count = 0;
-  double first = 0;    ///< The mean settled loss of the first steps.
+  double first = 0;    ///< The level of the settled loss in the first steps.
   double level = 0;    ///< Moving average of the loss.
   double settled = 0;  ///< Moving average of the settled loss.
   double best = 0;     ///< The lowest that `settled` has been.

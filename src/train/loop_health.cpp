@@ -58,8 +58,8 @@ void TrainingLoop::check_divergence(const StepResult& result) {
 void TrainingLoop::compare_with_start(double validation_loss) {
   if (t_.guards.divergence == Action::off || has_warned_of_divergence_ || !progress_.start_loss) return;
   const double start = *progress_.start_loss;
-  if (!guards::is_worse_than_start(validation_loss, start)) return;
-  const bool has_overfitted = progress_.trend.level < std::min(progress_.trend.first, start) &&
+  if (!guards::is_clearly_worse(validation_loss, start)) return;
+  const bool has_overfitted = guards::is_clearly_worse(progress_.trend.first, progress_.trend.level) &&
                               !recovery_.is_far_too_high(t_.train.schedule.peak);
   if (has_overfitted && progress_.best_step > 0 && progress_.best_loss < start) return;  // That checkpoint serves.
   const std::string advice =
@@ -68,7 +68,7 @@ void TrainingLoop::compare_with_start(double validation_loss) {
                      : recovery_.remedy(progress_.rollbacks, progress_.step);
   handle_events(progress_.step,
                 {{kDivergence, t_.guards.divergence,
-                  concat("the run ends at a validation loss of ", validation_loss, ", worse than the ", start,
+                  concat("the run ends at a loss of ", validation_loss, " in validation, worse than the ", start,
                          " of the weights that it began with. ", advice)}},
                 "evaluation");
 }

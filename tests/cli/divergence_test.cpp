@@ -1,5 +1,6 @@
 // Runs that go wrong by themselves, the checkpoints that they keep, and how they heal.
 
+#include "core/random.hpp"
 #include "support/program.hpp"
 
 namespace keel::testing {
@@ -26,15 +27,17 @@ class Divergence : public ProgramWith<std::string> {
 };
 KEEL_ON_BOTH_DEVICES(Divergence, "vae", "lm");
 
-TEST_P(Divergence, ASuddenOneIsNamedWithItsCauseAndSavesNoRuinedWeights) {
+TEST_P(Divergence, ASuddenOneIsNamedWithItsCauseAndKeepsItsWeights) {
   for (const std::string rate : {"2", "3e3"}) {
     const ChildResult result = train(GetParam(), rate, "--deterministic" + settings("train.steps=60 train.lr=" + rate));
     ASSERT_TRUE(exits(result, 3,
                       {"divergence", "The run was last healthy", "what grew first was the weights of ",
                        "lower train.lr", "--resume-from healthy starts again at step 1"}));
     EXPECT_THAT(result.err, Not(HasSubstr("Nothing is lost")));
-    EXPECT_FALSE(has(rate + "/checkpoints"));
     const Json stop = events(rate).back();
+    // Another guard rejects its step, and leaves the weights in the bundle.
+    EXPECT_TRUE(has(stop.at("guard") == "divergence" ? rate + "/checkpoints"
+                                                     : concat(rate, "/crashes/step-", stop.at("step"), "/checkpoint")));
     EXPECT_THAT(keel(concat("replay ", rate, "/crashes/step-", stop.at("step"))).out,
                 HasSubstr(concat("Reproduced: ", stop.at("guard").get<std::string>(), " at step ", stop.at("step"))));
   }
@@ -139,7 +142,52 @@ TEST_F(Divergence, FineTuningThatEndsWorseThanItBeganIsCaught) {
   EXPECT_TRUE(exits(train("lm", "run",
                           settings("train.init_from=base train.steps=25 train.batch_size=8 train.lr=0.07 "
                                    "train.final_lr_share=1")),
-                    3, {"divergence at step 25: the run ends at a loss of "}));
+                    3, {"divergence at step 25: the run ends at a loss of ", "The last weights are kept"}));
+  EXPECT_TRUE(has("run/checkpoints/step-25"));
+
+  // Too short a run for its training loss to tell.
+  const std::string brief = settings("train.init_from=base train.steps=4 train.lr=0.07 train.eval_every=0");
+  ASSERT_TRUE(
+      exits(train("lm", "brief", brief), 3, {"divergence at step 4: the run ends at a loss of ", " in validation"}));
+  EXPECT_EQ(losses("brief").front(), losses("base").back());
+  EXPECT_TRUE(exits(keel("replay brief/crashes/step-4"), 0));
+  EXPECT_EQ(Json::parse(keel("eval brief --json --checkpoint last" + device()).out).at("loss"), losses("brief").back());
+
+  // It overfits at once, or only after its best checkpoint.
+  folder.write("few.txt",
+               "Zq 17 + 4 = 21; zq 3 + 9 = 12; zq 8 + 8 = 16; zq 40 + 2 = 42; zq 5 + 6 = 11; zq 1 + 1 = 2;\n");
+  folder.write("story.txt", "The fox hid a key by the mill. The old crow walked to the well.\n");
+  folder.write("sums.txt", "Zq 2 + 7 = 9; zq 30 + 5 = 35; the old crow; zq 6 + 6 = 12;\n");
+  const std::string few = settings("train.init_from=base data.path=few.txt train.steps=60 train.eval_every=5");
+  EXPECT_TRUE(exits(train("lm", "story", few + settings("data.validation_path=story.txt")), 3, {"has overfitted"}));
+  EXPECT_TRUE(exits(train("lm", "sums", few + settings("data.validation_path=sums.txt")), 0));
+}
+
+TEST_F(Divergence, AnEasyFirstBatchIsNoLevel) {
+  std::string lines;
+  for (int line = 0; line < 100; ++line) lines += "INFO ok\n";
+  Random random({5});
+  for (int letter = 0; letter < 7200; ++letter) lines += static_cast<char>('a' + random.below(26));
+  folder.write("mixed.txt", lines);
+  const std::string data = settings("data.path=mixed.txt data.sequence_length=16 train.steps=150");
+  ASSERT_TRUE(exits(train("lm", "base", data + settings("train.batch_size=16 train.lr=1e-2")), 0));
+  const std::string idle = data + settings("train.init_from=base train.batch_size=1 train.lr=1e-12 train.seed=1");
+  const ChildResult result = train("lm", "run", idle);
+  ASSERT_LT(losses("run").at(1), 0.5);
+  ASSERT_GT(losses("run").at(2), 3);
+  EXPECT_TRUE(exits(result, 0));
+  EXPECT_THAT(events("run"), IsEmpty());
+}
+
+TEST_F(Divergence, ARateThatIsSetAfterARollbackStandsAsItIs) {
+  const std::string healing = settings("train.steps=40 train.lr=2 guards.recovery=rollback train.final_lr_share=1");
+  ASSERT_TRUE(exits(train("lm", "run", healing + "--stop-after 20"), 0, {"rolled back once"}));
+  ASSERT_TRUE(exits(train("lm", "run", healing + "--resume --stop-after 21"), 0));
+  EXPECT_LT(metrics("run").back().at("lr"), 0.02);
+  for (const char* step : {"22", "23"}) {
+    ASSERT_TRUE(exits(train("lm", "run", healing + settings("train.lr=6e-3") + "--resume --stop-after " + step), 0));
+    EXPECT_FLOAT_EQ(metrics("run").back().at("lr"), 6e-3);
+  }
 }
 
 TEST_F(Divergence, ResumingFromAStepNeedsItsCheckpoint) {

@@ -39,6 +39,19 @@ TEST_P(LargeCheckpoint, HoldsTheStateOfItsOwnStepAndSurvivesAKill) {
   EXPECT_EQ(files_in("run/checkpoints"), Strings{"step-6"});
 }
 
+TEST_P(LargeCheckpoint, TheBestIsPrunedOnlyOnceABetterOneIsWhole) {
+  const std::string often = flags() + "--set train.checkpoint_every=1 --set train.eval_every=2 --set train.steps=50 ";
+  ASSERT_TRUE(exits(train(GetParam(), "run", often + "--stop-after 2"), 0));
+  // Step 3 is still being written when step 4 turns out to be the best.
+  Child child(command(training(GetParam(), "run", often + "--resume --stop-after 4")));
+  ASSERT_TRUE(
+      eventually([&] { return has("run/checkpoints/step-3") && (is_writing() || has("run/checkpoints/step-4")); }));
+  child.send(SIGKILL);
+  child.wait();
+  const int best = json("run/checkpoints/" + files_in("run/checkpoints").back() + "/state.json").at("best_step");
+  EXPECT_TRUE(has(concat("run/checkpoints/step-", best)));
+}
+
 TEST_P(LargeCheckpoint, AFailedWriteEndsTheRunAndKeepsTheLast) {
   ASSERT_TRUE(exits(train(GetParam(), "run", flags() + "--stop-after 2"), 0));
   prefix = {"prlimit", "--fsize=10000000"};

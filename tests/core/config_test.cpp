@@ -30,6 +30,24 @@ TEST(Config, OverridesWinAndAreCheckedToo) {
   EXPECT_THAT(refusal("train: {lr: 1}", {"train.lr"}), HasSubstr("expected key=value"));
 }
 
+TEST(Config, WordsAndFlagsMayBeInAnyCase) {
+  Config config = Config::parse("{recovery: ROLLBACK, strict: tRUE, other: ROLBACK}", "c.yaml");
+  EXPECT_EQ(config.word("recovery", "off", {"off", "rollback"}), "rollback");
+  EXPECT_TRUE(config.flag("strict", false));
+  EXPECT_EQ(config.resolved_yaml(), "recovery: rollback\nstrict: true\n");
+  EXPECT_THAT(error_of([&] { config.word("other", "off", {"off", "rollback"}); }), HasSubstr("nearest: rollback"));
+}
+
+TEST(Config, AFallbackServesOnlyAKeyThatIsNotGivenAndNeedNotBeRead) {
+  Config config = Config::parse("a: 1", "c.yaml", {"b=2"});
+  config.fall_back_on({"a=7", "b=7", "c=7", "unread=7"}, "an earlier run");
+  for (const auto& [key, value] : {std::pair{"a", 1}, {"b", 2}, {"c", 7}}) {
+    EXPECT_EQ(config.integer(key, 0, 0), value);
+    EXPECT_EQ(config.is_overridden(key), value == 2);
+  }
+  EXPECT_NO_THROW(config.finish());
+}
+
 TEST(Config, UnknownKeyNamesLineAndNearestKey) {
   EXPECT_THAT(refusal("train:\n  lr: 1\n  stpes: 3\n"), AllOf(HasSubstr("c.yaml:3"), HasSubstr("'train.steps'")));
   EXPECT_THAT(refusal("precision: bf16\n"), HasSubstr("'train.precision'"));

@@ -45,6 +45,25 @@ TEST(LossTrend, ARunThatEndsALittleWorseIsToldFromOneThatStaysLevel) {
   }
 }
 
+TEST(LossTrend, OneRowIsNoLevelWhetherOrNotTheScaleIsKnownButARiseIsStillFound) {
+  for (const std::optional<double> untrained : {std::optional(10.8), std::optional<double>()}) {
+    for (const double easy_share : {0.1, 0.5}) {
+      Random random({7});
+      guards::LossTrend trend;
+      const auto observe = [&](double loss) {
+        trend.observe({.loss = loss, .untrained = untrained, .steps_to_level = guards::steps_to_level(1)}, true);
+      };
+      observe(0.05);
+      for (int step = 0; step < 2000; ++step) {
+        observe(random.uniform() < easy_share ? 0.05 : 3.3 + 0.3 * random.normal());
+        ASSERT_FALSE(trend.has_diverged() || trend.is_worse_than_at_first()) << step;
+      }
+      for (int step = 0; step < 50; ++step) observe(20);
+      EXPECT_TRUE(trend.has_diverged());
+    }
+  }
+}
+
 TEST(GrowthHistory, NamesTheFirstKindAndLayerEvenLongAfterwards) {
   const auto layers = std::make_shared<const std::vector<std::string>>(std::vector<std::string>{"low", "high"});
   guards::GrowthHistory history;

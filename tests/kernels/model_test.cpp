@@ -1,3 +1,5 @@
+#include <c10/util/ScopeExit.h>
+
 #include "kernels/fixture.hpp"
 #include "models/transformer/causal_lm.hpp"
 #include "ops/autocast.hpp"
@@ -39,6 +41,51 @@ TEST_P(ModelKernels, LossAndGradientsEqualTheReference) {
     const ops::Tensors actual = run({.backend = ops::Backend::cuda, .dtype = at::kHalf, .copies = own});
     for (size_t i = 0; i < actual.size(); ++i) EXPECT_TRUE(close(actual[i], expected[i], 1e-2)) << "result " << i;
   }
+}
+
+TEST_P(ModelKernels, LoraWithTokensTrainsWhatItValidatesAndWhatTheReferenceComputes) {
+  for (const bool tied : {false, true}) {
+    Config config = Config::parse(
+        concat("{model: {attention: window, layers: 2, width: 64, heads: 2, kv_heads: 1, tie_embeddings: ",
+               tied ? "true" : "false", "}, lora: {rank: 8, tokens: [7, 3, 200]}}"),
+        "test");
+    const auto shape = models::CausalLmConfig::read(config, 40);
+    const at::Tensor tokens = at::randint(10, {2, 40}, at::dtype(at::kLong).device(device));
+    const auto run = [&](ops::Backend backend, c10::ScalarType dtype) {
+      nn::Parameters parameters(device, 1);
+      parameters.use_lora(shape.lora, dtype);
+      const models::CausalLm model(parameters, shape, 250);
+      const ops::Tensors trained = parameters.trainable_under("");
+      ops::seed(device, 2);
+      for (const at::Tensor& weight : trained) weight.detach().normal_(0, 0.05);
+      const ops::Autocast autocast({device.type(), dtype, true});
+      const nn::Pass training{backend, dtype, true};
+      const at::Tensor loss = model.summed_loss(model.states(tokens, plain(2, 40), training), tokens.flip(1),
+                                                at::ones_like(tokens, at::kBool), training);
+      ops::Tensors results = ops::gradients({loss}, trained, {at::ones_like(loss)});
+      results.push_back(loss);
+
+      const at::NoGradGuard no_gradients;
+      const nn::Pass validation{backend, dtype};
+      EXPECT_TRUE(close(model.losses(model.states(tokens, plain(2, 40), validation), tokens.flip(1), validation).sum(),
+                        loss, 1e-6));
+      return results;
+    };
+    const ops::Tensors expected = run(ops::Backend::reference, at::kFloat);
+    const ops::Tensors actual = run(ops::Backend::cuda, at::kHalf);
+    ASSERT_EQ(actual.size(), tied ? 18 : 19);
+    for (size_t i = 0; i < actual.size(); ++i) EXPECT_TRUE(close(actual[i], expected[i], 1e-2)) << "result " << i;
+  }
+}
+
+TEST_P(ModelKernels, FullAttentionTakesKeelsKernelWhereLibTorchDeclinesCudnn) {
+  const auto heads = [&](int64_t count) { return at::randn({70, count, 256}, at::dtype(at::kHalf).device(device)); };
+  const at::Tensor q = heads(2);
+  const ops::KeyValue keys{heads(1), heads(1)};
+  at::globalContext().setSDPUseCuDNN(false);
+  const auto restore = c10::make_scope_exit([] { at::globalContext().setSDPUseCuDNN(true); });
+  EXPECT_TRUE(close(ops::full_attention(q, keys, plain(1, 70), ops::Backend::cuda),
+                    ops::full_attention(q, keys, plain(1, 70), ops::Backend::reference), 1e-2));
 }
 
 TEST_P(ModelKernels, ALinearMapAddsToTheGradientThatItIsHanded) {

@@ -30,5 +30,6 @@ train:
   log_every: 100
   eval_every: 500
   eval_batch_size: 128
+
 guards:
   out_of_memory: auto        # Splits a step that does not fit, at the same effective batch.

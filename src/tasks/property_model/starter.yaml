@@ -22,5 +22,7 @@ train:
   lr: 3e-3
   warmup_steps: 50
   final_lr_share: 0.01
+  eval_every: 0              # So few rows are held out that they would pick the best checkpoint by chance.
+
 guards:
   out_of_memory: auto        # Splits a step that does not fit, at the same effective batch.
