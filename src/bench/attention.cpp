@@ -114,7 +114,9 @@ void attention_suite(Bench& bench, const char* name, AttentionCase which, const 
 void window(Bench& bench) { attention_suite(bench, "window", AttentionCase::window, shapes(bench)); }
 void nsa(Bench& bench) { attention_suite(bench, "nsa", AttentionCase::sparse, shapes(bench)); }
 void nsa_keys(Bench& bench) {
-  attention_suite(bench, "nsa-keys", AttentionCase::sparse, shapes(bench), false, {.choice = ops::Choice::keys});
+  std::vector<NamedShape> all = shapes(bench);
+  if (bench.on_gpu()) all.push_back({"qwen3-64k", 1, 65536, {16, 8, 128, 128}});
+  attention_suite(bench, "nsa-keys", AttentionCase::sparse, all, false, {.choice = ops::Choice::keys});
 }
 void nsa_uniform(Bench& bench) { attention_suite(bench, "nsa-uniform", AttentionCase::sparse, shapes(bench), true); }
 

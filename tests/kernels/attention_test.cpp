@@ -250,7 +250,9 @@ TEST_P(AttentionKernels, ChoiceByKeysInEveryLayoutAndHeadSize) {
       expect_agreement(AttentionCase::sparse, {heads, shape, documents, at::kHalf});
   }
   const at::Tensor ends = at::tensor({1, 1, 330, 777}, at::kLong).view({1, 4}).to(device);
-  expect_agreement(AttentionCase::sparse, {{2, 1, 32, 32}, shape, ops::Documents::packed(ends, 777), at::kBFloat16});
+  for (const int64_t size : {32, 64})
+    expect_agreement(AttentionCase::sparse,
+                     {{2, 1, size, size}, shape, ops::Documents::packed(ends, 777), at::kBFloat16});
   if (emulated()) return;
   for (const int64_t selected : {16, 17, 64})
     expect_agreement(

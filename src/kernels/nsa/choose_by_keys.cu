@@ -1,54 +1,14 @@
-// Blocks scored by their own keys: by the greatest logit of the group's pooled query. Only blocks that lie wholly
-// before the previous one need a score, so nothing is masked.
-//
-// For many queries, a thread block takes 128 tokens and goes through the blocks. Each thread ranks the blocks of one
-// token, in its registers. For one query per document, a warp scores one block, and rank_decoded_blocks() follows.
+// For many queries, a thread block takes 128 tokens and goes through the blocks. For one query per document, a warp
+// scores one block, and rank_decoded_blocks() follows.
 
+#include "kernels/attention/hopper_pipeline.cuh"
 #include "kernels/attention/single_query.cuh"
-#include "kernels/common/products.cuh"
-#include "kernels/nsa/ranking.cuh"
+#include "kernels/nsa/key_scores.cuh"
 
 namespace keel::kernels {
 namespace {
 
 constexpr int kPooledTokens = 128;
-constexpr uint32_t kBlockMask = kMaxSelectionLength / kBlockTokens - 1;
-
-/// Eight columns of the mean of the group's queries, each times its gate.
-template <typename H>
-KEEL_DEVICE Vec8 pooled_query(const Attention& a, int token, int kv_head, int column) {
-  Vec8 sum{};
-  for (int head = kv_head * a.group; head < (kv_head + 1) * a.group; ++head) {
-    const float gate = a.gate != nullptr ? a.gate[head_number(a, token, 0, head)] : 1;
-    add_scaled(sum, gate * fast_divide(1, static_cast<float>(a.group)),
-               load<H::kElement>(head_address<H::kKeySize>(a.q, token, head) + column));
-  }
-  return sum;
-}
-
-/// It rises with the logit, and is not negative.
-KEEL_DEVICE float score_of(float logit) { return logit >= 0 ? 1 + logit : fast_divide(1, 1 - logit); }
-
-/// One thread's best blocks so far, best first. An entry holds the upper bits of a score and then the block's number,
-/// inverted, so that an equal score loses to the earlier block. 0 stands for none.
-template <int Count>
-struct ThreadRanking {
-  KEEL_DEVICE void offer(float score, int block) {
-    uint32_t entry = (float_bits(score) << 1 | kBlockMask) - block;
-    // NOLINTNEXTLINE(modernize-loop-convert): nvcc would keep a long range in memory.
-    KEEL_UNROLLED (int rank = 0; rank < Count; ++rank) {
-      const uint32_t lower = min(entries[rank], entry);
-      entries[rank] = max(entries[rank], entry);
-      entry = lower;
-    }
-  }
-
-  [[nodiscard]] KEEL_DEVICE int block(int rank) const {
-    return entries[rank] == 0 ? -1 : static_cast<int>(~entries[rank] & kBlockMask);
-  }
-
-  uint32_t entries[Count] = {};
-};
 
 /// Shared memory: the pooled queries, and two stages of keys.
 template <typename H, int Count>
@@ -60,7 +20,7 @@ choose_by_keys_kernel(Attention a, Selection selection) {
   if (run.count <= 0) return;
   const Keys queries{0};
   const auto keys = [&](int block) { return queries.from_row(kPooledTokens + block % 2 * kBlockTokens); };
-  const int last_scored = (run.position + run.count - 1) / kBlockTokens - 2;
+  const int last_scored = last_scored_block(run);
   const auto load_keys = [&](int block) {
     if (block > last_scored) return;
     load_tile<kBlockTokens, 128>(keys(block), kBlockTokens, [&](int row) {
@@ -68,39 +28,19 @@ choose_by_keys_kernel(Attention a, Selection selection) {
     });
   };
   load_keys(1);
-  for (int i = thread_index(); last_scored > 0 && i < kPooledTokens * Keys::kChunks; i += 128) {
-    const int row = i / Keys::kChunks;
-    shared<uint4>(queries.at(row, i % Keys::kChunks)) = narrow<H::kElement>(
-        pooled_query<H>(a, run.start + min(row, run.count - 1), run.kv_head, 8 * (i % Keys::kChunks)));
-  }
+  for (int i = thread_index(); last_scored > 0 && i < kPooledTokens * Keys::kChunks; i += 128)
+    store_pooled_query<H>(a, run, queries, i / Keys::kChunks, i % Keys::kChunks);
 
-  // Four lanes share four rows of the product, and each takes one.
-  const int own_row = lane_index() % 4;
-  const int token = held_row<4>(own_row);
-  const int current = (run.position + token) / kBlockTokens;
-  ThreadRanking<Count> ranking;
-  ranking.offer(kInfinity, 0);
-  for (int block = max(current - 1, 1); block <= current; ++block) ranking.offer(kInfinity, block);
+  TokenRanking<Count, 4> ranking(run);
   for (int block = 1; block <= last_scored; ++block) {
     Product::await_tiles();
     float logits[2][8][4];
     Product::multiply_transposed(logits, queries, keys(block));
     load_keys(block + 1);
     Product::finish(logits);
-    float own = 0;
-    KEEL_UNROLLED (int r = 0; r < 4; ++r) {
-      float top = -kInfinity;
-      for_row(logits, r, [&](float& logit, int) { top = fmaxf(top, logit); });
-      top = lanes_max<4>(top);
-      own = r == own_row ? top : own;
-    }
-    if (!is_always_chosen(block, current)) ranking.offer(score_of(own * a.scale), block);
+    ranking.offer(logits, a.scale, block);
   }
-  if (token >= run.count) return;
-  int32_t* blocks = selection.blocks + (int64_t{run.start + token} * a.kv_heads + run.kv_head) * selection.count;
-  KEEL_UNROLLED (int rank = 0; rank < Count; ++rank) {
-    if (rank < selection.count) blocks[rank] = ranking.block(rank);
-  }
+  ranking.store(a, run, selection);
 }
 
 /// A team of lanes takes a key. Memory latency is the bound, so a lane asks for many keys before it uses the first.
@@ -147,6 +87,7 @@ score_keys_kernel(Attention a, float* scores, int blocks) {
 }  // namespace
 
 void choose_blocks_by_keys(const Attention& selected, const Selection& selection, Stream stream) {
+  if (hopper::takes(selected)) return hopper::choose_blocks_by_keys(selected, selection, stream);
   with_heads(selected, [&](auto heads) {
     using H = decltype(heads);
     const Grid grid{piece_count(selected.layout, kPooledTokens) * selected.kv_heads, 128,

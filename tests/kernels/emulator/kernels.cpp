@@ -13,6 +13,7 @@
 #include "kernels/nsa/choose_blocks.cu"
 #include "kernels/nsa/choose_by_keys.cu"
 #include "kernels/nsa/choose_decoded_blocks.cu"
+#include "kernels/nsa/hopper_choose_by_keys.cu"
 #include "kernels/nsa/selected_backward.cu"
 #include "kernels/nsa/selected_forward.cu"
 #include "kernels/pointwise/adamw.cu"
