@@ -41,12 +41,14 @@ def rope(x: Tensor, table: Tensor) -> Tensor:
 
 
 class Block(nn.Module):
-    def __init__(self, sizes: Sizes) -> None:
+    def __init__(self, sizes: Sizes, *, qk_norm: bool = False) -> None:
         super().__init__()
         self.head_size = sizes.head_size
         self.head_counts = [sizes.heads, sizes.kv_heads, sizes.kv_heads]
         self.attention_norm = nn.RMSNorm(sizes.width, eps=1e-5)
         self.to_qkv = nn.Linear(sizes.width, sum(self.head_counts) * sizes.head_size, bias=False)
+        self.query_norm = nn.RMSNorm(sizes.head_size, eps=1e-5) if qk_norm else nn.Identity()
+        self.key_norm = nn.RMSNorm(sizes.head_size, eps=1e-5) if qk_norm else nn.Identity()
         self.from_heads = nn.Linear(sizes.width, sizes.width, bias=False)
         self.feed_forward_norm = nn.RMSNorm(sizes.width, eps=1e-5)
         self.to_hidden = nn.Linear(sizes.width, 2 * sizes.feed_forward, bias=False)
@@ -55,7 +57,8 @@ class Block(nn.Module):
     def forward(self, x: Tensor, table: Tensor) -> Tensor:
         heads = self.to_qkv(self.attention_norm(x)).unflatten(2, (-1, self.head_size))
         q, k, v = heads.split(self.head_counts, dim=2)
-        q, k, v = (part.transpose(1, 2) for part in (rope(q, table), rope(k, table), v))
+        q, k = rope(self.query_norm(q), table), rope(self.key_norm(k), table)
+        q, k, v = (part.transpose(1, 2) for part in (q, k, v))
         attended = scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
         x = x + self.from_heads(attended.transpose(1, 2).flatten(2))
         gate, up = self.to_hidden(self.feed_forward_norm(x)).chunk(2, dim=2)

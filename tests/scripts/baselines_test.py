@@ -6,8 +6,10 @@ import importlib.util
 import io
 import json
 import math
+import struct
 import subprocess
 import sys
+import tempfile
 import unittest
 from pathlib import Path
 
@@ -26,6 +28,7 @@ import baselines  # noqa: E402
 import forecasting  # noqa: E402
 import formula_decoder  # noqa: E402
 import language_model  # noqa: E402
+import pretraining  # noqa: E402
 from harness import Bench, CheckError, TrainingStep  # noqa: E402
 from torch.nn.attention.flex_attention import create_block_mask  # noqa: E402
 
@@ -117,6 +120,31 @@ class Baselines(unittest.TestCase):
         torch.testing.assert_close(model(ids[:, :6], table[:, :6]), logits[:, :6])
         torch.testing.assert_close(model(ids, table[:, 10:]), logits)
         self.assertFalse(torch.allclose(model(ids, table[:, ::2]), logits, atol=1e-3))
+
+    def test_the_pretraining_peer_has_the_model_and_the_recipe_of_the_config(self) -> None:
+        config = (ROOT / "configs/lm-fast.yaml").read_text()
+        for key, value in {**pretraining.GPU_SIZES._asdict(), **pretraining.Recipe()._asdict()}.items():
+            self.assertEqual(float(config.split(f" {key}: ")[1].split()[0]), value, key)
+        with torch.device("meta"):
+            model = pretraining.Model(pretraining.GPU_SIZES, 49_152)
+        self.assertEqual(sum(parameter.numel() for parameter in model.parameters()), 49_293_824)
+        shares = [pretraining.Recipe().lr_share(step) for step in (1, 20, 500, 750, 1000)]
+        self.assertEqual(shares, [0.05, 1, 1, 0.5, 0])
+
+    def test_the_pretraining_peer_learns_a_shard_and_validates_every_token(self) -> None:
+        ids = [1, 2, 3, 4, 40_000] * 60
+        header = struct.pack("<8sIIQqq", b"\x89KEELTOK", 1, 16, len(ids), 49_152, -1).ljust(128, b"\0")
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(header + struct.pack(f"<{len(ids)}H", *ids))
+            file.flush()
+            shard = pretraining.read_shard(Path(file.name))
+        self.assertEqual((shard.ids.tolist(), shard.vocabulary), (ids, 49_152))
+        small = pretraining.Shard(shard.ids % 5, 5)
+        recipe = pretraining.Recipe(steps=30, batch_size=4, sequence_length=16, lr=0.02, warmup_steps=2)
+        self.bench.backend = "eager"
+        result = pretraining.pretrain(self.bench, small, small, recipe, seed=1)
+        self.assertEqual(result["validation_tokens"], len(ids) - 1)
+        self.assertLess(result["val_loss"], 0.1 * math.log(5))
 
     def test_rerunning_prefixes_feeds_the_true_or_the_predicted_tokens(self) -> None:
         sizes = formula_decoder.CPU_SIZES
