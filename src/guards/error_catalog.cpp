@@ -23,12 +23,16 @@ constexpr const char* kFindKernel =
 std::vector<CatalogEntry> catalog() {
   return {
       {{"out of memory", "cublas_status_alloc_failed", "cudnn_status_alloc_failed", "can't allocate memory",
-        "std::bad_alloc"},
+        "std::bad_alloc", "defaultcpuallocator: not enough memory", "outofmemoryerror", "cudaerrormemoryallocation",
+        "cuda_error_out_of_memory", "unable to allocate * for an array", "paging file is too small"},
        {"out_of_memory", "The step needs more memory than there is.", kSmallerBatch}},
       {{"error while creating shared memory segment", "workers are out of shared memory",
         "insufficient shared memory (shm)"},
        {"shared_memory", "/dev/shm is too small for what NCCL or a data loader's workers share. Docker gives it 64 MB.",
         "Look at df -h /dev/shm. Start the container with --shm-size=8g or --ipc=host."}},
+      {{"cannot allocate memory", "memoryerror"},
+       {"out_of_memory", "The host refused memory: it is full, or a limit on the process was reached.",
+        "Look at free -h, ulimit -v and the job's limit. Load less at once, or with fewer workers."}},
       {{"probability tensor contains either", "samplemultinomialonce", "invalid multinomial distribution"},
        {"non_finite_probabilities",
         "Sampling met NaN or infinite probabilities: the logits overflowed, as they may in fp16, or the weights are "
@@ -82,9 +86,13 @@ std::vector<CatalogEntry> catalog() {
       {{"size mismatch for * copying a param", "error(s) in loading state_dict"},
        {"checkpoint_mismatch", "The checkpoint's tensors have other shapes or names than the model's.",
         "Build the model from the config that the checkpoint was trained with."}},
-      {{"failed finding central directory"},
-       {"damaged_file", "The checkpoint is cut short or damaged, mostly by a download or a save that did not finish.",
-        "Compare its size or checksum with the original's, and fetch it again."}},
+      {{"failed finding central directory", "pytorchstreamreader failed reading", "error while deserializing header",
+        "headertoolarge", "headertoosmall", "metadataincompletebuffer", "invalidheaderdeserialization",
+        "invalid load key", "pickle data was truncated", "unexpected eof, expected * more bytes"},
+       {"damaged_file",
+        "The checkpoint is cut short or damaged, mostly by a download or a save that did not finish. Or it is no "
+        "checkpoint, but a pointer of Git LFS or a server's error page.",
+        "Compare its size or checksum with the original's, and fetch it again; in a clone, with git lfs pull."}},
       {{"cublas_status_not_supported * cuda_r_16bf", "does not support bfloat16"},
        {"unsupported_dtype", "The GPU is too old for bf16, which needs compute capability 8.0.",
         "Use fp16 or fp32 (in keel: train.precision)."}},
@@ -92,6 +100,13 @@ std::vector<CatalogEntry> catalog() {
        {"library_mismatch", "Two versions of cuDNN are installed, and the wrong one or parts of both were loaded.",
         "Take the other cuDNN out of LD_LIBRARY_PATH, so that the one that came with PyTorch is found. LD_DEBUG=libs "
         "shows what is loaded."}},
+      {{"undefined symbol:", "not defined in file * with link time reference", "version `glibcxx_", "version `cxxabi_"},
+       {"library_mismatch",
+        "A library was built against another version of what it uses, such as NCCL, CUDA or PyTorch, than the one "
+        "that was loaded.",
+        "Unset LD_LIBRARY_PATH and LD_PRELOAD, and reinstall PyTorch with its nvidia-* packages and any extension "
+        "built "
+        "for it. LD_DEBUG=libs shows what is loaded."}},
       {{"no kernel image is available", "unsupported toolchain",
         "is not compatible with the current pytorch installation"},
        {"wrong_architecture", "The program holds no code that this GPU and driver can run.",

@@ -73,6 +73,21 @@ TEST(ErrorCatalog, TellsLookalikesApart) {
   for (const auto& [message, cause] : causes) EXPECT_EQ(explained_cause(message), cause) << message;
 }
 
+TEST(ErrorCatalog, KnowsTheKinOfItsCauses) {
+  const std::vector<std::pair<std::string, std::string>> causes = {
+      {"safetensors_rust.SafetensorError: Error while deserializing header: HeaderTooLarge", "damaged_file"},
+      {"SafetensorError: Error while deserializing header: incomplete metadata, file not fully covered",
+       "damaged_file"},
+      {"_pickle.UnpicklingError: invalid load key, 'v'.", "damaged_file"},
+      {"ImportError: libtorch_cuda.so: undefined symbol: ncclCommRegister", "library_mismatch"},
+      {"flash_attn_2_cuda.so: undefined symbol: _ZN3c104cuda9SetDeviceEi", "library_mismatch"},
+      {"libstdc++.so.6: version `GLIBCXX_3.4.30' not found", "library_mismatch"},
+      {"DefaultCPUAllocator: not enough memory: you tried to allocate 9663676416 bytes.", "out_of_memory"},
+      {"Unable to allocate 7.45 GiB for an array with shape (1000000000,)", "out_of_memory"},
+      {"unable to mmap 9976 bytes from file <model.safetensors>: Cannot allocate memory (12)", "out_of_memory"}};
+  for (const auto& [message, cause] : causes) EXPECT_EQ(explained_cause(message), cause) << message;
+}
+
 TEST(ErrorCatalog, TrainingReadsWhatNcclSaysBelowItsFirstLine) {
   const Failure failure = guards::diagnose(
       std::runtime_error("NCCL error in: NCCLUtils.cpp:94, invalid usage\nncclInvalidUsage: This usually reflects "
