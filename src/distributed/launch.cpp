@@ -80,12 +80,13 @@ class Variables {
 void find_store(Launch& launch, const Variables& variables) {
   require(variables.has("MASTER_ADDR") || launch.one_machine, launch.launcher, " started ", launch.size,
           " ranks, which may be on several machines. Set MASTER_ADDR to the machine of rank 0, for all of them");
-  launch.address = variables.has("MASTER_ADDR") ? variables.text("MASTER_ADDR") : "127.0.0.1";
+  launch.launcher_has_store = variables.text("TORCHELASTIC_USE_AGENT_STORE") == "True";
+  const bool stays_inside = launch.one_machine && !(launch.launcher_has_store && variables.has("MASTER_ADDR"));
+  launch.address = stays_inside ? "127.0.0.1" : variables.text("MASTER_ADDR");
   // Slurm jobs that share a machine must not share a port.
   const int usual =
       kUsualPort + (variables.has("SLURM_JOB_ID") ? variables.number("SLURM_JOB_ID", 0, INT32_MAX) % 3000 : 0);
   launch.port = static_cast<uint16_t>(variables.has("MASTER_PORT") ? variables.number("MASTER_PORT", 1, 65535) : usual);
-  launch.launcher_has_store = variables.text("TORCHELASTIC_USE_AGENT_STORE") == "True";
 }
 
 }  // namespace

@@ -52,6 +52,8 @@ struct ProcessGroup::State {
 ProcessGroup::ProcessGroup(const Launch& launch, double timeout_seconds) : rank_(launch.rank), size_(launch.size) {
   // LibTorch would abort the process on an error of NCCL's, before the Watch could say which rank caused it.
   setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "0", 1);
+  // NCCL would listen on the first interface that is not loopback.
+  if (launch.one_machine) setenv("NCCL_SOCKET_IFNAME", "lo", 0);
   state_ = new State(launch, meet(launch, meeting_limit(timeout_seconds)), timeout_seconds);
 }
 

@@ -1,37 +1,21 @@
 #include "distributed/store.hpp"
 
-#include <arpa/inet.h>
-#include <sys/socket.h>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include <thread>
 
 #include "core/error.hpp"
+#include "distributed/sockets.hpp"
 
 namespace keel::distributed {
 namespace {
 
 std::string store_address(const Launch& launch) { return concat(launch.address, ":", launch.port); }
 
-/// Left to itself, the store listens on every interface.
-int loopback_socket(const Launch& launch) {
-  const int descriptor = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  const int on = 1;
-  setsockopt(descriptor, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  const sockaddr_in address{AF_INET, htons(launch.port), {htonl(INADDR_LOOPBACK)}};
-  if (bind(descriptor, reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
-      listen(descriptor, SOMAXCONN) != 0) {
-    const std::string cause = std::generic_category().message(errno);
-    throw InputError("rank 0 cannot listen on ", store_address(launch), ": ", cause, ". Set another MASTER_PORT");
-  }
-  return descriptor;
-}
-
 Store open_store(const Launch& launch, bool is_server, std::chrono::milliseconds limit) {
   c10d::TCPStoreOptions options{.port = launch.port, .isServer = is_server, .waitWorkers = false, .timeout = limit};
-  if (is_server && (launch.address == "127.0.0.1" || launch.address == "localhost"))
-    options.masterListenFd = loopback_socket(launch);
+  if (is_server) options.masterListenFd = listen_for_ranks(launch);  // Left to itself, it takes every interface.
   try {
     const Store store = c10::make_intrusive<c10d::TCPStore>(launch.address, options);
     store->setTimeout(kEndlessWait);
@@ -81,7 +65,10 @@ Connections meet(const Launch& launch, std::chrono::milliseconds limit) {
   };
   const auto absent = [&](const Strings& ranks) {
     return DeviceError("of the ", launch.size, " ranks that ", launch.launcher, " announced, these have not come to ",
-                       store_address(launch), " in ", limit.count() / 1000, " s: ", join(ranks, ", "));
+                       store_address(launch), " in ", limit.count() / 1000, " s: ", join(ranks, ", "),
+                       !launch.one_machine && own_address(launch).starts_with("127.")
+                           ? ". Here MASTER_ADDR stands for loopback; set it to an address that other machines reach"
+                           : "");
   };
   const Store shared = open_store(launch, launch.rank == 0 && !launch.launcher_has_store, limit);
   AttemptNumber number(launch, shared);

@@ -1,4 +1,8 @@
+#include <arpa/inet.h>
+#include <unistd.h>
+
 #include "distributed/buckets.hpp"
+#include "distributed/sockets.hpp"
 #include "ops/autograd.hpp"
 #include "support/files.hpp"
 #include "support/tensors.hpp"
@@ -27,6 +31,28 @@ TEST(Launch, ReadsSrunAndPrefersTheLauncherWithinIt) {
   EXPECT_EQ(summary(), "torchrun 11/16 3 node1:4000");
   variables["RANK"] = "16";
   EXPECT_THAT(error_of(summary), HasSubstr("RANK is '16'"));
+}
+
+TEST(Launch, RanksOfOneMachineMeetOnLoopbackUnlessTheLauncherHasTheStore) {
+  std::map<std::string, std::string> variables = {
+      {"RANK", "0"}, {"WORLD_SIZE", "2"}, {"LOCAL_WORLD_SIZE", "2"}, {"MASTER_ADDR", "node1"}};
+  EXPECT_EQ(launch_with(variables).value().address, "127.0.0.1");
+  variables["TORCHELASTIC_USE_AGENT_STORE"] = "True";
+  EXPECT_EQ(launch_with(variables).value().address, "node1");
+}
+
+TEST(Launch, TheStoreListensOnItsAddressAlone) {
+  for (const auto& [given, bound] : {std::pair{"127.0.0.2", "127.0.0.2"}, {"localhost", "127.0.0.1"}}) {
+    const int descriptor = distributed::listen_for_ranks({.address = given});
+    sockaddr_in address{};
+    socklen_t size = sizeof address;
+    ASSERT_EQ(getsockname(descriptor, reinterpret_cast<sockaddr*>(&address), &size), 0);
+    EXPECT_EQ(address.sin_addr.s_addr, inet_addr(bound));
+    const distributed::Launch second{.address = given, .port = ntohs(address.sin_port)};
+    EXPECT_THAT(error_of([&] { distributed::listen_for_ranks(second); }), HasSubstr("another MASTER_PORT"));
+    EXPECT_THAT(distributed::own_address(second), ::testing::StartsWith("127."));
+    ::close(descriptor);
+  }
 }
 
 TEST(Launch, ABatchScriptAShellOrASingleTaskIsNoRank) {
