@@ -177,7 +177,7 @@ std::string describe(const Table& table, const LeftOut& row) {
   return concat(table.source, ":", row.line, ": ", text, row.message);
 }
 
-Table read_table(const fs::path& path, const TableOptions& options) {
+Table read_table(const fs::path& path, const TableOptions& options) try {
   const table::Schema schema = formula_schema(options);
   const Sheet sheet = read_sheet(path, schema, options.encoding);
   if (!sheet.header && sheet.delimiter == table::kNoDelimiter) refuse_trailing_numbers(sheet, schema);
@@ -202,6 +202,8 @@ Table read_table(const fs::path& path, const TableOptions& options) {
   if (table.rows.empty()) throw InputError(describe(table, table.left_out[0]), "; no row of the file can be used");
   if (options.duplicates != Duplicates::keep) merge_duplicates(table, options.duplicates);
   return table;
+} catch (const std::bad_alloc&) {
+  throw table::too_large_for_memory(path);
 }
 
 }  // namespace keel::chem

@@ -84,6 +84,18 @@ TEST(Table, NoRowOfAFileWithoutAHeaderIsTakenForOne) {
   EXPECT_EQ(digest("Pb,\nNb,9.2\n"), "Pb1 Nb1=9.2");
 }
 
+TEST(Table, AValueThatCouldNameAColumnDoesNotMakeItsRowTheHeader) {
+  const std::string rows = "GaAs,compound\nSi,element\nInP,compound\nZnO,compound\nAl2O3,compound";
+  for (const char* top : {"material,type\n", "Stoff,Art\n", "Our samples\nname,kind\n", ""})
+    EXPECT_EQ(digest(top + rows), "Ga1As1 Si1 In1P1 Zn1O1 Al2O3") << top;
+  EXPECT_EQ(digest("material,type\nYBCO,compound\nSi,element\nAl2O3,formula\n"), "Si1 Al2O3 2:nickname");
+  EXPECT_EQ(digest("Stoff,Art\nGaAs,a\nYBCO,b\nAl2O3,c\n"), "Ga1As1 Al2O3 3:nickname");
+  EXPECT_EQ(digest("material,note,tc\nNb,,Tc unknown\nMgB2,,39\n"), "Mg1B2=39 2:bad_tc");
+  EXPECT_EQ(digest("Stoff,Sprungtemperatur\nNb,\nMgB2,39\n"), "Nb1 Mg1B2=39");
+  EXPECT_EQ(digest("salt,cation,anion\nNaCl,Na,Cl\nKBr,K,Br\nCaF2,Ca,F\n"), "Na1Cl1 K1Br1 Ca1F2");
+  EXPECT_EQ(digest("Name,A. Author\nID,compound,Tc\nS1,MgB2,39\n"), "Mg1B2=39");
+}
+
 TEST(Table, OtherNumbersAreNotTakenForTc) {
   EXPECT_EQ(digest("formula,pressure\nH3S,155\n"), "H3S1");
   for (const char* file :

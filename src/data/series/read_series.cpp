@@ -131,10 +131,19 @@ void set_values(Table& result, const std::vector<Placed>& rows, const table::She
   }
 }
 
+void require_few_values(const std::string& source, int64_t series, int64_t rows) {
+  require(series * rows <= kMostValues, source, " has ", with_commas(series), " series of ", with_commas(rows),
+          " rows, and the limit is ", with_commas(kMostValues),
+          " values; choose some with data.targets (--targets), or split the file");
+}
+
 }  // namespace
 
-Table read_table(const fs::path& path, const TableOptions& options) {
-  const table::Sheet sheet = table::read_sheet(path, series_schema(options), options.encoding);
+Table read_table(const fs::path& path, const TableOptions& options) try {
+  const table::Sheet sheet =
+      table::read_sheet(path, series_schema(options), options.encoding, [&](const table::Sheet& top, int64_t rows) {
+        require_few_values(top.name, fewest_value_columns(top, options), rows);
+      });
   const TimeColumns time_columns = find_time_columns(sheet, options);
   const auto [times, clock] = read_times(time_cells(sheet, time_columns), options.time, sheet.name);
   std::vector<Placed> rows;
@@ -152,14 +161,13 @@ Table read_table(const fs::path& path, const TableOptions& options) {
 
   Table result{.source = sheet.name};
   set_times(result, rows, clock, options);
-  const int64_t count = std::ssize(groups) * std::ssize(columns);
-  require(count * result.rows() <= kMostValues, sheet.name, " has ", with_commas(count), " series of ",
-          with_commas(result.rows()), " rows, and the limit is ", with_commas(kMostValues),
-          " values; choose some with data.targets (--targets), or split the file");
+  require_few_values(sheet.name, std::ssize(groups) * std::ssize(columns), result.rows());
   result.names = series_names(sheet, groups, columns);
   set_values(result, rows, sheet, columns,
              options.decimal == Decimal::unknown ? find_decimal_mark(sheet, columns) : options.decimal);
   return result;
+} catch (const std::bad_alloc&) {
+  throw table::too_large_for_memory(path);
 }
 
 }  // namespace keel::series

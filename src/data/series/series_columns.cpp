@@ -46,6 +46,12 @@ bool holds_numbers(const Sheet& sheet, size_t column) {
   return numbers > 0 && 2 * numbers >= values;
 }
 
+/// pandas and R write their row numbers under no name.
+bool holds_series(const Sheet& sheet, size_t column) {
+  const bool is_index = sheet.header && is_among(column_name(sheet, column), {"", "Unnamed: 0", "index"});
+  return !is_index && holds_numbers(sheet, column);
+}
+
 size_t column_chosen_by(const Sheet& sheet, const std::string& key, const std::string& name) {
   require(!name.empty(), key, " has an empty name");
   return table::chosen_column(sheet, {.key = key, .chosen = name});
@@ -122,9 +128,7 @@ std::vector<size_t> find_value_columns(const Sheet& sheet, const TableOptions& o
   Strings others;
   for (size_t column = 0; column < sheet.width; ++column) {
     if (std::ranges::count(taken, column) > 0) continue;
-    // pandas and R write their row numbers under no name.
-    const bool is_index = sheet.header && is_among(column_name(sheet, column), {"", "Unnamed: 0", "index"});
-    if (!is_index && holds_numbers(sheet, column)) {
+    if (holds_series(sheet, column)) {
       columns.push_back(column);
     } else if (others.size() < 20) {
       others.push_back(column_label(sheet, column));
@@ -134,6 +138,16 @@ std::vector<size_t> find_value_columns(const Sheet& sheet, const TableOptions& o
           column_label(sheet, taken[0]));
   if (!others.empty()) log::info(sheet.name, ": no series, and so not read: ", join(others, ", "));
   return columns;
+}
+
+int64_t fewest_value_columns(const Sheet& top, const TableOptions& options) {
+  if (!options.targets.empty()) return std::ssize(options.targets);
+  // The times may be numbers too, and so may the names of a long table's series.
+  int64_t count = std::ranges::any_of(top.rows[0].cells, is_written_time) ? 0 : -1;
+  if (!is_among(options.series_column, {"", "none"})) --count;
+  for (size_t column = 0; column < top.width; ++column)
+    count += holds_series(top, column) && !names_series(column_name(top, column)) ? 1 : 0;
+  return count;
 }
 
 }  // namespace keel::series

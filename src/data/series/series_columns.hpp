@@ -22,4 +22,7 @@ std::optional<size_t> find_series_column(const table::Sheet& sheet, const TableO
 std::vector<size_t> find_value_columns(const table::Sheet& sheet, const TableOptions& options,
                                        const std::vector<size_t>& taken);
 
+/// How many that will be at least, judged by the top of a file.
+int64_t fewest_value_columns(const table::Sheet& top, const TableOptions& options);
+
 }  // namespace keel::series

@@ -152,7 +152,9 @@ size_t chosen_column(const Sheet& sheet, const ColumnSpec& spec) {
 }
 
 bool holds_keys(const Sheet& sheet, const KeyColumn& key, size_t column) {
-  return holds_mostly(sheet, column, key.is_unmistakable);
+  // "NaN" is a formula too.
+  return holds_mostly(sheet, column,
+                      [&](std::string_view cell) { return !is_missing(cell) && key.is_unmistakable(cell); });
 }
 
 size_t find_key_column(const Sheet& sheet, const Schema& schema) {

@@ -2,11 +2,11 @@
 
 #include <csv.h>
 
-#include <memory>
 #include <new>
 #include <utility>
 
 #include "core/characters.hpp"
+#include "core/non_copyable.hpp"
 
 namespace keel::table {
 namespace {
@@ -36,33 +36,60 @@ struct Collector {
   int64_t cell_line = 1;  ///< Where the current cell starts.
 };
 
+class Splitter : NonCopyable {
+ public:
+  explicit Splitter(char delimiter) : delimiter_(delimiter) {
+    csv_init(&parser_, CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL);
+    csv_set_delim(&parser_, delimiter);
+    csv_set_space_func(&parser_, [](unsigned char c) { return c == ' ' ? 1 : 0; });
+  }
+  ~Splitter() { csv_free(&parser_); }
+
+  /// Of whole lines, until `found` has `limit` records. False if a quote is not closed where it should be.
+  bool add(std::string_view text, size_t limit = SIZE_MAX) {
+    while (!text.empty() && found.records.size() < limit) {
+      const std::string_view line = text.substr(0, text.find('\n') + 1);
+      size_t used = csv_parse(&parser_, line.data(), line.size(), Collector::end_cell, Collector::end_record, &found);
+      if (used == line.size()) {
+        ++found.line;
+      } else {
+        if (csv_error(&parser_) != CSV_EPARSE) throw std::bad_alloc();
+        // As in a spreadsheet, `5" wafer` and `"big" crystal` run on to the next delimiter. libcsv's lenient mode would
+        // take the second for an open quote, and swallow the rows below.
+        const size_t start = line.substr(0, used).find_last_not_of(' ') + 1;
+        used = line.find_first_of(std::string{delimiter_, '\n'}, used);
+        found.cell_tail = line.substr(start, used - start);
+        if (found.cell_line < found.line && !trimmed(found.cell_tail).empty()) return false;
+      }
+      text.remove_prefix(used);
+    }
+    return true;
+  }
+
+  /// False if a quote is still open.
+  bool finish() { return csv_fini(&parser_, nullptr, nullptr, nullptr) == 0; }
+
+  Collector found;
+
+ private:
+  char delimiter_;
+  csv_parser parser_{};
+};
+
 }  // namespace
 
 Records split_records(std::string_view text, char delimiter, size_t limit) {
-  csv_parser parser{};
-  csv_init(&parser, CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL);
-  const std::unique_ptr<csv_parser, decltype(&csv_free)> release(&parser, csv_free);
-  csv_set_delim(&parser, delimiter);
-  csv_set_space_func(&parser, [](unsigned char c) { return c == ' ' ? 1 : 0; });
-  Collector found;
-  while (!text.empty() && found.records.size() < limit) {
-    const std::string_view line = text.substr(0, text.find('\n') + 1);
-    size_t used = csv_parse(&parser, line.data(), line.size(), Collector::end_cell, Collector::end_record, &found);
-    if (used == line.size()) {
-      ++found.line;
-    } else {
-      if (csv_error(&parser) != CSV_EPARSE) throw std::bad_alloc();
-      // As in a spreadsheet, `5" wafer` and `"big" crystal` run on to the next delimiter. libcsv's lenient mode would
-      // take the second for an open quote, and swallow the rows below.
-      const size_t start = line.substr(0, used).find_last_not_of(' ') + 1;
-      used = line.find_first_of(std::string{delimiter, '\n'}, used);
-      found.cell_tail = line.substr(start, used - start);
-      if (found.cell_line < found.line && !trimmed(found.cell_tail).empty())
-        return {std::move(found.records), found.cell_line};
-    }
-    text.remove_prefix(used);
+  Splitter splitter(delimiter);
+  const bool is_closed = splitter.add(text, limit) && splitter.finish();
+  return {std::move(splitter.found.records), is_closed ? 0 : splitter.found.cell_line};
+}
+
+void visit_records(const std::function<std::string()>& next_lines, char delimiter,
+                   const std::function<void(const Record&)>& visit) {
+  Splitter splitter(delimiter);
+  for (std::string lines = next_lines(); !lines.empty() && splitter.add(lines); lines = next_lines()) {
+    for (const Record& record : std::exchange(splitter.found.records, {})) visit(record);
   }
-  return {std::move(found.records), csv_fini(&parser, nullptr, nullptr, nullptr) == 0 ? 0 : found.cell_line};
 }
 
 std::string csv_field(std::string_view text) {

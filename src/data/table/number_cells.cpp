@@ -1,6 +1,8 @@
 #include "data/table/number_cells.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <map>
 
 #include "core/characters.hpp"
 #include "core/error.hpp"
@@ -20,6 +22,30 @@ bool ungroup(std::string& text, std::string_view separator) {
     if (std::min(text.find_first_not_of("0123456789", at), text.size()) != at + 3) return false;
   }
   return text.find(separator) == std::string::npos;
+}
+
+/// Such as 31.01.2024.
+bool is_dotted_date(std::string_view cell) {
+  const std::string_view date = cell.substr(0, cell.find_first_not_of("0123456789."));
+  return date.size() >= 6 && date.find('.') <= 2 && std::ranges::count(date, '.') == 2;
+}
+
+/// Of a column whose points all stand before three digits. Where the decimal mark is a comma, people part cells with
+/// semicolons and write dates with dots. And beside 921, 1.026 is nearer as a thousand than as one.
+bool point_may_group(const Sheet& sheet, size_t column) {
+  double largest_whole = 0;
+  double least_pointed = HUGE_VAL;
+  for (const Record& row : sheet.rows) {
+    const std::string_view cell = split_unit(row.cell(column)).first;
+    const std::optional<double> value = read_value(cell, Decimal::point);
+    if (value && cell.find('.') == std::string_view::npos) {
+      largest_whole = std::max(largest_whole, std::abs(*value));
+    } else if (value) {
+      least_pointed = std::min(least_pointed, std::abs(*value));
+    }
+  }
+  return sheet.delimiter == ';' || std::ranges::any_of(sheet.rows[0].cells, is_dotted_date) ||
+         (largest_whole < 1000 && largest_whole > std::sqrt(1000.0) * least_pointed);
 }
 
 }  // namespace
@@ -49,6 +75,7 @@ std::optional<double> read_value(std::string_view cell, Decimal mark) {
 
 Decimal find_decimal_mark(const Sheet& sheet, const std::vector<size_t>& columns) {
   std::string ambiguous;
+  std::map<size_t, const Record*> first_points;
   for (const Record& row : sheet.rows) {
     for (const size_t column : columns) {
       const std::string_view cell = split_unit(row.cell(column)).first;
@@ -56,12 +83,21 @@ Decimal find_decimal_mark(const Sheet& sheet, const std::vector<size_t>& columns
       const bool with_point = read_value(cell, Decimal::point).has_value();
       if (with_point != read_value(cell, Decimal::comma).has_value())
         return with_point ? Decimal::point : Decimal::comma;
-      if (with_point && ambiguous.empty() && cell.find(',') != std::string_view::npos)
+      if (!with_point) continue;
+      if (cell.find(',') == std::string_view::npos) {
+        first_points.try_emplace(column, &row);
+      } else if (ambiguous.empty()) {
         ambiguous = concat(row.line, ": the comma of '", cell, "'");
+      }
     }
   }
+  for (const auto& [column, row] : first_points) {
+    if (ambiguous.empty() && point_may_group(sheet, column))
+      ambiguous = concat(row->line, ": the point of '", row->cell(column), "'");
+  }
   require(ambiguous.empty(), sheet.name, ":", ambiguous,
-          " could mark decimals or thousands, and no row settles it; set data.decimal to comma or point");
+          " could mark decimals or thousands, and no row settles it; set data.decimal to comma or point, "
+          "whichever marks decimals");
   return Decimal::point;
 }
 

@@ -1,6 +1,7 @@
 #include "data/table/sheet.hpp"
 
 #include <algorithm>
+#include <fstream>
 #include <span>
 #include <tuple>
 
@@ -16,6 +17,8 @@ namespace {
 /// The delimiter and the header are looked for in this many records.
 constexpr size_t kLeadingRecords = 100;
 constexpr size_t kMaxFileMib = 512;
+/// A larger file is measured, a block at a time, before it is held.
+constexpr size_t kSheetBlockBytes = 1 << 20;
 
 bool is_comment(const Record& record) {
   const std::string& first = record.cells[0];
@@ -36,12 +39,18 @@ bool has_key(const Record& record, const Schema& schema) {
   return std::ranges::any_of(record.cells, schema.key.accepts);
 }
 
+bool names_column(std::string_view cell, const ColumnSpec& spec, const Schema& schema) {
+  return spec.name_rank(cell) || (!spec.chosen.empty() && spec.chosen != "none" && !is_number(spec.chosen, schema) &&
+                                  lower_case(spec.chosen) == lower_case(cell));
+}
+
 bool is_column_name(std::string_view cell, const Schema& schema) {
-  const auto names = [&](const ColumnSpec& spec) {
-    return spec.name_rank(cell) || (!spec.chosen.empty() && spec.chosen != "none" && !is_number(spec.chosen, schema) &&
-                                    lower_case(spec.chosen) == lower_case(cell));
-  };
-  return names(schema.key) || names(schema.target);
+  return names_column(cell, schema.key, schema) || names_column(cell, schema.target, schema);
+}
+
+bool has_key_without_name(const Record& record, const Schema& schema) {
+  return std::ranges::any_of(
+      record.cells, [&](const std::string& cell) { return schema.key.accepts(cell) && !is_column_name(cell, schema); });
 }
 
 /// A key beside a number, or a key with a digit. A key alone is too little: a name such as "ID" may pass for one.
@@ -56,13 +65,39 @@ bool is_data(const Record& record, const Schema& schema) {
   });
 }
 
+/// Whether one of the record's cells names the keys or the target, and a record `below` bears that out. A cell that
+/// says "compound" or "element" may as well be a value.
+bool names_what_follows(const Record& record, std::span<const Record> below, const Schema& schema) {
+  // Beside a key, as in "Nb,Tc unknown", it takes the keys' own name.
+  const bool beside_key = has_key_without_name(record, schema);
+  for (size_t column = 0; column < record.cells.size(); ++column) {
+    const bool names_keys = names_column(record.cells[column], schema.key, schema);
+    const bool names_target = !beside_key && names_column(record.cells[column], schema.target, schema);
+    if (std::ranges::any_of(below, [&](const Record& row) {
+          return (names_keys && schema.key.accepts(row.cell(column))) ||
+                 (names_target && is_number(row.cell(column), schema));
+        }))
+      return true;
+  }
+  return false;
+}
+
+/// A header without a column of keys stands over numbers. "NaCl,Na,Cl" stands over more of its kind.
+bool heads_numbers(const Record& record, std::span<const Record> below, const Schema& schema) {
+  return schema.is_header != nullptr && schema.is_header(record.cells) && !below.empty() &&
+         !schema.is_header(below[0].cells) &&
+         std::ranges::any_of(below, [&](const Record& row) { return has_number(row, schema); });
+}
+
 /// The last record above the data that holds a usual name of a column; some exports have several header lines.
 std::optional<size_t> find_named_header(std::span<const Record> records, const Schema& schema) {
+  records = records.first(std::min(records.size(), 2 * kLeadingRecords));
   std::optional<size_t> header;
   std::optional<size_t> first_data;
   for (size_t i = 0; i < std::min(records.size(), kLeadingRecords); ++i) {
     const Record& record = records[i];
-    if (!header && !first_data && schema.is_header != nullptr && schema.is_header(record.cells)) {
+    const std::span<const Record> below = records.subspan(i + 1);
+    if (!header && !first_data && heads_numbers(record, below, schema)) {
       header = i;
     } else if (is_data(record, schema)) {
       // One line of data above the header may be a title that holds a key.
@@ -72,7 +107,8 @@ std::optional<size_t> find_named_header(std::span<const Record> records, const S
                                    [&](const std::string& cell) { return is_column_name(cell, schema); })) {
       // Alone on its line, a name that is also a key is a row.
       if (record.cells.size() == 1 && schema.key.accepts(record.cells[0])) continue;
-      if (!header || record.cells.size() >= records[*header].cells.size()) header = i;
+      if (header && record.cells.size() < records[*header].cells.size()) continue;
+      if ((!header && !has_key_without_name(record, schema)) || names_what_follows(record, below, schema)) header = i;
     }
   }
   return header;
@@ -118,9 +154,16 @@ std::pair<std::optional<size_t>, size_t> find_unnamed_header(std::span<const Rec
   const auto may_be_row = [&](const Record& record) {
     const std::string_view cell = record.cell(column);
     const bool is_word = !cell.empty() && cell.find(' ') == std::string_view::npos && !is_number(cell, schema);
-    return is_word && (is_list || has_number(record, schema) || (record.cells.size() == 1 && schema.key.accepts(cell)));
+    // Over numbers, a name in capitals such as "ID" is no key.
+    const bool is_key = schema.key.accepts(cell) && (record.cells.size() == 1 || std::ranges::any_of(cell, is_lower));
+    return is_word && (is_list || has_number(record, schema) || is_key);
   };
   auto first = static_cast<size_t>(found - records.begin());
+  // Without numbers, nothing but its key tells a row from a header.
+  if (!has_number(*found, schema)) {
+    const auto is_row = [&](const Record& row) { return row.cells.size() > 1 && schema.key.accepts(row.cell(column)); };
+    first = std::find_if(records.begin(), found, is_row) - records.begin();
+  }
   while (first > 0 && may_be_row(records[first - 1])) --first;
   const bool has_header = first > 0 && !is_list &&
                           records[first - 1].cells.size() >= std::max<size_t>(found->cells.size(), 2) &&
@@ -147,41 +190,88 @@ void refuse_extra_cells(const Sheet& sheet) {
   }
 }
 
-}  // namespace
+void require_few_rows(const std::string& name, int64_t rows) {
+  if (rows <= kMaxRows) return;
+  throw InputError(name, " has more than ", with_commas(kMaxRows),
+                   " rows, the limit for a table; split the file, or take a sample of it");
+}
 
-Sheet read_sheet(const fs::path& path, const Schema& schema, const std::string& encoding) {
-  Sheet sheet{path.string()};
-  require(!fs::is_regular_file(path) || fs::file_size(path) <= kMaxFileMib << 20, sheet.name, " is larger than ",
-          kMaxFileMib, " MiB, the limit for a table; drop the columns that are not needed, or split the file");
-  const auto check_rows = [&](bool are_few_enough) {
-    require(are_few_enough, sheet.name, " has more than ", with_commas(kMaxRows),
-            " rows, the limit for a table; split the file, or take a sample of it");
-  };
-  const std::string text = decode_text(read_file(path), sheet.name, encoding).text;
-  sheet.delimiter = find_delimiter(text, schema);
-  auto [records, open_quote_line] = split_records(text, sheet.delimiter, kMaxRows + kLeadingRecords + 1);
-  check_rows(records.size() <= kMaxRows + kLeadingRecords);
-  require(open_quote_line == 0, sheet.name, ":", open_quote_line, ": a quote opens here and is not closed");
-
+/// Gives `sheet` its header, units and rows. If any record stands above them, it returns the line that they start on.
+std::optional<int64_t> arrange(Sheet& sheet, std::vector<Record> records, const Schema& schema) {
   std::optional<size_t> header = find_named_header(records, schema);
   size_t first = header ? *header + 1 : 0;
   if (!header) {
     std::erase_if(records, is_comment);
     std::tie(header, first) = find_unnamed_header(records, schema);
   }
-  if (header.value_or(first) > 0)
-    log::info(sheet.name, ": skipping what stands above line ", records[header.value_or(first)].line);
+  const size_t top = header.value_or(first);
+  const std::optional<int64_t> top_line = top > 0 ? std::optional(records[top].line) : std::nullopt;
   if (header) sheet.header = records[*header];
   if (header && first < records.size() && is_units_row(records[first], *sheet.header, schema))
     sheet.units = records[first++];
-  // Under a first column of something else, such as sample numbers, "#12" starts a row and not a comment.
   for (size_t i = first; i < records.size(); ++i) {
-    const bool is_row = !is_comment(records[i]) || has_key(records[i], schema);
-    if (!is_row) continue;
+    // Under a first column of something else, such as sample numbers, "#12" starts a row and not a comment.
+    if (is_comment(records[i]) && !has_key(records[i], schema)) continue;
     sheet.width = std::max(sheet.width, records[i].cells.size());
     sheet.rows.push_back(std::move(records[i]));
   }
-  check_rows(std::ssize(sheet.rows) <= kMaxRows);
+  return top_line;
+}
+
+/// Refuses a file that is past a limit, in memory that does not grow with it.
+void measure(const fs::path& path, const Schema& schema, const std::string& encoding, const SizeCheck& check) {
+  Sheet top{path.string()};
+  std::ifstream file(path, std::ios::binary);
+  TextDecoder decoder(top.name, encoding);
+  std::string rest;
+  const auto read_lines = [&] {
+    size_t end = 0;
+    for (std::string block(kSheetBlockBytes, '\0'); file && end == 0;) {
+      file.read(block.data(), std::ssize(block));
+      const std::string text = decoder.decode({block.data(), static_cast<size_t>(file.gcount())}, !file);
+      rest += file ? text : text + "\n";
+      if (!file || text.find('\n') != std::string::npos) end = rest.rfind('\n') + 1;
+    }
+    std::string lines = rest.substr(0, end);
+    rest.erase(0, end);
+    return lines;
+  };
+  std::string start = read_lines();
+  top.delimiter = find_delimiter(start, schema);
+  arrange(top, split_records(start, top.delimiter).records, schema);
+  if (top.rows.empty()) return;
+  int64_t rows = 0;
+  visit_records([&] { return start.empty() ? read_lines() : std::exchange(start, {}); }, top.delimiter,
+                [&](const Record& record) {
+                  if (record.line >= top.rows[0].line && !is_comment(record)) require_few_rows(top.name, ++rows);
+                });
+  if (check) check(top, rows);
+}
+
+}  // namespace
+
+InputError too_large_for_memory(const fs::path& path) {
+  return InputError(path.string(),
+                    " does not fit into the memory that this process may use, and a table is held whole ", "(up to ",
+                    with_commas(kMaxRows), " rows and ", kMaxFileMib,
+                    " MiB); allow more memory, drop the columns that are not needed, or split the file");
+}
+
+Sheet read_sheet(const fs::path& path, const Schema& schema, const std::string& encoding, const SizeCheck& check) {
+  Sheet sheet{path.string()};
+  const uintmax_t bytes = fs::is_regular_file(path) ? fs::file_size(path) : 0;
+  require(bytes <= kMaxFileMib << 20, sheet.name, " is larger than ", kMaxFileMib,
+          " MiB, the limit for a table; drop the columns that are not needed, or split the file");
+  if (bytes > kSheetBlockBytes) measure(path, schema, encoding, check);
+  const std::string text = decode_text(read_file(path), sheet.name, encoding).text;
+  sheet.delimiter = find_delimiter(text, schema);
+  auto [records, open_quote_line] = split_records(text, sheet.delimiter, kMaxRows + kLeadingRecords + 1);
+  require_few_rows(sheet.name, std::ssize(records) - static_cast<int64_t>(kLeadingRecords));
+  require(open_quote_line == 0, sheet.name, ":", open_quote_line, ": a quote opens here and is not closed");
+
+  if (const std::optional<int64_t> line = arrange(sheet, std::move(records), schema))
+    log::info(sheet.name, ": skipping what stands above line ", *line);
+  require_few_rows(sheet.name, std::ssize(sheet.rows));
   require(!sheet.rows.empty(), sheet.name, " has no rows; expected a ", schema.key.name, " on each line");
 
   if (sheet.header) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/error.hpp"
 #include "core/files.hpp"
 #include "data/table/csv.hpp"
 #include "data/table/schema.hpp"
@@ -19,8 +20,14 @@ struct Sheet {
   size_t width = 0;
 };
 
+/// Gets the top of a large file and the number of all its rows, before those are held. It throws if they are too many.
+using SizeCheck = std::function<void(const Sheet& top, int64_t rows)>;
+
 /// Finds the delimiter and the header. Title lines above the header, comments and Markdown fences are dropped.
 /// `encoding` is the value of data.encoding.
-Sheet read_sheet(const fs::path& path, const Schema& schema, const std::string& encoding);
+Sheet read_sheet(const fs::path& path, const Schema& schema, const std::string& encoding, const SizeCheck& check = {});
+
+/// For a reader to throw in place of std::bad_alloc, which would be taken for a training step's.
+InputError too_large_for_memory(const fs::path& path);
 
 }  // namespace keel::table

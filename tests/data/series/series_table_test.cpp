@@ -175,5 +175,16 @@ TEST_F(SeriesTable, TellsThousandsFromDecimalsOrAsks) {
   EXPECT_THAT(refusal(column("1.5", "5m")), HasSubstr("'5m'"));
 }
 
+TEST_F(SeriesTable, APointThatMayGroupThousandsIsAskedAbout) {
+  const std::string sales = "Datum;Umsatz\n2024-01-01;921\n2024-01-02;1.026\n";
+  for (const std::string& text :
+       Strings{sales, "date,y\n2024-01-01,921\n2024-01-02,1.026\n", "Datum;y\n2024-01-01;1.921\n2024-01-02;1.026\n",
+               "Datum\ty\n01.01.2024\t1.921\n02.01.2024\t1.026\n"})
+    EXPECT_THAT(refusal(text), AllOf(HasSubstr("the point of '1."), HasSubstr("data.decimal"))) << text;
+  EXPECT_THAT(read(sales, {"data.decimal=comma"}).values, ElementsAre(921, 1026));
+  EXPECT_THAT(read(sales + "2024-01-03;0.875\n").values, ElementsAre(921, 1.026, 0.875));
+  EXPECT_THAT(read("date,rate,volume\n2024-01-01,1.026,921\n2024-01-02,1,75\n").values, ElementsAre(1.026, 1, 921, 75));
+}
+
 }  // namespace
 }  // namespace keel::series

@@ -53,5 +53,22 @@ TEST(Sheet, ReadsAnyKeyAndTarget) {
   EXPECT_THAT(error_of([&] { find_target_column(other, schema, 0); }), HasSubstr("is not in volts"));
 }
 
+TEST(Sheet, ALargeFileIsMeasuredBeforeItIsHeld) {
+  const auto is_probe = [](std::string_view cell) { return cell.starts_with("probe"); };
+  const auto no_name = [](std::string_view) { return std::optional<int>(); };
+  const Schema schema{.key = {{.chosen = "sensor", .name_rank = no_name}, is_probe, is_probe},
+                      .target = {{.name_rank = no_name}}};
+  std::string text = "Log of May\r\nsensor;note\r\n";
+  for (int i = 0; i < 1500; ++i) text += concat("probe;\"", std::string(1000, 'x'), "\r\nprobe\"\r\n\r\n# remark\r\n");
+  const TempFolder folder;
+  int64_t announced = 0;
+  const auto check = [&](const Sheet& top, int64_t rows) {
+    EXPECT_LT(std::ssize(top.rows), rows);
+    announced = rows;
+  };
+  EXPECT_EQ(read_sheet(folder.write("t.csv", text + "probe;last"), schema, "utf-8", check).rows.size(), 1501);
+  EXPECT_EQ(announced, 1501);
+}
+
 }  // namespace
 }  // namespace keel::table
