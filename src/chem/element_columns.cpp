@@ -25,8 +25,8 @@ struct ElementName {
 
 /// Of a name such as "Cr", "cr" or "Cr (wt.%)". Its element is 0 if the name says anything else.
 ElementName read_element_name(std::string_view name) {
-  ElementName found{.in_percent = name.find('%') != std::string_view::npos};
-  std::string words(name);
+  std::string words = narrowed(name);
+  ElementName found{.in_percent = words.find('%') != std::string::npos};
   std::ranges::replace_if(words, [](char c) { return is_one_of(c, "()[]_.,%/-"); }, ' ');
   std::istringstream in(words);
   for (std::string word; in >> word;) {
@@ -95,15 +95,36 @@ void ElementColumns::choose_unit(const table::Sheet& sheet, const TableOptions& 
   }
   named.insert(options.amounts);
   named.erase(Amounts::unknown);
+  named.erase(Amounts::atomic_unless_named);
   require(named.size() <= 1, sheet.name,
           ": the names of the elements' columns and data.amounts speak of both weights and atoms; convert them to one");
   by_weight_ = named.contains(Amounts::weight);
   balance_ = atomic_number(options.balance);
-  if (named.empty()) {
-    log::warning(sheet.name,
-                 ": the elements' amounts are read as atoms. If they are weights, set data.amounts to weight; if they "
-                 "are percentages that leave the main element out, name it with data.balance");
+  if (!named.empty() || are_subscripts(sheet)) return;
+  require(options.amounts == Amounts::atomic_unless_named, sheet.name, ":", sheet.header->line,
+          ": are the amounts of the elements by weight or by atoms? Set data.amounts to weight or atomic, or name the "
+          "columns like '",
+          element_symbol(elements_[0]), " (wt%)' or '", element_symbol(elements_[0]),
+          " (at%)'. If they are percentages that leave the main element out, name it with data.balance");
+  log::warning(sheet.name, ": data.amounts is auto, so the elements' amounts are read as atoms");
+}
+
+// An alloy's percentages add up to 100. If they leave its base out, they have decimals, or an element in most rows.
+bool ElementColumns::are_subscripts(const table::Sheet& sheet) const {
+  if (in_percent_ || balance_ > 0) return false;
+  std::vector<size_t> rows_with(columns_.size());
+  for (const table::Record& row : sheet.rows) {
+    double total = 0;
+    for (size_t i = 0; i < columns_.size(); ++i) {
+      const std::string_view cell = row.cell(columns_[i]);
+      const double amount = read_value(cell, mark_).value_or(0);
+      if (is_balance(cell) || amount != std::round(amount)) return false;
+      rows_with[i] += amount > 0 ? 1 : 0;
+      total += amount;
+    }
+    if (total >= kLeastTotal) return false;
   }
+  return 2 * std::ranges::max(rows_with) <= sheet.rows.size();
 }
 
 std::string ElementColumns::description() const {

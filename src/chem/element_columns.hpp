@@ -21,6 +21,8 @@ class ElementColumns {
 
  private:
   void choose_unit(const table::Sheet& sheet, const TableOptions& options);
+  /// Whether the amounts can only be those of formulas, as in Na1Cl1.
+  [[nodiscard]] bool are_subscripts(const table::Sheet& sheet) const;
 
   std::vector<size_t> columns_;
   std::vector<int> elements_;

@@ -26,8 +26,9 @@ Table read_queries(const fs::path& file, std::vector<std::string> settings, cons
   std::erase_if(settings, std::not_fn(is_query_setting));
   Strings of_amounts{concat("data.balance=", std::quoted(of_run.balance))};
   if (of_run.unknown_amounts == UnknownAmounts::nominal) of_amounts.emplace_back("data.unknown_amounts=nominal");
-  if (of_run.amounts != Amounts::unknown)
-    of_amounts.push_back(concat("data.amounts=", of_run.amounts == Amounts::weight ? "weight" : "atomic"));
+  if (of_run.amounts == Amounts::weight) of_amounts.emplace_back("data.amounts=weight");
+  if (of_run.amounts == Amounts::atomic) of_amounts.emplace_back("data.amounts=atomic");
+  if (of_run.amounts == Amounts::atomic_unless_named) of_amounts.emplace_back("data.amounts=auto");
   Config config = Config::parse("data: {tc_column: none}", "the command line", of_amounts + settings);
   TableOptions options = TableOptions::read(config);
   require(of_run.of_tc || options.tc_column == "none", "--tc-column is for a formula VAE");

@@ -11,7 +11,7 @@ constexpr Format kTcTableFormat{"keel-table", 1};
 constexpr Format kTableFormat{"keel-table", 2};
 
 std::vector<double> numbers_of(const Row& row) {
-  std::vector<double> numbers = row.values;
+  std::vector<double> numbers = row.as_read.empty() ? row.values : row.as_read;
   numbers.insert(numbers.end(), row.conditions.begin(), row.conditions.end());
   return numbers;
 }
@@ -20,7 +20,8 @@ double number_or(const Json& json, double if_null) { return json.is_null() ? if_
 
 /// [line, formula, numbers, part], and then the amounts if their digits round them, as they do 1/3. NaN becomes null.
 Json stored_row(const Row& row, bool of_tc) {
-  Json fields = {row.line, to_string(row.formula), of_tc ? Json(row.value().value_or(NAN)) : Json(numbers_of(row)),
+  const std::vector<double> numbers = numbers_of(row);
+  Json fields = {row.line, to_string(row.formula), of_tc ? Json(numbers.empty() ? NAN : numbers[0]) : Json(numbers),
                  split_name(row.split)};
   if (std::ranges::any_of(row.formula, [](const Term& term) { return std::stod(term.digits) != term.amount; })) {
     Json& amounts = fields.emplace_back(Json::array());

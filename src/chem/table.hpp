@@ -22,8 +22,9 @@ enum class ZeroTc { missing, measured };
 /// that statistic of their values.
 enum class Duplicates { keep, mean, median, max };
 
-/// What the numbers in a column per element count.
-enum class Amounts { unknown, atomic, weight };
+/// What the numbers in a column per element count. The first two go by the columns' names, and differ where those
+/// do not say: one asks, and the other takes atoms.
+enum class Amounts { unknown, atomic_unless_named, atomic, weight };
 
 /// The values that a formula's variable is to take, each in a row of its own.
 struct Scan {
@@ -41,6 +42,7 @@ struct TableOptions {
   UnknownAmounts unknown_amounts = UnknownAmounts::leave_out;
   ZeroTc zero_tc = ZeroTc::missing;
   Duplicates duplicates = Duplicates::keep;
+  bool keep_outliers = false;
   bool strict = false;             ///< The first row that cannot be used is an InputError.
   std::string encoding = "utf-8";  ///< Of a file without a byte-order mark, as iconv names it.
 
@@ -87,7 +89,8 @@ struct Row {
   int64_t line = 0;   ///< From 1.
   int64_t place = 0;  ///< Rises by 1 with each row that a spreadsheet shows, or with each value of a scan.
   std::vector<double> conditions;
-  std::string fold;  ///< From a column of that name.
+  std::string fold;             ///< From a column of that name.
+  std::vector<double> as_read;  ///< `values` as the file has them, if an outlier among them has become a gap.
 };
 
 using Rows = std::vector<Row>;
@@ -100,7 +103,8 @@ struct LeftOut {
   int64_t place = 0;
 };
 
-/// Every data row of the source is in `rows` or in `left_out`; both are in order of line.
+/// Every data row of the source is in `rows` or in `left_out`, and one with an outlier in both. They are in order of
+/// line.
 struct Table {
   std::string source;
   Rows rows;
@@ -121,6 +125,10 @@ Table read_table(const fs::path& path, const TableOptions& options);
 
 /// Merges within a split and a fold only, so that no held-out value reaches a training row.
 void merge_duplicates(Table& table, Duplicates rule);
+
+/// Makes a gap of each value that lies far beyond all that the rest of its column leads one to expect, and returns
+/// those. The table's fingerprint and its stored form still have them.
+std::vector<LeftOut> leave_out_outliers(Table& table, const TableOptions& options);
 
 /// Why the model that `options` describes cannot hold `formula`, as a reason and a message; nothing if it can.
 std::optional<LeftOut> exceeded_limit(const Formula& formula, const TableOptions& options);

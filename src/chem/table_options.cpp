@@ -16,12 +16,15 @@ TableOptions read_shared_options(Config& config) {
                                       {"mean", Duplicates::mean},
                                       {"median", Duplicates::median},
                                       {"max", Duplicates::max}});
+  options.keep_outliers = config.choice("data.outliers", false, {{"leave_out", false}, {"keep", true}});
   options.strict = config.flag("data.strict", options.strict);
   options.encoding = config.text("data.encoding", options.encoding);
   options.decimal = table::read_decimal_setting(config);
-  options.amounts =
-      config.choice("data.amounts", options.amounts,
-                    {{"auto", Amounts::unknown}, {"atomic", Amounts::atomic}, {"weight", Amounts::weight}});
+  options.amounts = config.choice("data.amounts", options.amounts,
+                                  {{"ask", Amounts::unknown},
+                                   {"auto", Amounts::atomic_unless_named},
+                                   {"atomic", Amounts::atomic},
+                                   {"weight", Amounts::weight}});
   options.balance = config.text("data.balance", "");
   config.check(options.balance.empty() || atomic_number(options.balance) > 0, "data.balance",
                "expected an element's symbol, such as Fe");

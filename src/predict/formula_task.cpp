@@ -58,6 +58,7 @@ void add_rows(chem::Table& earlier, const chem::Table& base) {
   for (const chem::Row& row : base.rows) {
     chem::Row& added = earlier.rows.emplace_back(row);
     added.values.clear();
+    added.as_read.clear();
     for (const chem::Target& target : earlier.targets) {
       const auto same = std::ranges::find(base.targets, target.name, &chem::Target::name);
       const bool counts = same != base.targets.end() && same->is_yes_no == target.is_yes_no;
@@ -91,6 +92,10 @@ chem::Table TableSource::load() const {
 
 void FormulaTask::use_table(chem::Table table, bool by_split) {
   table_ = std::move(table);
+  for (const chem::LeftOut& outlier : chem::leave_out_outliers(table_, source_.table)) {
+    require(!source_.table.strict, describe(table_, outlier), ". With --strict or data.strict, that is an error");
+    log::warning(describe(table_, outlier));
+  }
   log::info(chem::summarize(table_));
   for (const chem::Row& row : table_.rows) {
     if (!table_.of_tc && !row.has_any_value()) continue;  // A VAE still learns to write such a formula.
@@ -125,7 +130,10 @@ void FormulaTask::load_evaluation_data(const fs::path& file, bool by_split) {
 void FormulaTask::start_from(const std::optional<fs::path>& run) {
   earlier_ = {.of_tc = table_.of_tc, .targets = table_.targets, .conditions = table_.conditions};
   for (const char* name : {chem::kStoredTable, chem::kEarlierTable}) {
-    if (run && fs::exists(*run / name)) add_rows(earlier_, chem::read_stored_table(*run / name));
+    if (!run || !fs::exists(*run / name)) continue;
+    chem::Table base = chem::read_stored_table(*run / name);
+    chem::leave_out_outliers(base, source_.table);
+    add_rows(earlier_, base);
   }
   if (earlier_.rows.empty())
     log::warning("the rows that trained the weights of train.init_from are not at hand, so they count as unknown");

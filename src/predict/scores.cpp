@@ -18,6 +18,17 @@ double roc_auc(const std::vector<double>& scores, const std::vector<double>& lab
   return wins / (lower_noes * yeses);
 }
 
+double balanced_accuracy(const std::vector<double>& probabilities, const std::vector<double>& labels) {
+  std::array<double, 2> rows{};  // Of no and of yes.
+  std::array<double, 2> right{};
+  for (size_t i = 0; i < labels.size(); ++i) {
+    const size_t label = labels[i] > 0 ? 1 : 0;
+    ++rows.at(label);
+    right.at(label) += std::abs(probabilities.at(i) - labels[i]) < 0.5 ? 1 : 0;
+  }
+  return (right[0] / rows[0] + right[1] / rows[1]) / 2;
+}
+
 run::Metrics score(const chem::Table& table, size_t target, const chem::Rows& rows, const Predictions& predictions) {
   std::vector<double> predicted;
   std::vector<double> measured;
@@ -39,8 +50,11 @@ run::Metrics score(const chem::Table& table, size_t target, const chem::Rows& ro
   const auto mean = [&](const char* name, size_t i) {
     return totals.all(name)[i] / static_cast<double>(measured.size());
   };
-  if (table.targets.at(target).is_yes_no)
-    return metrics.set("roc_auc", roc_auc(predicted, measured)).set("accuracy", mean("errors", 2));
+  if (table.targets.at(target).is_yes_no) {
+    return metrics.set("roc_auc", roc_auc(predicted, measured))
+        .set("accuracy", mean("errors", 2))
+        .set("balanced_accuracy", balanced_accuracy(predicted, measured));
+  }
   metrics.set("mae", mean("errors", 0)).set("rmse", std::sqrt(mean("errors", 1)));
   if (totals.has("intervals"))
     metrics.set("coverage", mean("intervals", 0)).set("interval_width", mean("intervals", 1));
@@ -61,7 +75,7 @@ run::Metrics held_out_metrics(const commands::TrainedModel& trained, train::Spli
   run::Metrics metrics;
   for (size_t target = 0; target < predictions.size(); ++target) {
     const run::Metrics scores = score(run->table, target, rows, predictions);
-    for (const char* name : {"roc_auc", "coverage", "interval_width"}) {
+    for (const char* name : {"roc_auc", "balanced_accuracy", "coverage", "interval_width"}) {
       if (const double value = scores.number(name); !std::isnan(value))
         metrics.set(concat(run->table.targets[target].name, "_", name), value);
     }

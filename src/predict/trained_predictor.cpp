@@ -36,6 +36,11 @@ chem::Table training_table(const commands::TrainedModel& trained, const TableSou
   return table;
 }
 
+chem::Table without_outliers(chem::Table table, const TableSource& source) {
+  chem::leave_out_outliers(table, source.table);
+  return table;
+}
+
 chem::Table with_earlier_rows(chem::Table table, const fs::path& run) {
   if (fs::exists(run / chem::kEarlierTable))
     std::ranges::move(chem::read_stored_table(run / chem::kEarlierTable).rows, std::back_inserter(table.rows));
@@ -52,7 +57,7 @@ commands::ModelChoice in_full_precision(commands::ModelChoice choice) {
 TrainedPredictor::TrainedPredictor(const commands::TrainedModel& trained)
     : task(formula_task(trained)),
       runtime(trained.job.runtime),
-      table(training_table(trained, task.source())),
+      table(without_outliers(training_table(trained, task.source()), task.source())),
       seen(with_earlier_rows(table, trained.run.path())),
       known(seen) {
   // Beside a GPU the CPU gets only small operations, many for each token. If other programs keep the cores busy, a

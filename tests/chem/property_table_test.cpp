@@ -40,6 +40,8 @@ TEST(PropertyTable, OrdinaryFilesReadLikeTheCleanOne) {
            "formula,year,target,fold\nNaCl,1990,-4.112e2,0\nCS2,1991,~1200,1\n",
            "NaCl,-411.2\nCS2,1200\n",
            "Na,Cl,C,S,dH\n1,1,0,0,-411.2\n,,1,2,1200\n",
+           "Na,Cl,C,S,dH\n1,1,NaN,NaN,-411.2\nNaN,NaN,1,2,1200\n",
+           "Na（mol）,Cl（mol）,C（mol）,S（mol）,dH\n1,1,0,0,-411.2\n0,0,1,2,1200\n",
            "sample\tna\tcl\tc\ts\tdH\nA1\t1\t1\t-\t-\t-411.2\nA2\t0\t0\t1\t2\t1200\n",
        })
     EXPECT_EQ(property_digest(file), "Na1Cl1=-411.2 C1S2=1200") << file;
@@ -77,6 +79,74 @@ TEST(PropertyTable, WeightsBecomeAtomsAndTheBalanceIsFilledIn) {
   EXPECT_THAT(property_refusal("Al wt%,V wt%,strength\n6,4,950\n"), HasSubstr("data.balance"));
   EXPECT_THAT(property_refusal("Al wt%,V at%,strength\n60,40,950\n"), HasSubstr("both weights and atoms"));
   EXPECT_EQ(property_digest("matter,P,B,gap\nGaAs,1,2,1.4\n", {"data.targets=gap"}), "Ga1As1=1.4");
+}
+
+TEST(PropertyTable, AmountsWithoutAUnitAreAskedAbout) {
+  const std::string steel = "Fe,C,Cr,strength\n98.7,1.0,0.3,950\n";
+  for (const std::string& file : Strings{steel, "Fe,Ni,a\n50,50,1\n", "Al,V,a\n6,4,1\n", "Fe,Ni,a\nbal,8,1\n"})
+    EXPECT_THAT(property_refusal(file), AllOf(HasSubstr("t.csv:1"), HasSubstr("by weight or by atoms"))) << file;
+  EXPECT_THAT(property_digest(steel, {"data.amounts=weight"}), HasSubstr("C4.4"));
+  for (const char* setting : {"data.amounts=atomic", "data.amounts=auto"})
+    EXPECT_EQ(property_digest(steel, {setting}), "Fe98.7C1Cr0.3=950");
+}
+
+TEST(PropertyTable, APointThatMayGroupThousandsIsAskedAbout) {
+  EXPECT_THAT(property_refusal("formula;a\nSi;921\nGe;1.026\n"),
+              AllOf(HasSubstr("t.csv:3"), HasSubstr("data.decimal")));
+  EXPECT_EQ(property_digest("formula,a\nSi,1.107\nCu,0\nC,5\n"), "Si1=1.107 Cu1=0 C1=5");
+}
+
+/// Of a table with these values, from line 2 on.
+std::vector<int64_t> outlier_lines(const std::vector<double>& values, const TableOptions& options = {}) {
+  Table table;
+  for (const double value : values) table.rows.push_back({.values = {value}, .line = std::ssize(table.rows) + 2});
+  std::vector<int64_t> lines;
+  for (const LeftOut& row : leave_out_outliers(table, options)) lines.push_back(row.line);
+  return lines;
+}
+
+TEST(Outliers, AreFoundAtEitherEndAndInAnyUnit) {
+  Random random{1};
+  for (const double unit : {1e-20, 1.0, 1e15}) {
+    std::vector<double> gaps(575);
+    for (double& gap : gaps) gap = unit * std::max(2 * random.normal(), 0.0F);
+    EXPECT_THAT(outlier_lines(gaps), ::testing::IsEmpty());
+    gaps[7] = 1e9 * unit;
+    EXPECT_THAT(outlier_lines(gaps), ::testing::ElementsAre(9));
+    EXPECT_THAT(outlier_lines(gaps, {.keep_outliers = true}), ::testing::IsEmpty());
+    gaps[20] = gaps[30] = -9999 * unit;
+    EXPECT_THAT(outlier_lines(gaps), ::testing::ElementsAre(9, 22, 32));
+  }
+}
+
+TEST(Outliers, HeavyTailsHaveNone) {
+  Random random{1};
+  const auto positive = [&] { return 1.0 - random.uniform(); };
+  const std::vector<std::function<double()>> kinds{
+      [&] { return std::exp(4.0 * random.normal()); }, [&] { return 1 / positive(); },
+      [&] { return std::pow(10.0, 25 * positive() - 18); },
+      [&] { return random.below(100) == 0 ? 1e7 : std::pow(10.0, -12 * positive() - 3); },  // A few metals.
+      [&] { return random.below(10) == 0 ? 1e6 * positive() : positive(); }};
+  for (size_t kind = 0; kind < kinds.size(); ++kind) {
+    for (int table = 0; table < 20; ++table) {
+      std::vector<double> values(575);
+      std::ranges::generate(values, kinds[kind]);
+      EXPECT_THAT(outlier_lines(values), ::testing::IsEmpty()) << kind;
+    }
+  }
+}
+
+TEST(Outliers, LeaveTheirRowAndTheFingerprintAsTheyAre) {
+  std::string file = "formula,a,b\nSi,1e9,3\n";
+  for (int i = 1; i < 30; ++i) file += concat("Fe", i, "Al,", i, ",", i, "\n");
+  Table table = properties_of(file, {"data.targets=[a,b]"});
+  const std::string fingerprint = table_fingerprint(table);
+  ASSERT_EQ(leave_out_outliers(table, {}).size(), 1);
+  EXPECT_THAT(describe(table, table.left_out.at(0)), AllOf(HasSubstr("t.csv:2"), HasSubstr("from 1 to 29")));
+  EXPECT_THAT(table.rows[0].values, ::testing::ElementsAre(::testing::IsNan(), 3));
+  const TempFolder folder;
+  write_stored_table(folder / "table.json", table);
+  EXPECT_EQ(table_fingerprint(read_stored_table(folder / "table.json")), fingerprint);
 }
 
 TEST(PropertyTable, DuplicatesMergeOnlyUnderEqualConditions) {

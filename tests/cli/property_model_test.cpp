@@ -108,8 +108,53 @@ TEST_F(PropertyModel, CrossValidationOfAHundredRowsGivesIntervals) {
   EXPECT_EQ(scores[10].at("rows"), 90);
   EXPECT_NEAR(scores[10].at("mae"), sum / 5, 1e-9);
   EXPECT_GT(scores[11].at("roc_auc"), 0.9);
+  EXPECT_GT(scores[11].at("balanced_accuracy"), 0.8);
   EXPECT_THAT(files_in("runs"), IsEmpty());
   EXPECT_TRUE(exits(keel("cv lm.yaml"), 2));
+}
+
+TEST_F(PropertyModel, CrossValidationGoesOnOnlyWithTheSameConfigAndData) {
+  const std::string line =
+      "cv own.yaml --json --set model.trees=0 --set data.folds=2 --set train.steps=4 --device cpu ";
+  const ChildResult first = keel(line + "--out cv");
+  ASSERT_TRUE(exits(first, 0));
+  const std::string config = text("cv/fold-0/config.yaml");
+  EXPECT_TRUE(exits(keel(line + "--out cv --set train.lr=0.5"), 2, {"train.lr was 0.01 and is now 0.5", "--out"}));
+  EXPECT_EQ(text("cv/fold-0/config.yaml"), config);
+  EXPECT_EQ(keel(line + "--out cv --set train.log_every=2").out, first.out);
+
+  // The first fold's model has learned nearly all of the second fold.
+  const std::vector<Json> scores = json_lines(keel(line + "--set train.init_from=cv/fold-0").out);
+  EXPECT_EQ(scores.at(0).at("rows"), json_lines(first.out).at(0).at("rows"));
+  EXPECT_LT(scores.at(2).at("rows"), 40);
+
+  folder.write("t.csv", text("t.csv") + "Fe7Al2,1,no,0\n");
+  EXPECT_TRUE(exits(keel(line + "--out cv"), 2, {"other data"}));
+}
+
+TEST_F(PropertyModel, ARunKeepsItsReadingOfElementColumns) {
+  std::string table = "Fe,Ni,target\n";
+  for (int i = 1; i < 60; ++i) table += concat(100 - i, ",", i, ",", i, "\n");
+  folder.write("t.csv", table);
+  const std::string flags = "--set data.targets=[] --set data.conditions=[] --set model.trees=0 --set train.steps=4 ";
+  EXPECT_TRUE(exits(train("own", "run", flags), 2, {"by weight or by atoms"}));
+  ASSERT_TRUE(exits(train("own", "run", flags + "--set data.amounts=auto --stop-after 2"), 0));
+  EXPECT_TRUE(exits(train("own", "run", flags + "--resume"), 0, {"resuming after step 2"}));
+}
+
+TEST_F(PropertyModel, AWildValueIsNamedAndChangesNothing) {
+  const std::string table = text("t.csv");
+  Strings outputs;
+  for (const char* value : {"", "1e9"}) {
+    folder.write("t.csv", concat(table, "Fe7Al2,", value, ",no,0\n"));
+    const ChildResult trained = train("own", "run", "--overwrite --set model.trees=0 --set data.test_fold=0");
+    ASSERT_TRUE(exits(trained, 0, *value == 0 ? Strings() : Strings{"t.csv:302: 'Fe7Al2'", "data.outliers"}));
+    outputs.push_back(keel("predict run t.csv").out);
+  }
+  EXPECT_THAT(outputs[0], HasSubstr("Fe7Al2,"));
+  EXPECT_EQ(outputs[0], outputs[1]);
+  EXPECT_THAT(text("run/left_out.csv"), HasSubstr("302,Fe7Al2,outlier,"));
+  EXPECT_TRUE(exits(train("own", "strict", "--strict"), 2, {"t.csv:302:"}));
 }
 
 TEST_F(PropertyModel, AFoldsOwnValuesDoNotReachItsModel) {

@@ -44,6 +44,12 @@ TEST(Scores, RocAucCountsPairsAndHalvesTies) {
   EXPECT_TRUE(std::isnan(predict::roc_auc({0.1, 0.2}, {1, 1})));
 }
 
+TEST(Scores, BalancedAccuracyWeighsBothClassesAlike) {
+  EXPECT_DOUBLE_EQ(predict::balanced_accuracy({0.9, 0.8, 0.7, 0.6}, {1, 1, 1, 0}), 0.5);
+  EXPECT_DOUBLE_EQ(predict::balanced_accuracy({0.9, 0.8, 0.3, 0.4}, {1, 1, 1, 0}), (2.0 / 3 + 1) / 2);
+  EXPECT_TRUE(std::isnan(predict::balanced_accuracy({0.1, 0.9}, {1, 1})));
+}
+
 TEST(Scores, ExpectedExcessIsThatOfSamples) {
   Random random({1});
   for (const auto& [mean, deviation] : {std::pair{0.0, 1.0}, {-1.0, 2.0}, {3.0, 0.5}, {1.0, 0.0}}) {

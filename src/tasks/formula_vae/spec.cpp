@@ -34,7 +34,7 @@ const keel::commands::TaskSpec& keel::tasks::formula_vae_spec() {
       .title = "a formula VAE",
       .read_config = vae::read_config,
       .files = {{.name = chem::kStoredTable, .backs_up = "data.path"}, {chem::kEarlierTable}, {chem::kLeftOutRows}},
-      .source_keys = {"data.path", "data.encoding", "data.tc_column"},
+      .source_keys = {"data.path", "data.encoding", "data.tc_column", "data.decimal"},
       .add_commands = vae::add_commands,
       .starter_config = resource("src/tasks/formula_vae/starter.yaml").value(),
       .test_metrics = predict::held_out_metrics,

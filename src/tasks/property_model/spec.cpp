@@ -49,7 +49,7 @@ const commands::TaskSpec& property_model_spec() {  // NOLINT(misc-use-internal-l
       .title = "a property model",
       .read_config = property::read_config,
       .files = {{.name = chem::kStoredTable, .backs_up = "data.path"}, {chem::kEarlierTable}, {chem::kLeftOutRows}},
-      .source_keys = {"data.path", "data.encoding"},
+      .source_keys = {"data.path", "data.encoding", "data.decimal"},
       .starter_config = resource("src/tasks/property_model/starter.yaml").value(),
       .test_metrics = predict::held_out_metrics,
       .report_data = property::report_data,
