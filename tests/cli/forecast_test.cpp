@@ -99,7 +99,6 @@ TEST_P(Forecast, BacktestSaysWhenTheModelLosesAndFailsOnARegression) {
   EXPECT_TRUE(exits(worse, 1, {"worse than base.json", "mae"}));
   EXPECT_THAT(worse.out, ContainsRegex("The model loses to .*ridge"));
   EXPECT_TRUE(exits(on_device("backtest good" + rows + "--stride 2 --baseline base.json"), 2, {"origins"}));
-  EXPECT_TRUE(exits(on_device("backtest good" + rows + "--set data.test_size=0.5"), 0, {"too good"}));
 
   ASSERT_TRUE(exits(on_device("report good"), 0));
   EXPECT_THAT(text("report.html"), AllOf(HasSubstr("\"by_step\":["), HasSubstr("\"name\":\"price\",\"values\":[")));
@@ -115,7 +114,8 @@ TEST_P(Forecast, TotoGivesItsMakersForecastAndCanBeTuned) {
   const auto loss = [&](const std::string& run) {
     return json_lines(on_device("eval --json --data t.csv " + run).out).at(0).at("loss").get<double>();
   };
-  ASSERT_TRUE(exits(on_device("train toto/config.yaml --out tuned --set data.path=t.csv --set train.steps=40"), 0));
+  ASSERT_TRUE(exits(on_device("train toto/config.yaml --out tuned --set data.path=t.csv --set train.steps=40"), 0,
+                    {on_gpu() ? "precision bf16" : "precision fp32"}));
   EXPECT_LT(loss("tuned"), loss("toto"));
   EXPECT_TRUE(exits(keel("import --out x --set model.layers=1", {data / "toto"}), 2, {"does not account for"}));
   EXPECT_TRUE(exits(keel("import --out x --set model.layers=3", {data / "toto"}), 2, {"lacks the tensor"}));
@@ -135,6 +135,31 @@ TEST_P(Forecast, KronosGivesItsMakersForecast) {
   EXPECT_TRUE(exits(on_device("train kronos/config.yaml --set data.path=t.csv"), 2, {"does not train"}));
   folder.write("t.csv", text("t.csv") + "2024-03-02 08:00:00,1,2,,1,5\n");
   EXPECT_TRUE(exits(on_device("forecast kronos t.csv --horizon 1"), 2, {"t.csv:62:", "'low' is missing"}));
+}
+
+using TrainedSeries = Program;
+
+TEST_F(TrainedSeries, ABacktestStartsAfterTheRowsThatTheWeightsHaveLearned) {
+  folder.write("series.yaml", kTinyForecaster);
+  ASSERT_TRUE(exits(train("series", "run"), 0));
+  Strings lines = lines_of(text("run/synthetic.csv"));  // 280 rows train.
+  lines[0] = "time,a,b,c";
+  folder.write("300.csv", join({lines.begin(), lines.begin() + 301}, "\n"));
+  folder.write("200.csv", join({lines.begin(), lines.begin() + 201}, "\n"));
+  const std::string flags = " --horizon 8 --paths 2 --json" + device();
+  const auto origins = [&](const std::string& run) {
+    return json_lines(keel("backtest " + run + " 300.csv" + flags).out).at(0).at("origins");
+  };
+  EXPECT_EQ(origins("run"), 13);
+  EXPECT_TRUE(exits(keel("backtest run 200.csv" + flags), 2, {"was trained on its rows up to", "leaves 0 rows"}));
+
+  folder.write("run/trained_rows.json", R"({"format": "keel-trained-rows", "version": 1, "until": "2024-01-12 15:00:00",
+      "series": ["load", "price", "temperature"], "microseconds": 1705071600000000})");
+  const std::string tuning = "--set train.init_from=run --set data.path=200.csv ";
+  ASSERT_TRUE(exits(train("series", "tuned", tuning + "--stop-after 3"), 0));
+  fs::remove_all(folder / "run");
+  ASSERT_TRUE(exits(train("series", "tuned", tuning + "--resume"), 0));
+  EXPECT_EQ(origins("tuned"), 13);
 }
 
 using RealSeries = Program;

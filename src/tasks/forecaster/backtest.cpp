@@ -111,16 +111,31 @@ void judge(Backtest& result) {
 
 }  // namespace
 
-Backtest walk_forward(const ForecasterTask& task, const Runtime& runtime, const Dataset& data,
+RowRange unseen_part(const fs::path& run, const ForecasterTask& task, const Dataset& data, const std::string& split,
+                     int64_t horizon) {
+  const series::Table& table = data.table;
+  const Parts parts = Parts::of(table, task.config().data);
+  const RowRange part = split == "test" ? parts.test : parts.val;
+  require(part.size() >= horizon, table.source, ": the ", split, " part has ", with_commas(part.size()),
+          " rows, fewer than the horizon; lower --horizon, or raise data.", split, "_size with --set");
+  int64_t begin = part.begin;
+  for (const series::TrainedRows& rows : trained_rows_of(run)) begin = std::max(begin, rows.end_in(table, data.scored));
+  if (begin == part.begin) return part;
+  const std::string seen = concat(table.source, ": the model was trained on its rows up to ",
+                                  table.calendar.clock().text(table.times[begin - 1]));
+  require(part.end - begin >= horizon, seen, ", which leaves ", with_commas(std::max<int64_t>(part.end - begin, 0)),
+          " rows of the ", split, " part, for a horizon of ", horizon, ". Give a table with later rows");
+  log::info(seen, ", so the backtest starts after them");
+  return {begin, part.end};
+}
+
+Backtest walk_forward(const ForecasterTask& task, const Runtime& runtime, const Dataset& data, RowRange part,
                       const SampleOptions& sampling, const BacktestOptions& options) {
   const series::Table& table = data.table;
   const int64_t horizon = sampling.horizon;
   const Parts parts = Parts::of(table, task.config().data);
-  const RowRange part = options.split == "test" ? parts.test : parts.val;
-  require(part.size() >= horizon, table.source, ": the ", options.split, " part has ", with_commas(part.size()),
-          " rows, fewer than the horizon; lower --horizon, or raise data.", options.split, "_size with --set");
   // Ridge's penalty is chosen on rows before the first origin, too.
-  const RowRange held_out = options.split == "test" ? parts.val : RowRange{part.begin * 7 / 8, part.begin};
+  const RowRange held_out = options.split == "test" ? parts.val : RowRange{parts.val.begin * 7 / 8, parts.val.begin};
   require(held_out.begin > horizon, table.source, ": ridge has ", with_commas(held_out.begin),
           " training rows, and needs more than the horizon; lower --horizon, or add rows");
   require(options.season < parts.train.size(), "--season ", options.season, " needs more than the ",
@@ -152,7 +167,7 @@ Backtest walk_forward(const ForecasterTask& task, const Runtime& runtime, const 
     line.set("split", options.split).set("horizon", horizon).set("origins", done).set("values", values);
     line.set("season", season);
   }
-  result.protocol = concat(with_commas(done), " origins in the ", options.split, " part, which runs from ",
+  result.protocol = concat(with_commas(done), " origins in the ", options.split, " part, from ",
                            table.calendar.clock().text(table.times[part.begin]), " to ",
                            table.calendar.clock().text(table.times[part.end - 1]), "; horizon ", horizon, ", season ",
                            season, ", ridge's lookback ", baselines.lookback(), ".");

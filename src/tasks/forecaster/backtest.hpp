@@ -18,8 +18,13 @@ struct Backtest {
   bool model_loses = false;
 };
 
-/// Forecasts from every `stride`th origin whose whole horizon lies in the split, with nothing but the rows before it.
-Backtest walk_forward(const ForecasterTask& task, const Runtime& runtime, const Dataset& data,
+/// The rows of the `split` after the last that the model of `run` has learned. Throws an InputError unless they are at
+/// least `horizon`.
+RowRange unseen_part(const fs::path& run, const ForecasterTask& task, const Dataset& data, const std::string& split,
+                     int64_t horizon);
+
+/// Forecasts from every `stride`th origin whose whole horizon lies in `part`, with nothing but the rows before it.
+Backtest walk_forward(const ForecasterTask& task, const Runtime& runtime, const Dataset& data, RowRange part,
                       const SampleOptions& sampling, const BacktestOptions& options);
 
 }  // namespace keel::tasks::forecast

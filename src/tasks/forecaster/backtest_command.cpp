@@ -29,13 +29,13 @@ void print_table(const Backtest& result) {
 
 int execute(const BacktestCommand& command, const RuntimeOptions& options) {
   const commands::BaselineCheck check(command.baseline, command.save_baseline, command.tolerance);
-  const commands::TrainedModel trained(command.forecast.model, options);
+  const commands::TrainedModel trained(for_forecasting(command.forecast.model), options);
   const auto& task = trained.task_as<ForecasterTask>(forecaster_spec());
   const Runtime& runtime = trained.job.runtime;
   const Dataset data = Dataset::read(task.config(), command.forecast.table);
-  const Backtest result = walk_forward(task, runtime, data, command.forecast.sampling, command.walk);
-  const Parts parts = Parts::of(data.table, task.config().data);
-  warn_if_trained_on(trained.run.path(), data.table, (command.walk.split == "test" ? parts.test : parts.val).begin);
+  const SampleOptions& sampling = command.forecast.sampling;
+  const RowRange part = unseen_part(trained.run.path(), task, data, command.walk.split, sampling.horizon);
+  const Backtest result = walk_forward(task, runtime, data, part, sampling, command.walk);
   if (command.json) {
     log::info(result.protocol);
     for (const MethodScore& score : result.scores) std::cout << score.line.json() << "\n";

@@ -6,8 +6,23 @@
 
 #include "core/log.hpp"
 #include "data/table/cells.hpp"
+#include "guards/diagnose.hpp"
 
 namespace keel::tasks::forecast {
+namespace {
+
+/// For work on the whole table, which no smaller batch would help to fit.
+template <typename Work>
+auto on_whole_table(const std::string& source, const Work& work) {
+  try {
+    return work();
+  } catch (const std::exception& error) {
+    if (guards::plain_error_code(error) || guards::diagnose(error).guard != "out_of_memory") throw;
+    throw table::too_large_for_memory(source);
+  }
+}
+
+}  // namespace
 
 Parts Parts::of(const series::Table& table, const DataConfig& config) {
   const int64_t rows = config.rows > 0 ? std::min(config.rows, table.rows()) : table.rows();
@@ -36,7 +51,8 @@ Dataset Dataset::read(const ForecasterConfig& config, const fs::path& file) {
                             ? series::synthetic_table({"load", "price", "temperature"}, config.data.synthetic_rows)
                             : series::read_table(path, options);
   log::info(table.summary());
-  return {std::move(table), config};
+  const std::string source = table.source;
+  return on_whole_table(source, [&] { return Dataset(std::move(table), config); });
 }
 
 Dataset::Dataset(series::Table given, const ForecasterConfig& config)
@@ -117,10 +133,12 @@ forecasting::History Dataset::history(const at::Tensor& origins, int64_t rows, i
 }
 
 at::Tensor Dataset::deviations(RowRange rows) const {
-  const at::Tensor seen = observed.slice(1, rows.begin, rows.end).unsqueeze(1);
-  const at::Tensor variance =
-      forecasting::Moments::of(values.slice(1, rows.begin, rows.end).unsqueeze(1), seen).variance(0);
-  return at::where(seen.any(2, true), variance.sqrt(), NAN).flatten();
+  return on_whole_table(table.source, [&] {
+    const at::Tensor seen = observed.slice(1, rows.begin, rows.end).unsqueeze(1);
+    const at::Tensor variance =
+        forecasting::Moments::of(values.slice(1, rows.begin, rows.end).unsqueeze(1), seen).variance(0);
+    return at::where(seen.any(2, true), variance.sqrt(), NAN).flatten();
+  });
 }
 
 }  // namespace keel::tasks::forecast

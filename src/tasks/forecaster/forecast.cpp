@@ -13,7 +13,7 @@
 namespace keel::tasks::forecast {
 
 int execute(const ForecastCommand& command, const RuntimeOptions& options) {
-  const commands::TrainedModel trained(command.model, options);
+  const commands::TrainedModel trained(for_forecasting(command.model), options);
   const auto& task = trained.task_as<ForecasterTask>(forecaster_spec());
   const Dataset data = Dataset::read(task.config(), command.table);
   const series::Table& table = data.table;

@@ -8,9 +8,9 @@
 namespace keel::tasks::forecast {
 namespace {
 
-/// The makers forecast in fp32. The rest is gentler than the defaults, which are for training from noise.
+/// Gentler than the defaults, which are for training from noise.
 constexpr const char* kFineTuning = R"(task: forecaster
-train: {precision: fp32, batch_size: 8, lr: 1e-4, warmup_steps: 20, log_every: 10}
+train: {batch_size: 8, lr: 1e-4, warmup_steps: 20, log_every: 10}
 )";
 
 }  // namespace

@@ -39,16 +39,16 @@ Json last_forecast(const ForecasterTask& task, const Runtime& runtime, const Dat
 }
 
 Json forecast_figures(const fs::path& run, const std::string& split, const RuntimeOptions& options) {
-  const commands::TrainedModel trained({run}, options);
+  const commands::TrainedModel trained(for_forecasting({run}), options);
   const auto& task = trained.task_as<ForecasterTask>(forecaster_spec());
   const Dataset data = Dataset::read(task.config());
   const Parts parts = Parts::of(data.table, task.config().data);
-  const RowRange part = split == "test" ? parts.test : parts.val;
-  require(part.size() > 0, "the data has no ", split, " part");
+  require((split == "test" ? parts.test : parts.val).size() > 0, "the data has no ", split, " part");
+  const RowRange part = unseen_part(run, task, data, split, 1);
   const int64_t patch = task.config().toto ? task.config().toto->patch : 12;
   const int64_t wanted = std::clamp(data.table.calendar.season(), patch, 4 * patch);
   const SampleOptions sampling{.horizon = std::min(wanted, (part.size() + 1) / 2)};
-  const Backtest result = walk_forward(task, trained.job.runtime, data, sampling,
+  const Backtest result = walk_forward(task, trained.job.runtime, data, part, sampling,
                                        {.split = split, .stride = part.size() / kReportedOrigins | 1});
   Json json{{"step", trained.step},
             {"synthetic", task.config().data.path.empty()},

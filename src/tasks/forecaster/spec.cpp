@@ -44,7 +44,7 @@ const keel::commands::TaskSpec& keel::tasks::forecaster_spec() {
       .title = "a forecaster",
       .read_config = forecast::read_config,
       .files = {{forecast::kTrainedRows}, {forecast::kSyntheticTable}},
-      .source_keys = {"data.path", "data.encoding"},
+      .source_keys = {"data.path", "data.encoding", "data.decimal"},
       .check_model = forecast::require_same_family,
       .add_commands = forecast::add_commands,
       .import_model = forecast::import_model,

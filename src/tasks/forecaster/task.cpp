@@ -2,7 +2,7 @@
 
 #include <ATen/ATen.h>
 
-#include "core/json.hpp"
+#include "commands/job.hpp"
 #include "core/log.hpp"
 #include "core/process.hpp"
 #include "core/random.hpp"
@@ -10,7 +10,6 @@
 namespace keel::tasks::forecast {
 namespace {
 
-constexpr Format kTrainedRowsFormat{"keel-trained-rows", 1};
 constexpr int64_t kEvaluatedWindows = 512;
 /// In deviations. After a nearly constant start, a step could otherwise overflow fp32 when squared.
 constexpr double kLargestTarget = 1e6;
@@ -68,12 +67,19 @@ void ForecasterTask::load_evaluation_data(const fs::path& file, bool by_split) {
   use_data(file, by_split);
 }
 
+void ForecasterTask::start_from(const std::optional<fs::path>& run) {
+  inherited_ = run ? trained_rows_of(*run) : std::vector<series::TrainedRows>();
+}
+
 void ForecasterTask::write_files(const fs::path& folder) const {
   const series::Table& table = data_->table;
-  const series::Time last = table.times[parts_.train.end - 1];
-  Json json = kTrainedRowsFormat.header();
-  json.update({{"series", table.names}, {"until", table.calendar.clock().text(last)}, {"microseconds", last.instant}});
-  write_file(folder / kTrainedRows, json_text(json));
+  std::vector<series::TrainedRows> tables = inherited_.value_or(std::vector<series::TrainedRows>());
+  if (!inherited_ && fs::exists(folder / kTrainedRows)) {
+    tables = series::read_trained_rows(folder / kTrainedRows);
+    tables.erase(tables.begin());
+  }
+  tables.insert(tables.begin(), series::TrainedRows::of(table, parts_.train.end));
+  series::write_trained_rows(folder / kTrainedRows, tables);
   if (!is_synthetic_) return;
   std::string csv = concat("time,", join(table.names, ","), "\n");
   for (int64_t row = 0; row < table.rows(); ++row) {
@@ -84,19 +90,28 @@ void ForecasterTask::write_files(const fs::path& folder) const {
   write_file(folder / kSyntheticTable, csv);
 }
 
-void warn_if_trained_on(const fs::path& run, const series::Table& table, int64_t first_row) {
-  const fs::path file = run / kTrainedRows;
-  if (!fs::exists(file)) return;  // An import has none.
-  const Json json = kTrainedRowsFormat.parse(read_file(file), file.string());
-  reading_fields(file.string(), [&] {
-    const Strings names = json.at("series");
-    if (table.times[first_row].instant > json.at("microseconds").get<int64_t>() ||
-        std::ranges::find_first_of(table.names, names) == table.names.end())
-      return;
-    log::warning("the model was trained on series of these names up to ", json.at("until").get<std::string>(),
-                 ", and the backtest starts at ", table.calendar.clock().text(table.times[first_row]),
-                 ". If they are the same series, its errors here are too good");
-  });
+commands::ModelChoice for_forecasting(commands::ModelChoice choice) {
+  Config stored = commands::stored_config(run::RunFolder(choice.run).path(), {});
+  if (!train::TrainConfig::read(stored).precision)
+    choice.overrides = Strings{"train.precision=fp32"} + choice.overrides;
+  return choice;
+}
+
+std::vector<series::TrainedRows> trained_rows_of(const fs::path& run) {
+  if (!fs::exists(run / kTrainedRows)) return {};  // An import has none.
+  std::vector<series::TrainedRows> tables = series::read_trained_rows(run / kTrainedRows);
+  if (tables[0].stride > 0) return tables;
+  // Version 1 of the file has only names and a time. The run's table may still have the rows themselves.
+  try {
+    Config config = commands::stored_config(run, {});
+    const DataConfig data = ForecasterConfig::read(config).data;
+    const series::Table table = series::read_table(data.path.empty() ? run / kSyntheticTable : data.path, data.table);
+    const auto last = std::ranges::find(table.times, tables[0].until, &series::Time::instant);
+    if (last != table.times.end()) tables.push_back(series::TrainedRows::of(table, last - table.times.begin() + 1));
+  } catch (const InputError& error) {
+    log::warning("the series that trained ", run.string(), " are known by their names alone: ", error.what());
+  }
+  return tables;
 }
 
 nn::Batch ForecasterTask::window_batch(const at::Tensor& ends, const at::Tensor& series, int64_t history,

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "commands/commands.hpp"
+#include "data/series/trained_rows.hpp"
 #include "tasks/forecaster/dataset.hpp"
 
 namespace keel::tasks::forecast {
@@ -20,6 +22,8 @@ class ForecasterTask final : public train::Task {
 
   std::string load_data() override;
   void load_evaluation_data(const fs::path& file, bool by_split) override;
+  void fit_statistics() override { start_from(std::nullopt); }
+  void start_from(const std::optional<fs::path>& run) override;
   void write_files(const fs::path& folder) const override;
 
   [[nodiscard]] nn::Batch train_batch(uint64_t seed, int64_t step, int64_t first_row, int64_t rows) const override;
@@ -53,9 +57,14 @@ class ForecasterTask final : public train::Task {
   Parts parts_;
   at::Tensor deviations_;
   bool is_synthetic_;
+  /// What the starting weights have learned. Unset on resuming, when the run's folder has it.
+  std::optional<std::vector<series::TrainedRows>> inherited_;
 };
 
-/// Warns if the model of `run` was trained on rows of `table` from `first_row` on.
-void warn_if_trained_on(const fs::path& run, const series::Table& table, int64_t first_row);
+/// `choice` in fp32 where train.precision is auto. The makers forecast so, and results then agree between devices.
+commands::ModelChoice for_forecasting(commands::ModelChoice choice);
+
+/// What the model of `run` has learned, in that run and in those that it started from.
+std::vector<series::TrainedRows> trained_rows_of(const fs::path& run);
 
 }  // namespace keel::tasks::forecast
