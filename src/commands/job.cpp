@@ -131,6 +131,12 @@ Config stored_config(const fs::path& folder, const Strings& overrides) {
   return config;
 }
 
+std::string checkpoint_of_task(const run::RunFolder& run, const std::string& which) {
+  const std::vector<int64_t> steps = run.checkpoint_steps();
+  if (which != "best" || steps.empty() || !task_of_run(run.path()).last_is_best) return which;
+  return run.healthy_step_at_stop(steps.back() - 1) ? which : "last";
+}
+
 // The checksum of large weights takes longer than opening the device, warming up and loading them, so it runs beside
 // all three. But a second thread may read the environment only if the Runtime will not write it.
 TrainedModel::TrainedModel(const ModelChoice& choice, const RuntimeOptions& options, Job::Weights how,
@@ -138,7 +144,10 @@ TrainedModel::TrainedModel(const ModelChoice& choice, const RuntimeOptions& opti
     : TrainedModel(
           choice, options, how, warm_up,
           std::async(options.deterministic || options.launch_blocking ? std::launch::deferred : std::launch::async,
-                     [&choice] { return run::RunFolder(choice.run).model(choice.checkpoint); })) {}
+                     [&choice] {
+                       const run::RunFolder folder(choice.run);
+                       return folder.model(checkpoint_of_task(folder, choice.checkpoint));
+                     })) {}
 
 TrainedModel::TrainedModel(const ModelChoice& choice, const RuntimeOptions& options, Job::Weights how,
                            const WarmUp& warm_up, std::future<run::TrainState> stored)
@@ -148,7 +157,9 @@ TrainedModel::TrainedModel(const ModelChoice& choice, const RuntimeOptions& opti
   if (warm_up) warm_up(job);
   const nn::Parameters& parameters = job.task->parameters();
   const std::optional<int64_t> loaded =
-      how == Job::Weights::shapes_only ? std::nullopt : load_unchecked(run, choice.checkpoint, parameters.state_dict());
+      how == Job::Weights::shapes_only
+          ? std::nullopt
+          : load_unchecked(run, checkpoint_of_task(run, choice.checkpoint), parameters.state_dict());
   const run::TrainState checkpoint = stored.get();
   step = checkpoint.progress.step;
   data_fingerprint = checkpoint.progress.data_fingerprint;

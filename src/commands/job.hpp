@@ -59,6 +59,9 @@ Config config_as_stored(const fs::path& folder);
 /// The same, using the task's copies that lie beside it.
 Config stored_config(const fs::path& folder, const Strings& overrides);
 
+/// `which` checkpoint of `run`, with "best" as its task means it.
+std::string checkpoint_of_task(const run::RunFolder& run, const std::string& which);
+
 /// A run's model, with its weights loaded.
 struct TrainedModel {
   /// Runs before the weights are loaded, while their checksum is computed. It may overwrite them.

@@ -30,9 +30,9 @@ Origin named_origin(const Settings& settings) {
   const bool is_run = run::RunFolder::is_run(source);
   settings.config.check(is_run || fs::exists(source / "state.json"), "train.init_from",
                         concat(source.string(), " is neither a run nor a checkpoint"));
-  Origin origin{
-      .last = is_run ? run::RunFolder(source).model("best") : run::read_checkpoint(source, run::CheckpointParts::model),
-      .run = run_of_weights(source)};
+  Origin origin{.last = is_run ? run::RunFolder(source).model(checkpoint_of_task(run::RunFolder(source), "best"))
+                               : run::read_checkpoint(source, run::CheckpointParts::model),
+                .run = run_of_weights(source)};
   const fs::path checkpoint = is_run ? run::RunFolder(source).checkpoint_folder(origin.last.progress.step) : source;
   const bool holds_adapters = !origin.run.empty() && fs::exists(origin.run / run::kBaseFolder);
   origin.weights =

@@ -88,6 +88,8 @@ struct TaskSpec {
   /// The data.* keys that say where the data is or how it is read. They may change on resuming, and differ between
   /// ranks, since the data's fingerprint is compared instead.
   Strings source_keys = {"data.path"};
+  /// For a task whose validation loss does not rank its checkpoints.
+  bool last_is_best = false;
   /// Throws an InputError unless the weights of a run with the config `origin` suit a run with `config`.
   void (*check_init_from)(Config config, Config origin) = nullptr;
   /// The same whenever stored weights are loaded, for changes of the model that need advice of their own.

@@ -132,6 +132,20 @@ TEST_F(PropertyModel, CrossValidationGoesOnOnlyWithTheSameConfigAndData) {
   EXPECT_TRUE(exits(keel(line + "--out cv"), 2, {"other data"}));
 }
 
+TEST_F(PropertyModel, ItsLastCheckpointIsItsBest) {
+  std::string table = "formula,target,split\n";  // The more it learns, the worse it validates.
+  for (int i = 1; i < 60; ++i)
+    table += concat("Fe", i, "Al7,", i % 3 == 0 ? 60 - i : i, i % 3 == 0 ? ",val\n" : ",train\n");
+  folder.write("t.csv", table);
+  ASSERT_TRUE(exits(train("own", "run",
+                          "--set data.targets=[] --set data.conditions=[] --set model.trees=0 "
+                          "--set train.eval_every=1"),
+                    0));
+  ASSERT_LT(json("run/checkpoints/step-60/state.json").at("best_step"), 60);
+  EXPECT_EQ(Json::parse(keel("eval run --json").out).at("step"), 60);
+  EXPECT_TRUE(exits(keel("predict run t.csv"), 0, {"step-60"}));
+}
+
 TEST_F(PropertyModel, ARunKeepsItsReadingOfElementColumns) {
   std::string table = "Fe,Ni,target\n";
   for (int i = 1; i < 60; ++i) table += concat(100 - i, ",", i, ",", i, "\n");

@@ -50,6 +50,8 @@ const commands::TaskSpec& property_model_spec() {  // NOLINT(misc-use-internal-l
       .read_config = property::read_config,
       .files = {{.name = chem::kStoredTable, .backs_up = "data.path"}, {chem::kEarlierTable}, {chem::kLeftOutRows}},
       .source_keys = {"data.path", "data.encoding", "data.decimal"},
+      // The loss is that of the networks alone, on the few rows that also calibrate the intervals.
+      .last_is_best = true,
       .starter_config = resource("src/tasks/property_model/starter.yaml").value(),
       .test_metrics = predict::held_out_metrics,
       .report_data = property::report_data,
