@@ -54,7 +54,8 @@ void generate_flags(CLI::App& sub, commands::GenerateCommand& c) {
   add_model(sub, c.model);
   sub.add_option("--count", c.count, "How many samples; the examples show the defaults")->check(at_least(1));
   sub.add_option("--max-tokens", c.max_tokens, "New tokens per sample")->check(at_least(1));
-  sub.add_option("--temperature", c.temperature, "0 is greedy")->check(not_negative())->capture_default_str();
+  sub.add_option("--temperature", c.temperature, "0 is greedy; by default 1, or an imported model's own")
+      ->check(not_negative());
   sub.add_option("--top-k", c.top_k, "Draw from the k likeliest tokens; 0 for all")->check(at_least(0));
   sub.add_option("--top-p", c.top_p, "Draw from the likeliest tokens that hold this much")
       ->check(number_where([](double x) { return x > 0 && x <= 1; }, "above 0, up to 1"));

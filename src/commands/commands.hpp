@@ -51,9 +51,9 @@ struct GenerateCommand {
   ModelChoice model;
   std::optional<int64_t> count;
   std::optional<int64_t> max_tokens;
-  double temperature = 1;
-  int64_t top_k = 0;
-  double top_p = 1;
+  std::optional<double> temperature;
+  std::optional<int64_t> top_k;
+  std::optional<double> top_p;
   uint64_t seed = 1;
   bool no_cache = false;
 };

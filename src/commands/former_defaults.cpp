@@ -2,6 +2,9 @@
 
 namespace keel::commands {
 
-Strings former_defaults() { return {"model.nsa.choice=compressed"}; }
+Strings former_defaults() {
+  return {"model.nsa.choice=compressed", "data.declared_tokens=false", "data.bad_characters=replace",
+          "data.deduplicate=false"};
+}
 
 }  // namespace keel::commands

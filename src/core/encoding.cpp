@@ -89,8 +89,8 @@ size_t valid_utf8_prefix(std::string_view bytes) {
   return at;
 }
 
-TextDecoder::TextDecoder(std::string name, const std::optional<std::string>& encoding)
-    : name_(std::move(name)), is_configurable_(encoding.has_value()) {
+TextDecoder::TextDecoder(std::string name, const std::optional<std::string>& encoding, BadCharacters bad)
+    : name_(std::move(name)), is_configurable_(encoding.has_value()), bad_(bad) {
   open(encoding.value_or("utf-8"));
 }
 
@@ -174,22 +174,29 @@ void TextDecoder::append(std::string& text, char32_t code_point) {
 }
 
 void TextDecoder::append_invalid(std::string& text, size_t bytes) {
+  require(
+      bad_ == BadCharacters::replace, name_, ":", line_, ": a byte is not valid ", encoding_, "; ", remedy(),
+      is_configurable_ ? ". If it has a few damaged bytes, set data.bad_characters (--bad-characters) to replace" : "");
   if (invalid_bytes_ == 0) first_invalid_line_ = line_;
   invalid_bytes_ += static_cast<int64_t>(bytes);
   append_utf8(text, previous_ = kReplacementCharacter);
+}
+
+const char* TextDecoder::remedy() const {
+  return is_configurable_
+             ? "if the file has another encoding, such as windows-1252, name it in data.encoding (--encoding)"
+             : "save the file as UTF-8";
 }
 
 std::string TextDecoder::warning() const {
   if (invalid_bytes_ == 0) return "";
   return concat(name_, ": ", with_commas(invalid_bytes_), invalid_bytes_ == 1 ? " byte is" : " bytes are",
                 " not valid ", encoding_, " and became U+FFFD, the first on line ", first_invalid_line_, "; ",
-                is_configurable_ ? "if the file has another encoding, such as windows-1252, name it in data.encoding "
-                                   "(--encoding)"
-                                 : "save the file as UTF-8");
+                remedy());
 }
 
 DecodedText decode_text(std::string_view bytes, const std::string& name, const std::optional<std::string>& encoding) {
-  TextDecoder decoder(name, encoding);
+  TextDecoder decoder(name, encoding, BadCharacters::replace);
   std::string text = decoder.decode(bytes, true);
   if (!text.empty() && text.back() != '\n') text += '\n';
   if (decoder.invalid_bytes() > 0) log::warning(decoder.warning());

@@ -14,4 +14,10 @@ at::Tensor sample(const at::Tensor& logits, const at::Tensor& uniform, const Sam
   return order.gather(1, (cumulative < uniform.unsqueeze(1) * kept).sum(1, true)).squeeze(1);
 }
 
+at::Tensor penalize_repeats(const at::Tensor& logits, const at::Tensor& earlier, double penalty) {
+  const at::Tensor wide = logits.to(at::kFloat);
+  const at::Tensor is_repeat = at::zeros(wide.sizes(), wide.options().dtype(at::kBool)).scatter_(1, earlier, true);
+  return at::where(is_repeat, at::where(wide < 0, wide * penalty, wide / penalty), wide);
+}
+
 }  // namespace keel::nn

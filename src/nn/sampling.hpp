@@ -5,12 +5,17 @@
 namespace keel::nn {
 
 struct SamplingOptions {
-  double temperature = 1;  ///< 0 is greedy.
-  int64_t top_k = 0;       ///< 0 keeps all.
-  double top_p = 1;        ///< Keeps the fewest likeliest tokens that hold this much of what top_k left.
+  double temperature = 1;         ///< 0 is greedy.
+  int64_t top_k = 0;              ///< 0 keeps all.
+  double top_p = 1;               ///< Keeps the fewest likeliest tokens that hold this much of what top_k left.
+  double repetition_penalty = 1;  ///< For penalize_repeats(), which the caller applies.
 };
 
 /// One token per row of `logits` [rows, vocabulary], drawn with `uniform` [rows] in [0, 1). It does not synchronise.
 at::Tensor sample(const at::Tensor& logits, const at::Tensor& uniform, const SamplingOptions& options);
+
+/// In fp32, with the logits of each row's `earlier` tokens [rows, any] divided by `penalty`, or multiplied if they are
+/// negative. It does not synchronise.
+at::Tensor penalize_repeats(const at::Tensor& logits, const at::Tensor& earlier, double penalty);
 
 }  // namespace keel::nn

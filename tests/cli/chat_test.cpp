@@ -50,14 +50,57 @@ TEST_P(Chatting, ATunedModelAnswersAloneInABatchAndInAConversation) {
 
   folder.write("choices.jsonl", R"({"prompt": "u:sky\na:", "choices": ["Wet!", "Blue."], "label": 1}
       {"prompt": "u:MUD\na:", "choices": ["Wet!", "Blue."], "label": 1}
-      {"prompt": "", "choices": ["u", ""]})");
+      {"prompt": "", "choices": ["u"]})");
   const ChildResult scored = keel("score run choices.jsonl" + device());
-  ASSERT_TRUE(exits(scored, 0, {"accuracy 0.5000 (1 of 2", "choices.jsonl:3: choice 1 adds no token"}));
+  ASSERT_TRUE(exits(scored, 0, {"accuracy 0.5000 (1 of 2"}));
   const std::vector<Json> scores = json_lines(scored.out);
   EXPECT_GT(scores.at(0).at("logprobs").at(1), std::log(0.5));
   EXPECT_LT(scores.at(0).at("logprobs").at(0), std::log(0.1));
   EXPECT_EQ(scores.at(1).at("prediction"), 0);
   EXPECT_LT(scores.at(2).at("logprobs").at(0), 0);
+}
+
+TEST_P(Chatting, ChoicesAfterALongPromptScoreAsEachDoesAlone) {
+  ASSERT_TRUE(exits(train("lm", "run", "--set model.attention=" + GetParam()), 0));
+  std::string prompt;
+  for (int i = 0; i < (on_gpu() ? 600 : 60); ++i) prompt += concat(i, " ");
+  const Strings choices{"The old fox slept at the mill", "A", "The crow sang near the well, at dusk"};
+  std::string rows = Json{{"prompt", prompt}, {"choices", choices}}.dump() + "\n";
+  for (const std::string& choice : choices)
+    rows += Json{{"prompt", prompt}, {"choices", Json::array({choice})}}.dump() + "\n";
+  folder.write("choices.jsonl", rows);
+  const std::vector<Json> lines = json_lines(output("score run choices.jsonl --set model.max_length=4096"));
+  for (size_t i = 0; i < choices.size(); ++i) {
+    const double alone = lines.at(i + 1).at("logprobs").at(0);
+    EXPECT_NEAR(lines[0].at("logprobs").at(i), alone, std::abs(alone) * (on_gpu() ? 2e-3 : 1e-5));
+  }
+}
+
+TEST_P(Chatting, ARepetitionPenaltyCountsThePromptAndTheDrawsOfEachRow) {
+  ASSERT_TRUE(exits(train("lm", "run", concat(kByHeart, "--set model.attention=", GetParam())), 0));
+  folder.write("prompts.jsonl", "{\"prompt\": \"The fox\"}\n{\"prompt\": \"A\"}\n");
+  const std::string greedy = "generate run --temperature 0 --max-tokens 6 --prompts prompts.jsonl ";
+  const auto repeats = [](const Json& line) {
+    const std::string prompt = line.at("prompt");
+    const std::string whole = prompt + line.at("completion").get<std::string>();
+    size_t count = 0;
+    for (size_t i = prompt.size(); i < whole.size(); ++i) count += whole.find(whole[i]) < i ? 1 : 0;
+    return count;
+  };
+  EXPECT_GT(repeats(json_lines(output(greedy)).at(0)), 0);
+  const std::string penalized = output(greedy + "--repetition-penalty 1e6");
+  for (const Json& line : json_lines(penalized)) EXPECT_EQ(repeats(line), 0) << line;
+  if (!on_gpu()) {
+    EXPECT_EQ(output(greedy + "--repetition-penalty 1e6 --no-cache --batch-size 1"), penalized);
+  }
+}
+
+TEST_F(Chat, ACopyOfTheValidationConversationsIsLeftOut) {
+  folder.write("val.jsonl", conversation_line({"fire", "Hot."}));
+  folder.write("copy.jsonl", "\r\n" + text("val.jsonl"));
+  EXPECT_TRUE(exits(
+      train("lm", "run", concat(kChat, "--set data.path=[chat.jsonl,copy.jsonl] --set data.validation_path=val.jsonl")),
+      0, {"copy.jsonl is left out of training", ": 40 conversations"}));
 }
 
 TEST_P(Chatting, AMixtureResumesExactlyAndReportsEachCorpus) {
@@ -190,6 +233,8 @@ TEST_F(Chat, PromptsComeFromFilesAndABatchChangesNoSample) {
   EXPECT_EQ(refused.out, "");
   folder.write("bad.jsonl", R"({"prompt": "a", "choices": ["b", "c"], "label": 2})");
   EXPECT_TRUE(exits(keel("score run bad.jsonl"), 2, {"bad.jsonl:1", "from 0 to 1, but is 2"}));
+  folder.write("bad.jsonl", R"({"prompt": "a", "choices": ["b", ""]})");
+  EXPECT_TRUE(exits(keel("score run bad.jsonl"), 2, {"bad.jsonl:1: choice 1 adds no token"}));
 }
 
 }  // namespace

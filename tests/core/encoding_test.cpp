@@ -31,7 +31,7 @@ TEST(Encoding, TheMarkWinsOverTheKeyAndTheKeyOverUtf8) {
 }
 
 TEST(Encoding, AnInvalidByteCostsOneCharacterAndIsCounted) {
-  TextDecoder decoder("f.csv", "utf-8");
+  TextDecoder decoder("f.csv", "utf-8", BadCharacters::replace);
   EXPECT_EQ(decoder.decode("MgB₂\ncaf\xe9,₂\n\xe2", false), "MgB₂\ncaf\ufffd,₂\n");
   EXPECT_EQ(decoder.decode("\x82\x82\xe2", true), "₂\ufffd");
   EXPECT_THAT(decoder.warning(),
@@ -43,6 +43,13 @@ TEST(Encoding, AnInvalidByteCostsOneCharacterAndIsCounted) {
     EXPECT_GT(decoded.invalid_bytes, 1);
   }
   EXPECT_EQ(decode_text("\ufffd", "f").invalid_bytes, 0);
+}
+
+TEST(Encoding, ADecoderStopsAtAnInvalidByteUnlessItIsToReplaceIt) {
+  EXPECT_THAT(error_of([] { TextDecoder("f.txt", "utf-8").decode("a\r\ncaf\xe9 b", true); }),
+              AllOf(HasSubstr("f.txt:2: a byte is not valid utf-8"), HasSubstr("data.encoding")));
+  EXPECT_THAT(error_of([] { TextDecoder("f.txt", std::nullopt).decode("\xe2\x82", true); }),
+              AllOf(HasSubstr("f.txt:1"), HasSubstr("save the file as UTF-8")));
 }
 
 TEST(Encoding, UnknownNamesAndBinaryFilesAreRefusedWithTheCause) {

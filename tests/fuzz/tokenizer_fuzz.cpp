@@ -9,7 +9,8 @@ namespace keel::fuzz {
 
 void read(std::string_view input) {
   const size_t line_end = std::min(input.find('\n'), input.size());
-  const auto tokenizer = text::load_tokenizer(as_file("tokenizer.json", input.substr(0, line_end)));
+  const auto tokenizer = text::load_tokenizer(as_file("tokenizer.json", input.substr(0, line_end)),
+                                              {.bad_characters = BadCharacters::replace});
   const std::string_view text = input.substr(std::min(line_end + 1, input.size()), 64);
   for (const int32_t id : tokenizer->encode_with_special_tokens(text))
     expect(id >= 0 && id < tokenizer->size(), "ids are within the vocabulary");

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import sys
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -149,9 +150,10 @@ class WithModel(InFolder):
         result = self.keel("score run questions.jsonl --device cpu")
         worst = 0.0
         for row, line in zip(rows, result.stdout.splitlines(), strict=True):
-            known = len(self.tokenizer(row["prompt"]).input_ids)
-            for choice, found in zip(row["choices"], json.loads(line)["logprobs"], strict=True):
-                expected = self.logprobs(self.tokenizer(row["prompt"] + choice).input_ids)[known - 1 :].sum().item()
+            texts = self.tokenizer([row["prompt"] + choice for choice in ["", *row["choices"]]]).input_ids
+            known = len(list(takewhile(lambda column: len(set(column)) == 1, zip(*texts, strict=False))))
+            for ids, found in zip(texts[1:], json.loads(line)["logprobs"], strict=True):
+                expected = self.logprobs(ids)[known - 1 :].sum().item()
                 self.assertAlmostEqual(found, expected, delta=1e-3)
                 worst = max(worst, abs(found - expected))
         print(f"largest error {worst:.1e}", end=" ", file=sys.stderr)
@@ -220,6 +222,23 @@ class Small(WithModel):
         rows = [{"prompt": PROSE[200 * i : 300 * i], "choices": ["e Work", " and the License"]} for i in range(9)]
         self.assert_same_scores(rows)
 
+    def test_neither_a_spelled_bos_nor_the_side_of_a_space_changes_a_score(self) -> None:
+        self.import_with(None)
+        forms = [("the", " "), ("<s>the", " "), ("the ", "")]
+        rows = [{"prompt": prompt, "choices": [space + "License", space + "Work"]} for prompt, space in forms]
+        self.write_lines("questions.jsonl", rows)
+        lines = self.keel("score run questions.jsonl --device cpu").stdout.splitlines()
+        scores = torch.tensor([json.loads(line)["logprobs"] for line in lines])
+        torch.testing.assert_close(scores, scores[0].expand(3, -1))
+
+    def test_another_tokenizer_keeps_the_models_template(self) -> None:
+        for as_file in (True, False):
+            template = tagged(TEMPLATES["instructions"])
+            self.import_with(template if as_file else {"default": template}, as_file)
+            shutil.copy(self.folder / "model/tokenizer.json", self.folder / "other.json")
+            self.keel("import model --out run --overwrite --tokenizer other.json")
+            self.assert_same_training_data(ROWS[:2], template)
+
 
 class SmolLm(WithModel):
     def test_training_data_answers_and_scores(self) -> None:
@@ -249,3 +268,7 @@ class SmolLm(WithModel):
             {"prompt": "Water is made of hydro", "choices": ["gen and oxygen", "foil and sand"], "label": 0},
         ]
         self.assertIn("accuracy 1.0000 (2 of 2", self.assert_same_scores(questions))
+        spaced = {"prompt": "London is the capital of the ", "choices": ["United Kingdom", "Soviet Union"]}
+        self.write_lines("questions.jsonl", [spaced])
+        found = json.loads(self.keel("score run questions.jsonl --device cpu").stdout)["logprobs"]
+        torch.testing.assert_close(found, [-2.029, -9.841], rtol=0, atol=1e-3)

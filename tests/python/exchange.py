@@ -58,14 +58,16 @@ class Exchange(InFolder):
         print(f"error {difference.max():.1e}, relative {error:.1e};", end=" ", file=sys.stderr)
         self.assertLess(error, 1e-4)
 
-    def assert_same_greedy_text(self, run: str, model: Any, tokenizer: Any, prompt: str, count: int) -> str:
+    def assert_same_greedy_text(
+        self, run: str, model: Any, tokenizer: Any, prompt: str, count: int, flags: str = "--temperature 0"
+    ) -> str:
         inputs = tokenizer(prompt, return_tensors="pt")
         ids = model.generate(inputs.input_ids, attention_mask=inputs.attention_mask, max_new_tokens=count)[0].tolist()
         stops = model.generation_config.eos_token_id
         expected: str = tokenizer.decode(
             ids[:-1] if ids[-1] in (stops if isinstance(stops, list) else [stops]) else ids
         )
-        found = self.keel(f"generate {run} --device cpu --temperature 0 --max-tokens {count} --prompt", prompt)
+        found = self.keel(f"generate {run} --device cpu {flags} --max-tokens {count} --prompt", prompt)
         self.assertEqual(found.stdout, expected + "\n")
         return expected
 
@@ -75,6 +77,17 @@ class Exchange(InFolder):
         )
         self.assertFalse(any(info.values()), info)
         return model
+
+    def assert_usable_export(self, folder: str, model: Any, ids: Any) -> None:
+        """As users load it. Version 4 of transformers needs the two settings, and version 5 takes them too."""
+        config = json.loads((self.folder / folder / "tokenizer_config.json").read_text())
+        self.assertEqual(config["model_input_names"], ["input_ids", "attention_mask"])
+        self.assertIsInstance(config.get("extra_special_tokens", {}), dict)
+        inputs = transformers.AutoTokenizer.from_pretrained(self.folder / folder)("Licensed under", return_tensors="pt")
+        self.assertEqual(inputs.keys(), {"input_ids", "attention_mask"})
+        self.assertTrue(
+            self.loaded(folder).generate(**inputs, max_new_tokens=8).equal(model.generate(ids, max_new_tokens=8))
+        )
 
     def loss(self, run: str, data: str | Path) -> float:
         return float(json.loads(self.keel(f"eval {run} --device cpu --json --data", data).stdout)["loss"])

@@ -8,10 +8,11 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+import peft
 import safetensors.torch
 import torch
 import transformers
-from exchange import SMALL_LLAMA, Exchange, trained_tokenizer
+from exchange import PROSE, SMALL_LLAMA, Exchange, trained_tokenizer
 
 FULL, WINDOW = "full_attention", "sliding_attention"
 ORIGINAL = {"original_max_position_embeddings": 32, "rope_theta": 500.0}
@@ -64,6 +65,9 @@ class Cpu(EachFamily):
                 self.assert_same_greedy_text("base", model, self.tokenizer, "Licensed under", 40)
                 self.keel("export base --out same")
                 self.assert_same_logits(self.logits("base", self.ids), self.loaded("same"), self.ids)
+                self.assert_usable_export(
+                    "same", model, self.tokenizer("Licensed under", return_tensors="pt").input_ids
+                )
 
                 tuning = "--set data.path=prose.txt --set train.steps=10 --set train.warmup_steps=1 --set train.lr=1e-2"
                 self.keel(f"train base/config.yaml --device cpu --out tuned {tuning}")
@@ -98,6 +102,15 @@ class Cpu(EachFamily):
         self.assertIn("without the vision model", self.keel("import model --out run").stderr)
         ids = torch.arange(1, 101).unsqueeze(0)
         self.assert_same_logits(self.logits("run", ids), model, ids)
+
+        (self.folder / "prose.txt").write_text(PROSE)
+        tuning = "--set data.path=prose.txt --set train.steps=5 --set train.warmup_steps=1 --set train.lr=1e-2"
+        self.keel(f"train run/config.yaml --device cpu --out tuned {tuning} --set lora.rank=2")
+        self.keel("export tuned --out adapter --adapter")
+        found = self.logits("tuned", ids)
+        self.assertGreater((found - model(ids).logits).abs().max(), 0.1)
+        self.assert_same_logits(found, peft.PeftModel.from_pretrained(model, self.folder / "adapter"), ids)
+        self.assert_same_logits(found, peft.AutoPeftModelForCausalLM.from_pretrained(self.folder / "adapter"), ids)
 
     def test_a_conversion_to_nsa_keeps_the_windows_and_nearly_the_loss(self) -> None:
         self.save(**FAMILIES["qwen2"])
@@ -138,6 +151,22 @@ class Cpu(EachFamily):
             "generate run --set model.max_length=129",
         ):
             self.assertIn("has learned only 128 positions", self.keel(command, code=2).stderr)
+
+    def test_gpt_2_scores_choices_that_only_fit_its_positions_one_by_one(self) -> None:
+        model = self.save(**FAMILIES["gpt2"])
+        self.keel("import model --out run")
+        choices = [" " + " ".join(PROSE.split()[start:])[:65] for start in (30, 60, 90)]
+        rows = [{"prompt": prompt, "choices": choices} for prompt in ("The", " ".join(PROSE.split())[:45])]
+        (self.folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        for line in map(json.loads, self.keel("score run rows.jsonl --device cpu").stdout.splitlines()):
+            known = len(self.tokenizer(line["prompt"]).input_ids)
+            texts = self.tokenizer([line["prompt"] + choice for choice in choices]).input_ids
+            self.assertGreater(sum(map(len, texts)), 128)
+            for ids, found in zip(texts, line["logprobs"], strict=True):
+                logprobs = (
+                    model(torch.tensor([ids])).logits[0].log_softmax(1)[range(known - 1, len(ids) - 1), ids[known:]]
+                )
+                self.assertAlmostEqual(found, logprobs.sum().item(), delta=1e-3)
 
     def test_what_a_family_has_beyond_keel_is_refused_by_name(self) -> None:
         cases: list[tuple[str, str, Any]] = [

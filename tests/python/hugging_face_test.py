@@ -3,6 +3,7 @@
 # mypy: disable-error-code=import-not-found
 
 import json
+import shutil
 from typing import Any
 
 import safetensors.torch
@@ -166,14 +167,70 @@ class Small(Exchange):
             self.assertIn("keel import FOLDER --attention nsa", refusal)
         self.assertIn("model.nsa.force", self.keel("generate sparse --set model.attention=full", code=2).stderr)
 
-    def test_an_export_in_bf16_gives_back_the_bits_of_a_bf16_model(self) -> None:
-        self.save(dtype=torch.bfloat16)
-        self.keel("import model --out run")
-        self.keel("export run --out out --precision bf16")
-        before, after = (
-            safetensors.torch.load_file(self.folder / name / "model.safetensors") for name in ("model", "out")
+    def test_an_export_has_the_type_and_the_files_of_its_source(self) -> None:
+        for dtype in (torch.float16, torch.bfloat16):
+            self.save(dtype=dtype)
+            (self.folder / "model/tokenizer.model").write_bytes(b"\x0a\xff")
+            self.keel("import model --out run --overwrite")
+            self.keel("export run --out out --overwrite")
+            before, after = (
+                safetensors.torch.load_file(self.folder / name / "model.safetensors") for name in ("model", "out")
+            )
+            torch.testing.assert_close(after, before, rtol=0, atol=0)
+        tune = (
+            "train run/config.yaml --device cpu --overwrite --out tuned --set data.path=prose.txt --set train.steps=1"
         )
-        torch.testing.assert_close(after, before, rtol=0, atol=0)
+        for rank, dtype in ((0, torch.bfloat16), (2, torch.float32)):
+            self.keel(f"{tune} --set lora.rank={rank}")
+            self.keel("export tuned --out out --overwrite")
+            self.assertEqual(transformers.AutoModelForCausalLM.from_pretrained(self.folder / "out").dtype, dtype)
+            self.assertEqual((self.folder / "out/tokenizer.model").read_bytes(), b"\x0a\xff")
+
+    def test_the_generation_config_gives_the_defaults_and_reaches_the_export_of_a_tuned_run(self) -> None:
+        plain = self.save()
+        self.keel("import model --out run")
+        greedy = self.assert_same_greedy_text("run", plain, self.tokenizer, "The", 60, "")
+        self.edit("generation_config.json", repetition_penalty=1.5)
+        self.keel("import model --out run --overwrite")
+        self.assertNotEqual(
+            self.assert_same_greedy_text("run", self.loaded("model"), self.tokenizer, "The", 60, ""), greedy
+        )
+        self.assert_same_greedy_text("run", plain, self.tokenizer, "The", 60, "--repetition-penalty 1")
+
+        settings = {"do_sample": True, "temperature": 0.7, "top_p": 0.9, "repetition_penalty": 1.1, "min_p": 0.1}
+        self.edit("generation_config.json", **settings)
+        self.assertIn("does not apply the model's min_p", self.keel("import model --out run --overwrite").stderr)
+        self.keel("train run/config.yaml --device cpu --out tuned --set data.path=prose.txt --set train.steps=1")
+        shutil.rmtree(self.folder / "run")
+        spelled = "--temperature 0.7 --top-k 50 --top-p 0.9 --repetition-penalty 1.1"
+        texts = [
+            self.keel(f"generate tuned --device cpu --prompt The {flags}").stdout
+            for flags in ("", spelled, "--top-k 0")
+        ]
+        self.assertEqual(texts[0], texts[1])
+        self.assertNotEqual(texts[0], texts[2])
+        self.keel("export tuned --out out")
+        exported = transformers.GenerationConfig.from_pretrained(self.folder / "out")
+        self.assertEqual({key: getattr(exported, key) for key in settings}, settings)
+        self.edit("generation_config.json", top_p=7)
+        self.assertIn("top_p must be at most 1", self.keel("import model", code=2).stderr)
+
+    def test_declared_tokens_are_those_of_transformers_also_after_an_export(self) -> None:
+        self.save(vocab_size=323)
+        declared = {"320": {"content": "<think>", "special": False}, "321": {"content": "<end>", "special": True}}
+        self.edit(
+            "tokenizer_config.json", added_tokens_decoder=declared, eos_token="<end>", extra_special_tokens=["<x>"]
+        )
+        tokenizer = transformers.AutoTokenizer.from_pretrained(self.folder / "model")
+        self.assertEqual(tokenizer("<think><end><x>").input_ids, [320, 321, 322])
+        self.keel("import model --out run")
+        model = self.loaded("model")
+        self.assert_same_greedy_text("run", model, tokenizer, "a<think><end><x>", 10)
+        self.keel("export run --out out")
+        self.assertEqual(
+            transformers.AutoTokenizer.from_pretrained(self.folder / "out").get_vocab(), tokenizer.get_vocab()
+        )
+        self.assert_usable_export("out", model, tokenizer("Licensed under", return_tensors="pt").input_ids)
 
     def test_nothing_is_replaced_unasked(self) -> None:
         self.save()
@@ -188,6 +245,10 @@ class Small(Exchange):
         self.keel("export run --out out --overwrite")
         (self.folder / "out/README.md").write_text("mine")
         self.assertIn("README.md is no part", self.keel("export run --out out --overwrite", code=2).stderr)
+        (self.folder / "out/README.md").unlink()
+        self.loaded("out").save_pretrained(self.folder / "out")
+        for theirs in ("model", "out"):
+            self.assertIn("will not replace it", self.keel(f"export run --out {theirs} --overwrite", code=2).stderr)
 
     def test_safetensors_opens_every_file_of_checkpoints_and_bundles(self) -> None:
         for config in ("lm-tiny", "quickstart"):
@@ -195,9 +256,10 @@ class Small(Exchange):
             self.keel(f"train {options} --set train.batch_size=2", ROOT / f"configs/{config}.yaml", code=3)
         files = [*self.folder.rglob("*.safetensors"), *(ROOT / "tests/fixtures").rglob("*.safetensors")]
         self.assertGreaterEqual(len(files), 20)
+        of_imports = [(folder, "training.safetensors") for folder in ("step-0", "base")]
         for file in files:
             tensors = safetensors.torch.load_file(file)
-            self.assertTrue(tensors or file.parts[-2:] == ("step-0", "training.safetensors"), file)  # An import's.
+            self.assertTrue(tensors or file.parts[-2:] in of_imports, file)
             self.assertTrue(all(tensor.isfinite().all() for tensor in tensors.values()), file)
 
 

@@ -2,11 +2,13 @@
 
 # mypy: disable-error-code=import-not-found
 
+import json
 import shutil
 from pathlib import Path
 
 import peft
 import safetensors.torch
+import transformers
 from families_test import EachFamily
 
 TUNE = (
@@ -40,6 +42,19 @@ class Cpu(EachFamily):
                 theirs = peft.get_peft_model(self.loaded("model"), peft.LoraConfig(r=4, target_modules="all-linear"))
                 ours = safetensors.torch.load_file(self.folder / "adapter/adapter_model.safetensors")
                 self.assertEqual(ours.keys(), peft.get_peft_model_state_dict(theirs).keys())
+
+    def test_the_auto_loaders_find_the_base_of_an_adapter(self) -> None:
+        self.start()
+        self.keel(f"{TUNE} --out whole --set lora.rank=0")
+        for origin, base in (("base", "model"), ("whole", "adapter/base")):
+            self.keel(f"{TUNE} --out tuned --overwrite --set train.init_from={origin}")
+            self.keel("export tuned --out adapter --adapter --overwrite")
+            config = json.loads((self.folder / "adapter/adapter_config.json").read_text())
+            self.assertTrue((self.folder / base).samefile(config["base_model_name_or_path"]))
+            for loader in (peft.AutoPeftModelForCausalLM, transformers.AutoModelForCausalLM):
+                loaded = loader.from_pretrained(self.folder / "adapter")
+                self.assert_same_logits(self.logits("tuned", self.ids), loaded, self.ids)
+        self.keel("export whole --out adapter --overwrite")
 
     def test_a_run_holds_only_adapters_and_outlives_its_base(self) -> None:
         self.start()

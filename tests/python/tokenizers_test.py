@@ -204,11 +204,13 @@ class Rules(Comparison):
             ("gemma3", "gemma3_text", "GemmaTokenizer"),
         ):
             tokenizer = tiny_tokenizer(family)
-            stale = {"9999": {"content": "<extra>", "special": True}}
-            config = {"tokenizer_class": name, "chat_template": "hi", "added_tokens_decoder": stale}
+            declared = {str(tokenizer.get_vocab_size()): {"content": "<extra>", "special": True, "normalized": False}}
+            config = {"tokenizer_class": name, "chat_template": "hi", "added_tokens_decoder": declared}
             (self.folder / "tokenizer_config.json").write_text(json.dumps(config))
             with self.subTest(family, model_type=model_type):
-                exported = self.compare_export(self.saved(tokenizer), model_type, tokenizer)
+                source = self.saved(tokenizer)
+                tokenizer.add_special_tokens(["<extra>"])
+                exported = self.compare_export(source, model_type, tokenizer)
                 self.assertEqual((exported.eos_token, exported.chat_template), ("</s>", "hi"))
 
 

@@ -49,9 +49,10 @@ void encode(const text::Tokenizer& tokenizer, const std::string& path) {
 void run(const Strings& words) {
   const std::string& command = words.at(1);
   if (command == "encode") {
-    encode(*text::load_tokenizer(words.at(2)), words.at(3));
+    encode(*text::load_tokenizer(words.at(2), {.bad_characters = BadCharacters::replace}), words.at(3));
   } else if (command == "shard") {
-    text::tokenize_files({words.at(3)}, words.at(4), *text::load_tokenizer(words.at(2)), {});
+    text::tokenize_files({words.at(3)}, words.at(4),
+                         *text::load_tokenizer(words.at(2), {.bad_characters = BadCharacters::replace}), {});
   } else if (command == "export") {
     for (const auto& [name, content] : text::exported_tokenizer(words.at(2)))
       write_file(fs::path(words.at(3)) / name, content);

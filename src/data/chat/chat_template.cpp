@@ -1,9 +1,9 @@
 #include "data/chat/chat_template.hpp"
 
-#include "core/encoding.hpp"
 #include "core/sha256.hpp"
 #include "data/chat/json_lines.hpp"
 #include "data/text/tokenizer_files.hpp"
+#include "data/text/whole_file.hpp"
 
 namespace keel::chat {
 namespace {
@@ -57,20 +57,16 @@ ChatTemplate::ChatTemplate(const TemplateOptions& options, const text::Tokenizer
   const text::TokenizerFiles files = text::read_tokenizer_files(options.tokenizer);
   const fs::path given = options.tokenizer;
   const fs::path folder = fs::is_directory(given) ? given : given.parent_path();
-  const auto parsed = [&](const char* name) {
-    const std::string file = folder / name;
-    return files.contains(name) ? parse_json(decode_text(files.at(name), file).text, file) : Json();
-  };
-  const Json config = parsed("tokenizer_config.json");
+  const Json config = text::parse_companion(files, "tokenizer_config.json", folder);
   Json variables = Json::object();
   if (const auto id = tokenizer.end_of_text()) variables["eos_token"] = tokenizer.decode({&*id, 1});
-  add_special_tokens(parsed("special_tokens_map.json"), variables);
+  add_special_tokens(text::parse_companion(files, "special_tokens_map.json", folder), variables);
   add_special_tokens(config, variables);
 
   Json templates;
   if (!options.file.empty() || files.contains("chat_template.jinja")) {
     name_ = options.file.empty() ? folder / "chat_template.jinja" : options.file;
-    templates["default"] = decode_text(read_file(name_), name_).text;
+    templates["default"] = text::read_whole_text(name_, text::kSettingsLimit);
   } else {
     require(config.contains("chat_template") && !config["chat_template"].is_null(), place,
             ": conversations need a chat template, and the tokenizer ", options.tokenizer,
@@ -96,14 +92,15 @@ Json ChatTemplate::call(const char* method, const Json& conversation, const Stri
 }
 
 std::vector<int32_t> ChatTemplate::prompt(const Json& conversation, const std::string& place) {
-  std::vector<int32_t> ids = tokenizer_.encode(call("prompt", conversation, {}, place).get<std::string>());
+  std::vector<int32_t> ids = tokenizer_.encode_at(call("prompt", conversation, {}, place).get<std::string>(), place);
   require(!ids.empty(), place, ": the chat template of ", name_, " gives no text");
   return ids;
 }
 
 std::optional<int32_t> ChatTemplate::end_token(const Json& conversation, const std::string& place) {
   if (end_token_) return end_token_;
-  const std::vector<int32_t> ids = tokenizer_.encode(call("after_answer", conversation, {}, place).get<std::string>());
+  const std::vector<int32_t> ids =
+      tokenizer_.encode_at(call("after_answer", conversation, {}, place).get<std::string>(), place);
   const auto found = std::ranges::find_if(
       ids, [&](int32_t id) { return tokenizer_.is_special(id) || std::ranges::count(stop_tokens_, id) > 0; });
   if (found != ids.end()) end_token_ = *found;
@@ -124,7 +121,7 @@ TokenizedConversation ChatTemplate::tokenize(const Json& conversation, const std
 
   const Strings pieces = call("pieces", conversation, {tokenizer_.decode({&*end, 1})}, place);
   const std::string text = join(pieces, "");
-  TokenizedConversation result{tokenizer_.encode(text)};
+  TokenizedConversation result{tokenizer_.encode_at(text, place)};
   result.learned.resize(result.ids.size());
   size_t bytes = 0;
   const auto after = [&](const std::string& piece) {

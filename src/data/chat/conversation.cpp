@@ -50,7 +50,7 @@ Json read_message(const Json& given, const std::string& place) {
 bool holds_conversations(const fs::path& file, const text::CorpusOptions& options) {
   Json row;
   try {
-    JsonLines lines(file, options.encoding);
+    JsonLines lines(file, options.encoding, options.bad_characters);
     if (lines.starts_with_object()) row = lines.next().value_or(Json());
   } catch (const InputError&) {
     return false;  // It is for the readers of text and shards to take the file, or to say what is wrong with it.

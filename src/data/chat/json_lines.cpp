@@ -39,8 +39,8 @@ Json parse_object(const std::string& line, const std::string& place) {
 
 }  // namespace
 
-JsonLines::JsonLines(const fs::path& path, const std::optional<std::string>& encoding)
-    : name_(path.string()), decoder_(name_, encoding), source_(path) {
+JsonLines::JsonLines(const fs::path& path, const std::optional<std::string>& encoding, BadCharacters bad)
+    : name_(path.string()), decoder_(name_, encoding, bad), source_(path) {
   read_block();
 }
 

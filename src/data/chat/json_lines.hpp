@@ -10,8 +10,9 @@ namespace keel::chat {
 /// Every fault is an InputError that names the file and the line.
 class JsonLines {
  public:
-  /// `encoding` is that of TextDecoder.
-  explicit JsonLines(const fs::path& path, const std::optional<std::string>& encoding = std::nullopt);
+  /// `encoding` and `bad` are those of TextDecoder.
+  explicit JsonLines(const fs::path& path, const std::optional<std::string>& encoding = std::nullopt,
+                     BadCharacters bad = BadCharacters::stop);
 
   /// Whether the text starts with a brace. Only before the first call of next().
   [[nodiscard]] bool starts_with_object() const;

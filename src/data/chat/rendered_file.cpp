@@ -57,12 +57,12 @@ void render_all(JsonLines& lines, ChatTemplate& chat_template, OutputFile& out) 
 
 }  // namespace
 
-RenderedFile::RenderedFile(const fs::path& file, ChatTemplate& chat_template, const std::string& encoding)
+RenderedFile::RenderedFile(const fs::path& file, ChatTemplate& chat_template, const text::CorpusOptions& options)
     : file_(file) {
-  text::CacheEntry entry(file, concat(chat_template.fingerprint(), "\n", encoding), ".bin");
+  text::CacheEntry entry(file, chat_template.fingerprint(), options, ".bin");
   const auto open_entry = [&] { open(entry.path(), chat_template.tokenizer()); };
   if (entry.open_or_lock(open_entry)) return;
-  JsonLines lines(file, encoding);
+  JsonLines lines(file, options.encoding, options.bad_characters);
   StagedPath staged(entry.path());
   OutputFile out(staged.path(), OutputFile::Mode::replace);
   render_all(lines, chat_template, out);

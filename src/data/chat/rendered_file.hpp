@@ -16,7 +16,7 @@ class RenderedFile {
     uint32_t line;
   };
 
-  RenderedFile(const fs::path& file, ChatTemplate& chat_template, const std::string& encoding);
+  RenderedFile(const fs::path& file, ChatTemplate& chat_template, const text::CorpusOptions& options);
 
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
   /// The first `tokens` of a conversation. Thread-safe.

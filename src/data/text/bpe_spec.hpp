@@ -77,8 +77,9 @@ struct BpeSpec {
   std::array<int32_t, 256> byte_ids{};           ///< For byte fallback unless `byte_level`; kNoToken if there is none.
   int32_t unknown = kNoToken;                    ///< kNoToken if there is none, or no text needs it.
   bool fuse_unknown = false;
-  bool ignore_merges = false;  ///< Whether a word that is in the vocabulary is taken whole.
-  std::vector<Merge> merges;   ///< The first is applied first.
+  bool leaves_out_missing = false;  ///< Whether a character without any token is no error.
+  bool ignore_merges = false;       ///< Whether a word that is in the vocabulary is taken whole.
+  std::vector<Merge> merges;        ///< The first is applied first.
 
   std::vector<int32_t> prefix_ids;  ///< What the post-processor puts before a text.
   std::vector<int32_t> suffix_ids;

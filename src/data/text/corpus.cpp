@@ -93,7 +93,7 @@ std::string document_in(const std::string& line, const std::string& key, const C
 CorpusReader::CorpusReader(const fs::path& path, const CorpusOptions& options)
     : name_(path.string()),
       field_(options.text_field),
-      decoder_(name_, options.encoding),
+      decoder_(name_, options.encoding, options.bad_characters),
       source_(path),
       parquet_(is_parquet(path) ? open_parquet(path, field_, ParquetColumn::Form::text) : nullptr),
       block_(parquet_ ? "" : read_text()),

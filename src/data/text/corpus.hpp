@@ -17,6 +17,9 @@ struct CorpusOptions {
   std::string encoding = "utf-8";   ///< Of text without a byte-order mark, as iconv names it.
   int token_bits = 0;  ///< Of the ids in a shard without a header: 16, 32 or 64. With 0, 16 unless they look wider.
   std::vector<std::filesystem::path> exclude;  ///< Validation files or folders, which must not be trained on.
+  BadCharacters bad_characters = BadCharacters::stop;
+  /// Whether to leave out a file with another's text, and a start or end token that a document already has.
+  bool deduplicate = true;
 };
 
 /// A stretch of one document, of at most a few hundred kilobytes: whole UTF-8 characters, none of them NUL.

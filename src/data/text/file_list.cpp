@@ -71,10 +71,15 @@ std::vector<fs::path> select_files(const std::vector<fs::path>& paths, const std
       log::warning(file.string(), cause->second);
     }
   }
-  require(!files.empty(), "every file of ", join({paths.begin(), paths.end()}, ", "),
-          " is also validation text, so nothing is left to train on; keep data.path and data.validation_path apart, or "
-          "leave out data.validation_path to validate on the end of the text");
+  if (files.empty()) refuse_all_left_out(paths);
   return files;
+}
+
+void refuse_all_left_out(const std::vector<fs::path>& paths) {
+  throw InputError(
+      "every file of ", join({paths.begin(), paths.end()}, ", "),
+      " is also validation text, so nothing is left to train on; keep data.path and data.validation_path apart, or "
+      "leave out data.validation_path to validate on the end of the text");
 }
 
 }  // namespace keel::text

@@ -14,4 +14,7 @@ std::vector<fs::path> list_files(const std::vector<fs::path>& paths);
 /// Logs a warning for each that it leaves out, and throws InputError if none remains.
 std::vector<fs::path> select_files(const std::vector<fs::path>& paths, const std::vector<fs::path>& exclude);
 
+/// The InputError for `paths` of which every file was left out.
+[[noreturn]] void refuse_all_left_out(const std::vector<fs::path>& paths);
+
 }  // namespace keel::text

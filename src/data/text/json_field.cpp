@@ -2,17 +2,15 @@
 
 #include <utility>
 
-#include "core/encoding.hpp"
-#include "core/files.hpp"
+#include "data/text/whole_file.hpp"
 
 namespace keel::text {
 
 nlohmann::json read_json_file(const fs::path& path) {
   const std::string name = path.string();
-  const DecodedText file = decode_text(read_file(path), name);
-  require(file.invalid_bytes == 0, name, " is not UTF-8, as JSON must be");
+  const std::string text = read_whole_text(path, kTokenizerLimit);
   try {
-    return nlohmann::json::parse(file.text);
+    return nlohmann::json::parse(text);
   } catch (const nlohmann::json::exception& error) {
     const std::string_view message = error.what();
     throw InputError(name, " is not valid JSON: ", message.substr(message.find(' ') + 1, 200));

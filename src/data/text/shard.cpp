@@ -93,6 +93,10 @@ Layout keel_layout(std::string_view bytes, const std::string& name, const Tokeni
           " was made by a tokenizer of ", with_commas(header.vocabulary), " ids (", maker.substr(0, 12),
           "), but this one has ", with_commas(tokenizer.size()), " (", tokenizer.fingerprint().substr(0, 12),
           "); use that tokenizer, or tokenize the text again");
+  require(header.end_of_text == tokenizer.end_of_text().value_or(-1), name, " ends its documents with the token ",
+          header.end_of_text, ", but this tokenizer's end-of-text token is ", tokenizer.end_of_text().value_or(-1),
+          "; tokenize the text again, or give the text itself. With data.declared_tokens=false, a tokenizer like "
+          "GPT-2's ends them with <|endoftext|>");
   return {sizeof header, header.id_bits / 8, header.tokens};
 }
 

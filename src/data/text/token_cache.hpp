@@ -9,8 +9,9 @@ namespace keel::text {
 /// The place in the cache for what is made of one file, read in one way.
 class CacheEntry {
  public:
-  /// `reading` is all that the content depends on besides the file. `extension` is ".tokens" or ".bin".
-  CacheEntry(const fs::path& file, const std::string& reading, const char* extension);
+  /// `reading` is all that the content depends on besides the file and how it is decoded. `extension` is ".tokens" or
+  /// ".bin".
+  CacheEntry(const fs::path& file, const std::string& reading, const CorpusOptions& options, const char* extension);
 
   [[nodiscard]] const fs::path& path() const { return path_; }
 
@@ -30,6 +31,7 @@ class CacheEntry {
   void finish(const std::string& warning) const;
 
   fs::path file_;
+  fs::path folder_;
   std::string stamp_;
   fs::path path_;
   std::string damage_;  ///< Why an entry that is there cannot be used.

@@ -28,23 +28,29 @@ std::string sampled_digest(const Shard& shard) {
 
 }  // namespace
 
-TokenStream TokenStream::open(const std::vector<fs::path>& paths, const Tokenizer& tokenizer,
-                              const CorpusOptions& options) {
-  return of_files(select_files(paths, options.exclude), tokenizer, options, join({paths.begin(), paths.end()}, ", "));
+TokenStream::File TokenStream::File::open(const fs::path& path, const Tokenizer& tokenizer,
+                                          const CorpusOptions& options) {
+  return {path, is_shard(path) ? std::make_shared<const Shard>(path, tokenizer, options.token_bits)
+                               : cached_tokens(path, tokenizer, options)};
 }
 
-TokenStream TokenStream::of_files(const std::vector<fs::path>& files, const Tokenizer& tokenizer,
-                                  const CorpusOptions& options, const std::string& name) {
+TokenStream TokenStream::open(const std::vector<fs::path>& paths, const Tokenizer& tokenizer,
+                              const CorpusOptions& options) {
+  std::vector<File> files;
+  for (const fs::path& file : select_files(paths, options.exclude))
+    files.push_back(File::open(file, tokenizer, options));
+  return of_files(files, join({paths.begin(), paths.end()}, ", "));
+}
+
+TokenStream TokenStream::of_files(const std::vector<File>& files, const std::string& name) {
   TokenStream stream;
-  for (const fs::path& file : files) {
-    auto shard = is_shard(file) ? std::make_shared<const Shard>(file, tokenizer, options.token_bits)
-                                : cached_tokens(file, tokenizer, options);
+  for (const auto& [file, shard] : files) {
     const int64_t size = shard->size();
     if (size == 0) {
       log::warning(file.string(), " is empty");
       continue;
     }
-    stream.sources_.push_back({file, std::move(shard), stream.size_});
+    stream.sources_.push_back({file, shard, stream.size_});
     stream.size_ += size;
   }
   require(stream.size_ > 0, "there is no text in ", name);

@@ -14,12 +14,18 @@ namespace keel::text {
 /// the tokenizer once it is open.
 class TokenStream {
  public:
-  /// Each path is a file or a folder (see select_files). Shards are mapped as they are; text and JSON Lines are
-  /// tokenized once into cache_folder()/"tokens". Throws InputError if there is no token at all.
+  struct File {
+    /// A shard is mapped as it is; any other file is tokenized once into cache_folder()/"tokens".
+    static File open(const fs::path& path, const Tokenizer& tokenizer, const CorpusOptions& options);
+
+    fs::path path;
+    std::shared_ptr<const Shard> shard;
+  };
+
+  /// Each path is a file or a folder (see select_files). Throws InputError if there is no token at all.
   static TokenStream open(const std::vector<fs::path>& paths, const Tokenizer& tokenizer, const CorpusOptions& options);
-  /// The same for files that have been selected. `name` stands for them in the InputError.
-  static TokenStream of_files(const std::vector<fs::path>& files, const Tokenizer& tokenizer,
-                              const CorpusOptions& options, const std::string& name);
+  /// The same for files that have been opened. `name` stands for them in the InputError.
+  static TokenStream of_files(const std::vector<File>& files, const std::string& name);
 
   [[nodiscard]] int64_t size() const { return size_; }
   /// Copies ids [first, first + out.size()), which are not checked against the vocabulary. Thread-safe. Throws

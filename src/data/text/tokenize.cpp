@@ -35,26 +35,52 @@ std::vector<int32_t> document_ending(const Tokenizer& tokenizer) {
   return ids;
 }
 
+/// Turns the stretches of one document after another into ids, with the tokens that start and end each.
+class DocumentEncoder {
+ public:
+  DocumentEncoder(const Tokenizer& tokenizer, bool deduplicate)
+      : tokenizer_(tokenizer), deduplicate_(deduplicate), ending_(document_ending(tokenizer)) {}
+
+  std::vector<int32_t> encode(std::string_view text, bool ends_document, const CorpusReader& reader) {
+    std::vector<int32_t> ids;
+    try {
+      ids = after_cut_ ? tokenizer_.encode_after_cut(text) : tokenizer_.encode(text);
+    } catch (const InputError& error) {
+      throw InputError(reader.place(), " or soon after: ", error.what());
+    }
+    const bool is_ended = deduplicate_ && !ids.empty() && !ending_.empty() && ids.back() == ending_.back();
+    if (!after_cut_ && deduplicate_) {
+      tokenizer_.add_missing_prefix(ids);
+    } else if (!after_cut_) {
+      ids.insert(ids.begin(), tokenizer_.prefix_ids().begin(), tokenizer_.prefix_ids().end());
+    }
+    if (ends_document && !is_ended) ids.insert(ids.end(), ending_.begin(), ending_.end());
+    after_cut_ = !ends_document;
+    return ids;
+  }
+
+ private:
+  const Tokenizer& tokenizer_;
+  bool deduplicate_;
+  std::vector<int32_t> ending_;
+  bool after_cut_ = false;
+};
+
 }  // namespace
 
 std::string tokenize_file(const fs::path& input, const Tokenizer& tokenizer, const CorpusOptions& options,
                           ShardWriter& writer, TokenizeSummary& summary, const std::function<void()>& after_piece) {
   CorpusReader reader(input, options);
-  const std::vector<int32_t> ending = document_ending(tokenizer);
+  DocumentEncoder encoder(tokenizer, options.deduplicate);
   auto reported = std::chrono::steady_clock::now();
   std::string pending;
-  bool after_cut = false;
   while (const std::optional<DocumentPiece> piece = reader.next()) {
     pending += piece->text;
     const size_t cut = piece->ends_document ? pending.size() : tokenizer.safe_cut(pending);
     require_bounded(pending.size() - cut, tokenizer, reader);
     std::vector<int32_t> ids;
     if (cut > 0 || piece->ends_document) {
-      const std::string_view text = std::string_view(pending).substr(0, cut);
-      ids = after_cut ? tokenizer.encode_after_cut(text) : tokenizer.encode(text);
-      if (!after_cut) ids.insert(ids.begin(), tokenizer.prefix_ids().begin(), tokenizer.prefix_ids().end());
-      if (piece->ends_document) ids.insert(ids.end(), ending.begin(), ending.end());
-      after_cut = !piece->ends_document;
+      ids = encoder.encode(std::string_view(pending).substr(0, cut), piece->ends_document, reader);
       pending.erase(0, cut);
     }
     writer.append(ids);

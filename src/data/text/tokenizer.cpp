@@ -49,19 +49,34 @@ std::vector<int32_t> Tokenizer::encode_with_special_tokens(std::string_view text
   return ids;
 }
 
+std::vector<int32_t> Tokenizer::encode_at(std::string_view text, const std::string& place) const {
+  try {
+    return encode(text);
+  } catch (const InputError& error) {
+    throw InputError(place, ": ", error.what());
+  }
+}
+
+void Tokenizer::add_missing_prefix(std::vector<int32_t>& ids) const {
+  const std::span prefix = prefix_ids();
+  if (std::ranges::mismatch(prefix, ids).in1 != prefix.end()) ids.insert(ids.begin(), prefix.begin(), prefix.end());
+}
+
 int32_t Tokenizer::checked(int32_t id) const {
   if (id < 0 || id >= size())
     throw InputError("token id ", id, " is outside the tokenizer's ", with_commas(size()), " ids");
   return id;
 }
 
-std::unique_ptr<Tokenizer> load_tokenizer(const std::string& name) {
+std::unique_ptr<Tokenizer> load_tokenizer(const std::string& name, const TokenizerOptions& options) {
   if (name == "bytes") return std::make_unique<ByteTokenizer>();
   std::error_code error;
   const fs::path path = fs::is_directory(name, error) ? fs::path(name) / "tokenizer.json" : fs::path(name);
   require(fs::exists(path, error) || error, "there is no tokenizer at ", path.string(),
           "; give \"bytes\", a tokenizer.json, or a folder that has one");
-  return std::make_unique<BpeTokenizer>(path.string(), read_tokenizer_json(path));
+  BpeSpec spec = read_tokenizer_json(path, options.declared_tokens);
+  spec.leaves_out_missing = options.bad_characters == BadCharacters::replace;
+  return std::make_unique<BpeTokenizer>(path.string(), std::move(spec));
 }
 
 }  // namespace keel::text

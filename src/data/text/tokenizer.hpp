@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/encoding.hpp"
+
 namespace keel::text {
 
 /// Turns text into ids and back. Every method may be called from several threads at once.
@@ -16,13 +18,18 @@ class Tokenizer {
  public:
   virtual ~Tokenizer() = default;
 
-  /// Adds no token of its own. Bytes that are not UTF-8 are encoded like rare punctuation.
+  /// Adds no token of its own. Bytes that are not UTF-8 are encoded like rare punctuation. Throws InputError for
+  /// a character without a token, unless it is a control character or TokenizerOptions allow it.
   [[nodiscard]] virtual std::vector<int32_t> encode(std::string_view text) const = 0;
+  /// The same, with `place` at the start of that error.
+  [[nodiscard]] std::vector<int32_t> encode_at(std::string_view text, const std::string& place) const;
   /// With what the post-processor adds, such as BOS: the default `encode` of the `tokenizers` package.
   [[nodiscard]] std::vector<int32_t> encode_with_special_tokens(std::string_view text) const;
   /// What the post-processor puts before and after a text.
   [[nodiscard]] virtual std::span<const int32_t> prefix_ids() const { return {}; }
   [[nodiscard]] virtual std::span<const int32_t> suffix_ids() const { return {}; }
+  /// Puts prefix_ids() before the ids of a text, unless the text spells them out.
+  void add_missing_prefix(std::vector<int32_t>& ids) const;
 
   /// Raw bytes, which may end inside a character (see Utf8Stream) and can be joined token by token. Special tokens are
   /// spelled out. Throws InputError for an id outside [0, size()).
@@ -57,8 +64,15 @@ class Tokenizer {
   [[nodiscard]] int32_t checked(int32_t id) const;
 };
 
+struct TokenizerOptions {
+  /// Whether the tokens count that only the files beside tokenizer.json declare, and whether their eos_token ends a
+  /// document also under GPT-2's rules.
+  bool declared_tokens = true;
+  BadCharacters bad_characters = BadCharacters::stop;  ///< With `replace`, one without a token is left out.
+};
+
 /// `name` is "bytes", a Hugging Face tokenizer.json, or a folder that has one. "bytes" has 256 ids, and id 0 (NUL)
 /// ends a document. Throws InputError for a tokenizer that is not supported, naming the part that is not.
-std::unique_ptr<Tokenizer> load_tokenizer(const std::string& name);
+std::unique_ptr<Tokenizer> load_tokenizer(const std::string& name, const TokenizerOptions& options = {});
 
 }  // namespace keel::text

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <charconv>
+#include <unordered_set>
 #include <utility>
 
 #include "core/files.hpp"
+#include "data/text/declared_tokens.hpp"
 #include "data/text/tokenizer_steps.hpp"
 #include "data/text/unicode.hpp"
 
@@ -30,7 +32,7 @@ class SpecReader {
   explicit SpecReader(std::string name) : name_(std::move(name)) {}
 
   /// "truncation" and "padding" are left over from the last call before the file was saved, and so are ignored.
-  BpeSpec read(const JsonField& root) {
+  BpeSpec read(const JsonField& root, const std::vector<DeclaredTokens::Token>& declared) {
     const JsonField model = root["model"];
     require(model.json().is_object(), name_, " is not a Hugging Face tokenizer.json: it has no \"model\"");
     check_model(model);
@@ -46,6 +48,7 @@ class SpecReader {
     if (root["added_tokens"].is_set()) {
       for (const JsonField& token : root["added_tokens"].items()) read_added_token(token);
     }
+    add_declared(declared);
     read_post_processor(root["post_processor"], spec_);
     return std::move(spec_);
   }
@@ -131,19 +134,31 @@ class SpecReader {
   }
 
   void read_added_token(const JsonField& token) {
-    const std::string text = token["content"].text();
-    const std::string bytes = spec_.byte_level ? text : decoded(text);
-    // The `tokenizers` package assigns the ids in this way, whatever the file says.
-    const int32_t id = checked_id(token["id"].json(), text);
-    const auto [known, is_new] = spec_.ids.emplace(text, static_cast<int32_t>(spec_.tokens.size()));
-    require(id == known->second, name_, ": the added token \"", text, "\" has id ", id, ", but ",
+    const std::string& text = token["content"].text();
+    add({checked_id(token["id"].json(), text), text, token["special"].flag(), token["normalized"].flag(),
+         token["lstrip"].flag_or(false), token["rstrip"].flag_or(false), token["single_word"].flag_or(false)},
+        name_);
+  }
+
+  void add_declared(const std::vector<DeclaredTokens::Token>& declared) {
+    std::unordered_set<std::string> known;
+    for (const AddedToken& token : spec_.added) known.insert(token.text);
+    for (const auto& [token, file] : declared) {
+      if (known.insert(token.text).second) add(token, file);
+    }
+  }
+
+  /// The `tokenizers` package assigns the ids in this way, whatever the file says.
+  void add(AddedToken token, const std::string& file) {
+    const std::string bytes = spec_.byte_level ? token.text : decoded(token.text);
+    const auto [known, is_new] = spec_.ids.emplace(token.text, static_cast<int32_t>(spec_.tokens.size()));
+    if (token.id == kNoToken) token.id = known->second;
+    require(token.id == known->second, file, ": the added token \"", token.text, "\" has id ", token.id, ", but ",
             is_new ? "the next free id is " : "its id in the vocabulary is ", known->second);
     if (is_new) spec_.tokens.push_back(bytes);
-    require(spec_.tokens[id] == bytes, name_, ": the added token \"", text, "\" shares id ", id,
+    require(spec_.tokens[token.id] == bytes, file, ": the added token \"", token.text, "\" shares id ", token.id,
             " with a token of model.vocab that stands for other bytes");
-    spec_.added.push_back({id, text, token["special"].flag(), token["normalized"].flag(),
-                           token["lstrip"].flag_or(false), token["rstrip"].flag_or(false),
-                           token["single_word"].flag_or(false)});
+    spec_.added.push_back(std::move(token));
   }
 
   [[nodiscard]] int32_t checked_id(const nlohmann::json& value, const std::string& token) const {
@@ -158,20 +173,14 @@ class SpecReader {
   BpeSpec spec_;
 };
 
-/// A tokenizer.json does not say which token ends a document. One like GPT-2's goes by the usual names alone, since
-/// stored runs and shards depend on that.
-std::optional<int32_t> find_end_of_text(const BpeSpec& spec, const fs::path& path) {
+/// A tokenizer.json does not say which token ends a document. Without `declared_tokens`, one like GPT-2's goes by the
+/// usual names alone.
+std::optional<int32_t> find_end_of_text(const BpeSpec& spec, const DeclaredTokens& declared, bool declared_tokens) {
   const bool by_name = spec.is_like_gpt2();
-  const fs::path config_path = path.parent_path() / "tokenizer_config.json";
-  if (!by_name && path.filename() == "tokenizer.json" && fs::exists(config_path)) {
-    const nlohmann::json config = read_json_file(config_path);
-    JsonField token = JsonField(config, config_path.string())["eos_token"];
-    if (token.json().is_object()) token = token["content"];
-    if (token.is_set()) {
-      const auto found = spec.ids.find(token.text());
-      token.expect(found != spec.ids.end(), "a token of tokenizer.json");
-      return found->second;
-    }
+  if (const JsonField token = declared.end_of_text(declared_tokens); token.is_set() && (declared_tokens || !by_name)) {
+    const auto found = spec.ids.find(token.text());
+    token.expect(found != spec.ids.end(), "a token of tokenizer.json");
+    return found->second;
   }
   for (const char* name : {"<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]"}) {
     const auto found = std::ranges::find(spec.added, name, &AddedToken::text);
@@ -183,12 +192,14 @@ std::optional<int32_t> find_end_of_text(const BpeSpec& spec, const fs::path& pat
 
 }  // namespace
 
-BpeSpec read_tokenizer_json(const fs::path& path) {
+BpeSpec read_tokenizer_json(const fs::path& path, bool declared_tokens) {
   const std::string name = path.string();
   require(path.extension() != ".model", name,
           " is a SentencePiece or tiktoken model, which keel does not support; use the model's tokenizer.json");
-  BpeSpec spec = SpecReader(name).read(JsonField(read_json_file(path), name));
-  spec.end_of_text = find_end_of_text(spec, path);
+  const DeclaredTokens declared(path);
+  BpeSpec spec = SpecReader(name).read(JsonField(read_json_file(path), name),
+                                       declared_tokens ? declared.added() : std::vector<DeclaredTokens::Token>());
+  spec.end_of_text = find_end_of_text(spec, declared, declared_tokens);
   return spec;
 }
 

@@ -101,8 +101,12 @@ void WordEncoder::spell_characters(std::string_view word, std::vector<int32_t>& 
 
 void WordEncoder::report_missing(std::string_view character) const {
   const auto byte = static_cast<uint8_t>(character.front());
-  if (reported_missing_[byte].exchange(true)) return;
   const std::string what = character.size() == 1 ? concat("the byte ", int{byte}) : concat('"', character, '"');
+  const bool is_control = byte < ' ' && byte != '\n' && byte != '\t';  // It is no part of what a text says.
+  require(is_control || spec_.leaves_out_missing, name_, " has no token for ", what,
+          ". Use a tokenizer that has one, or to leave such characters out, set data.bad_characters (--bad-characters) "
+          "to replace");
+  if (reported_missing_[byte].exchange(true)) return;
   log::warning(name_, " has no token for ", what, "; it is left out wherever the text has it");
 }
 

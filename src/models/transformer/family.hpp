@@ -24,6 +24,8 @@ struct Family {
   struct Architecture {
     const char* name;
     const char* model_type;
+    /// If the language model is only a part: what takes the place of "model." in its tensors' names.
+    const char* text_module = nullptr;
   };
 
   const char* name;                         ///< The value of model.family.

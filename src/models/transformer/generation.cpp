@@ -25,6 +25,9 @@ Generator::Generator(const CausalLm& model, const Runtime& runtime, const nn::Sa
       outcome_(at::zeros({rows}, tokens_.options())),
       not_finite_(at::full({}, -1, tokens_.options())) {
   if (use_cache) cache_ = model.decoder().make_cache(rows, capacity, pass_);
+  if (sampling.repetition_penalty == 1) return;
+  earlier_ = at::empty_like(tokens_);
+  columns_ = at::arange(capacity, tokens_.options());
 }
 
 void Generator::start_batch(const std::vector<Sequence>& sequences) {
@@ -46,6 +49,7 @@ void Generator::start_batch(const std::vector<Sequence>& sequences) {
   }
   uniform_.copy_(at::tensor(numbers).view_as(uniform_));
   tokens_.copy_(at::tensor(tokens).view_as(tokens_));
+  if (earlier_.defined()) at::where_out(earlier_, tokens_ >= 0, tokens_, tokens_.narrow(1, 0, 1));
   if (!cache_) return;
 
   // All but the last token, which the first step feeds like any other.
@@ -62,7 +66,10 @@ void Generator::draw(const at::Tensor& states, const at::Tensor& position) {
   const at::Tensor logits = model_.logits(states, pass_);
   const at::Tensor uniform = sampling_.temperature > 0 ? uniform_.index_select(1, column).squeeze(1) : at::Tensor();
   const at::Tensor given = tokens_.index_select(1, column);
-  at::where_out(last_, given >= 0, given, nn::sample(logits, uniform, sampling_).unsqueeze(1));
+  const at::Tensor scores =
+      earlier_.defined() ? nn::penalize_repeats(logits, earlier_, sampling_.repetition_penalty) : logits;
+  at::where_out(last_, given >= 0, given, nn::sample(scores, uniform, sampling_).unsqueeze(1));
+  if (earlier_.defined()) earlier_.copy_(at::where(columns_ == column, last_, earlier_));
   if (!cache_) tokens_.index_copy_(1, column, last_);
   at::where_out(outcome_, logits.amax(1).mul_(0) == 0, last_.squeeze(1), not_finite_);  // Zero times infinity is NaN.
 }

@@ -49,6 +49,9 @@ class Generator {
   at::Tensor last_;     // [rows, 1]
   at::Tensor outcome_;  // [rows]: the token, or -1.
   at::Tensor not_finite_;
+  // Only with a repetition penalty:
+  at::Tensor earlier_;  // [rows, capacity]: the prompts and the draws so far, then each row's first token again.
+  at::Tensor columns_;  // [capacity]: 0, 1, 2...
   bool warm_ = false;
   std::unique_ptr<gpu::Graph> graph_;
 };

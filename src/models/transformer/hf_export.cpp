@@ -50,10 +50,11 @@ std::vector<Exported> exported_parts(const nn::LazyTensors& weights, const Causa
 
 Json hf_config(const CausalLmConfig& model, int64_t table_rows) {
   const ops::HeadShape& heads = model.decoder.block(0).attention.heads;
-  const auto& [name, model_type] = model.family->architectures.front();
-  require(heads.value_size == heads.key_size, "a ", name, " has keys and values of one size; this model has ",
-          "model.head_size=", heads.key_size, " and model.value_size=", heads.value_size);
-  Json config = {{"architectures", Json::array({name})}, {"model_type", model_type}};
+  const Family::Architecture& architecture = model.family->architectures.front();
+  require(heads.value_size == heads.key_size, "a ", architecture.name,
+          " has keys and values of one size; this model has ", "model.head_size=", heads.key_size,
+          " and model.value_size=", heads.value_size);
+  Json config = {{"architectures", Json::array({architecture.name})}, {"model_type", architecture.model_type}};
   config.update(model.family->write_config(model, table_rows));
   return config;
 }
@@ -73,25 +74,36 @@ nn::LazyTensors hf_tensors(const nn::LazyTensors& weights, const CausalLmConfig&
   return tensors;
 }
 
-PeftAdapter peft_adapter(const nn::LazyTensors& weights, const CausalLmConfig& model) {
+PeftAdapter peft_adapter(const nn::LazyTensors& weights, const CausalLmConfig& model, const PeftBase& base) {
+  std::string outer;
+  for (const Family::Architecture& one : model.family->architectures) {
+    if (one.model_type == base.model_type && one.text_module != nullptr) outer = one.text_module;
+  }
+  const auto in_base = [&](const std::string& name) {
+    return outer.empty() || !name.starts_with("model.") ? name : outer + name.substr(name.find('.') + 1);
+  };
   PeftAdapter adapter;
   std::set<std::string> targets;
   bool transposed = false;
   for (const Exported& part : exported_parts(weights, model, 0)) {
     if (!part.adapter) continue;
-    const std::string module = module_of(part.name);
+    const std::string module = in_base(module_of(part.name));
     adapter.tensors[concat("base_model.model.", module, ".lora_A.weight")] = part.adapter->a;
     adapter.tensors[concat("base_model.model.", module, ".lora_B.weight")] = part.adapter->b;
     targets.insert(module.substr(module.rfind('.') + 1));
     transposed = part.transposed;
   }
+  // A vision model has modules of the same names, which a pattern leaves alone.
+  const Json target_modules =
+      outer.empty() ? Json(targets) : Json(concat(outer, R"(.*\.()", join({targets.begin(), targets.end()}, "|"), ")"));
   const auto whole_alpha = static_cast<int64_t>(model.lora.alpha);
   adapter.config = {{"peft_type", "LORA"},
                     {"task_type", "CAUSAL_LM"},
                     {"r", model.lora.rank},
                     {"lora_alpha", Json(whole_alpha) == model.lora.alpha ? Json(whole_alpha) : Json(model.lora.alpha)},
-                    {"target_modules", targets},
-                    {"fan_in_fan_out", transposed}};
+                    {"target_modules", target_modules},
+                    {"fan_in_fan_out", transposed},
+                    {"base_model_name_or_path", base.folder}};
   return adapter;
 }
 

@@ -17,6 +17,12 @@ struct PeftAdapter {
   nn::LazyTensors tensors;
 };
 
-PeftAdapter peft_adapter(const nn::LazyTensors& weights, const CausalLmConfig& model);
+/// The model that an adapter is loaded on.
+struct PeftBase {
+  std::string folder;
+  std::string model_type;
+};
+
+PeftAdapter peft_adapter(const nn::LazyTensors& weights, const CausalLmConfig& model, const PeftBase& base);
 
 }  // namespace keel::models

@@ -17,12 +17,17 @@ struct HfModel {
   /// dense keys and values, and the gates open the selected branch.
   [[nodiscard]] nn::LazyTensors weights(const nn::Parameters& parameters, const CausalLmConfig& model) const;
 
+  /// The type that most of the stored weights have.
+  [[nodiscard]] c10::ScalarType stored_type(const Family& family) const;
+
   struct SpecialId {
     std::string place;  ///< The file and the key.
     int64_t id;
   };
 
   fs::path folder;
+  std::string model_type;
+  Json generation;   ///< As read_generation_config() gives it.
   Strings settings;  ///< keel's model.* keys as `key=value`.
   int64_t table_rows = 0;
   int64_t max_length = 0;

@@ -1,4 +1,5 @@
 #include "core/log.hpp"
+#include "models/transformer/hf_generation.hpp"
 #include "models/transformer/hf_import.hpp"
 
 namespace keel::models {
@@ -7,10 +8,10 @@ namespace {
 const Family& family_of(const HfJson& file) {
   Strings known;
   for (const Family* family : families()) {
-    for (const auto& [name, model_type] : family->architectures) {
-      const Json own = Json::array({name});
-      if (file.at("model_type") == model_type && file.at("architectures", own) == own) return *family;
-      known.emplace_back(name);
+    for (const Family::Architecture& one : family->architectures) {
+      const Json own = Json::array({one.name});
+      if (file.at("model_type") == one.model_type && file.at("architectures", own) == own) return *family;
+      known.emplace_back(one.name);
     }
   }
   throw InputError(file.name(), ": keel imports the architectures ", join(known, ", "), ", and this is ",
@@ -47,7 +48,11 @@ HfModel HfModel::read(const fs::path& folder) {
   keys["max_length"] = std::min<int64_t>(keys["max_length"].get<int64_t>(), kernels::kMaxSelectionLength);
   note_what_is_left_out(file);
 
-  HfModel result{.folder = folder, .table_rows = keys["vocabulary"], .max_length = keys["max_length"]};
+  HfModel result{.folder = folder,
+                 .model_type = file.at("model_type"),
+                 .generation = read_generation_config(files.back(), files.size() > 1),
+                 .table_rows = keys["vocabulary"],
+                 .max_length = keys["max_length"]};
   for (const HfJson& source : files) {
     for (const std::string key : {"bos_token", "eos_token", "pad_token"}) {
       const std::vector<int64_t> ids = source.ids(key + "_id");

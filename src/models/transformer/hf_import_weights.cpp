@@ -3,6 +3,7 @@
 #include <cmath>
 #include <set>
 
+#include "data/text/whole_file.hpp"
 #include "models/transformer/hf_import.hpp"
 #include "nn/safetensors.hpp"
 
@@ -20,7 +21,7 @@ std::set<std::string> shard_names(const fs::path& folder) {
   const bool pickled = fs::exists(folder / "pytorch_model.bin") || fs::exists(folder / "pytorch_model.bin.index.json");
   require(fs::exists(index), folder.string(), " has neither model.safetensors nor model.safetensors.index.json",
           pickled ? ". keel does not read pytorch_model.bin; save the model again with save_pretrained" : "");
-  const Json json = parse_json(read_file(index), index.string());
+  const Json json = parse_json(text::read_whole_text(index, text::kSettingsLimit), index.string());
   return reading_fields(index.string(), [&] {
     std::set<std::string> names;
     for (const Json& entry : json.at("weight_map")) {
@@ -105,6 +106,13 @@ at::Tensor with_selected_branch_open(const std::string& name, const at::Tensor& 
 }
 
 }  // namespace
+
+c10::ScalarType HfModel::stored_type(const Family& family) const {
+  std::map<c10::ScalarType, int64_t> values{{at::kFloat, 0}};
+  for (const auto& [name, tensor] : open_shards(folder, family))
+    values[tensor.dtype] += c10::multiply_integers(tensor.shape);
+  return std::ranges::max_element(values, {}, [](const auto& count) { return count.second; })->first;
+}
 
 nn::LazyTensors HfModel::weights(const nn::Parameters& parameters, const CausalLmConfig& model) const {
   const std::string source = folder;

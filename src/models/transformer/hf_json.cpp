@@ -1,6 +1,6 @@
 #include "models/transformer/hf_json.hpp"
 
-#include "core/encoding.hpp"
+#include "data/text/whole_file.hpp"
 
 namespace keel::models {
 namespace {
@@ -13,11 +13,11 @@ std::string dotted(std::string key) {
 }  // namespace
 
 HfJson::HfJson(const fs::path& file)
-    : name_(file.string()), root_(parse_json(decode_text(read_file(file), name_).text, name_)) {
+    : name_(file.string()), root_(parse_json(text::read_whole_text(file, text::kSettingsLimit), name_)) {
   require(root_.is_object(), name_, " is no JSON object");
-  const Json text = at("text_config", Json::object());
-  if (!text.is_object()) refuse("text_config", "an object");
-  for (const auto& item : text.items()) {
+  const Json inner = at("text_config", Json::object());
+  if (!inner.is_object()) refuse("text_config", "an object");
+  for (const auto& item : inner.items()) {
     if (item.key() != "model_type" && item.key() != "architectures" && !item.value().is_null())
       root_[item.key()] = item.value();
   }

@@ -15,6 +15,7 @@ class HfJson {
   [[nodiscard]] HfJson with_defaults(const Json& defaults) const;
 
   [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] const Json& root() const { return root_; }
   /// `key` may have slashes, for objects within.
   [[nodiscard]] Json at(const std::string& key, const Json& fallback = {}) const;
   [[nodiscard]] bool has(const std::string& key) const { return !at(key).is_null(); }

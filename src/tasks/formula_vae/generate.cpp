@@ -52,12 +52,14 @@ CandidateRequest candidate_request(const commands::GenerateCommand& command, con
   require(rules.max_tokens <= model.max_tokens, "--max-tokens ", rules.max_tokens, ": model.max_tokens is ",
           model.max_tokens);
   rules.check();
+  const nn::SamplingOptions sampling{command.temperature.value_or(1), command.top_k.value_or(0),
+                                     command.top_p.value_or(1)};
   CandidateRequest request{.count = command.count.value_or(kUsualCandidates),
                            .only_new = options.only_new,
                            .min_distance = options.min_distance,
                            .charge_neutral = options.charge_neutral,
                            .spread = options.spread.value_or(options.between.empty() ? 1 : kSpreadAlongALine),
-                           .decoding = {rules, {command.temperature, command.top_k, command.top_p}, !command.no_cache},
+                           .decoding = {rules, sampling, !command.no_cache},
                            .seed = command.seed};
   if (options.near) request.anchors.push_back(anchor_formula(*options.near, "--near", run.config.data.table));
   for (const std::string& text : options.between)

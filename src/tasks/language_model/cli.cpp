@@ -23,6 +23,9 @@ void text_flags(CLI::App& sub, TextOptions& c) {
       ->check(cli::at_least(1))
       ->needs(prompts)
       ->capture_default_str();
+  sub.add_option("--repetition-penalty", c.repetition_penalty,
+                 "Above 1, tokens that the text already has are less likely")
+      ->check(cli::number_where([](double x) { return x > 0; }, "above 0"));
   CLI::Option* chat =
       sub.add_flag("--chat", c.chat, "Answer the prompt as a user's turn; without one, hold a conversation");
   add_text(sub, "--system", c.system, "The conversation's system prompt")->needs(chat);
@@ -57,6 +60,9 @@ void tokenize_flags(CLI::App& sub, TokenizeCommand& c) {
   sub.add_option("--tokenizer", c.tokenizer, "bytes, or a tokenizer.json")->capture_default_str();
   sub.add_option("--text-field", c.text_field, "The field of JSON Lines that holds the text")->capture_default_str();
   sub.add_option("--encoding", c.encoding, cli::kEncodingHelp);
+  sub.add_option("--bad-characters", c.bad_characters, "What to do at an invalid byte, or a character without a token")
+      ->check(CLI::IsMember({"stop", "replace"}))
+      ->capture_default_str();
   sub.add_flag("--overwrite", c.overwrite, "Replace the shard if it exists");
 }
 
@@ -78,9 +84,8 @@ void export_flags(CLI::App& sub, ExportCommand& c) {
   cli::add_model(sub, c.model);
   sub.add_option("--out", c.out, "The folder to write; by default RUN/huggingface");
   sub.add_flag("--adapter", c.adapter, "Write LoRA's adapters for PEFT, not the merged model");
-  sub.add_option("--precision", c.precision, "Of the weights that are written")
-      ->check(CLI::IsMember({"fp32", "bf16"}))
-      ->capture_default_str();
+  sub.add_option("--precision", c.precision, "Of the weights that are written; by default that of the imported model")
+      ->check(CLI::IsMember({"fp32", "bf16", "fp16"}));
   sub.add_flag("--overwrite", c.overwrite, "Replace an earlier export");
 }
 

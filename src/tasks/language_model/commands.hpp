@@ -10,6 +10,7 @@ struct TextOptions {
   std::optional<std::string> prompt_file;  ///< "-" for standard input.
   std::optional<std::string> prompts;      ///< JSON Lines.
   int64_t batch_size = 16;
+  std::optional<double> repetition_penalty;
   bool chat = false;
   std::optional<std::string> system;
 };
@@ -37,6 +38,7 @@ struct TokenizeCommand {
   std::string tokenizer = "bytes";
   std::string text_field = "text";
   std::string encoding = "utf-8";
+  std::string bad_characters = "stop";
   bool overwrite = false;
 };
 int execute(const TokenizeCommand& command, const RuntimeOptions& options);
@@ -56,7 +58,7 @@ struct ExportCommand {
   commands::ModelChoice model;
   fs::path out;
   bool adapter = false;
-  std::string precision = "fp32";
+  std::string precision;  ///< Chosen by the model if empty.
   bool overwrite = false;
 };
 int execute(const ExportCommand& command, const RuntimeOptions& options);

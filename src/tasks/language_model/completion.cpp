@@ -58,7 +58,8 @@ std::vector<Completion> run_batch(const Completer& completer, const std::vector<
 }  // namespace
 
 std::vector<int32_t> prompt_ids(const text::Tokenizer& tokenizer, const std::string& text, const std::string& place) {
-  std::vector<int32_t> ids = tokenizer.encode_with_special_tokens(text);
+  std::vector<int32_t> ids = tokenizer.encode_at(text, place);
+  tokenizer.add_missing_prefix(ids);
   if (!ids.empty()) return ids;
   const std::optional<int32_t> end_of_text = tokenizer.end_of_text();
   require(end_of_text.has_value(), place, ": this tokenizer has no end-of-text token to start from; give a prompt");

@@ -1,9 +1,13 @@
 #pragma once
 
+#include "data/text/whole_file.hpp"
 #include "nn/sampling.hpp"
 #include "tasks/language_model/task.hpp"
 
 namespace keel::tasks::lm {
+
+inline constexpr text::SizeLimit kPromptLimit{32, "a prompt"};
+inline constexpr text::SizeLimit kPromptRowsLimit{512, "a file of prompts; split it"};
 
 /// One text to generate.
 struct Prompt {
@@ -18,7 +22,7 @@ struct Completion {
   bool stopped = false;  ///< At a stop token, and not at the limit of new tokens.
 };
 
-/// The ids of a text, with the tokenizer's BOS if it adds one. If that gives none, the end-of-text token, after which a
+/// The ids of a text, with one BOS if the tokenizer adds that. If there are none, the end-of-text token, after which a
 /// document starts. `place` is for the InputError if there is neither.
 std::vector<int32_t> prompt_ids(const text::Tokenizer& tokenizer, const std::string& text, const std::string& place);
 

@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "commands/starting_weights.hpp"
 #include "tasks/language_model/recall.hpp"
 
 namespace keel::tasks::lm {
@@ -41,6 +42,16 @@ void read_weights(Config& config, LmDataConfig& data) {
   }
 }
 
+fs::path origin_run(Config config) {
+  const std::vector<fs::path> weights = config.paths("train.init_from");
+  if (weights.empty()) return {};
+  // A run's config takes the files beside it, and another model may lie where its train.init_from points by now.
+  const fs::path holder = fs::path(config.text("data.tokenizer", "")).parent_path();
+  const bool is_beside = config.is_overridden("data.tokenizer") && !config.is_overridden("train.init_from") &&
+                         run::RunFolder::is_run(holder);
+  return is_beside ? holder : commands::run_of_weights(weights.front());
+}
+
 /// Weights that are tuned on longer sequences than they were made for learn to handle them.
 void grow_max_length(Config& config, LmConfig& own) {
   const bool is_tuned =
@@ -54,6 +65,7 @@ void grow_max_length(Config& config, LmConfig& own) {
 
 LmConfig LmConfig::read(Config& config) {
   LmConfig result;
+  result.origin = origin_run(config);
   LmDataConfig& data = result.data;
   data.paths = config.paths("data.path");
   data.validation_paths = config.paths("data.validation_path");
@@ -67,6 +79,10 @@ LmConfig LmConfig::read(Config& config) {
   if (!templates.empty()) data.chat_template = templates.front();
   data.reading.text_field = config.text("data.text_field", data.reading.text_field);
   data.reading.encoding = config.text("data.encoding", data.reading.encoding);
+  data.reading.bad_characters = config.choice("data.bad_characters", BadCharacters::stop,
+                                              {{"stop", BadCharacters::stop}, {"replace", BadCharacters::replace}});
+  data.reading.deduplicate = config.flag("data.deduplicate", data.reading.deduplicate);
+  data.tokenizing = {config.flag("data.declared_tokens", data.tokenizing.declared_tokens), data.reading.bad_characters};
   data.reading.token_bits = config.choice("data.token_bits", 0, {{"0", 0}, {"16", 16}, {"32", 32}, {"64", 64}});
   data.sequence_length = config.integer("data.sequence_length", data.sequence_length, 2, kernels::kMaxSelectionLength);
   data.validation_share = config.number("data.validation_share", data.validation_share, {0, 1, true, true});

@@ -2,6 +2,7 @@
 
 #include "core/files.hpp"
 #include "data/text/corpus.hpp"
+#include "data/text/tokenizer.hpp"
 #include "models/transformer/causal_lm.hpp"
 
 namespace keel::tasks::lm {
@@ -13,6 +14,7 @@ struct LmDataConfig {
   Strings names;                    ///< One for each weight.
   int64_t synthetic_documents = 0;  ///< Used if there is no path.
   std::string tokenizer = "bytes";
+  text::TokenizerOptions tokenizing;
   fs::path chat_template;  ///< The tokenizer's own if empty.
   text::CorpusOptions reading;
   int64_t sequence_length = 2048;
@@ -29,6 +31,7 @@ struct LmConfig {
 
   models::CausalLmConfig model;
   LmDataConfig data;
+  fs::path origin;  ///< The run that this one is tuned from; empty if there is none.
 };
 
 }  // namespace keel::tasks::lm

@@ -9,8 +9,10 @@
 #include "data/chat/json_lines.hpp"
 #include "data/text/utf8_stream.hpp"
 #include "models/transformer/generation.hpp"
+#include "models/transformer/hf_generation.hpp"
 #include "tasks/language_model/commands.hpp"
 #include "tasks/language_model/completion.hpp"
+#include "tasks/language_model/source.hpp"
 #include "tasks/language_model/spec.hpp"
 
 namespace keel::tasks::lm {
@@ -21,30 +23,50 @@ constexpr int64_t kUsualAnswerTokens = 2048;
 constexpr int64_t kWarmUpTokens = 16;
 
 std::string read_prompt_file(const fs::path& file) {
-  TextDecoder decoder(file == "-" ? "standard input" : file.string(), std::nullopt);
-  std::string text =
-      decoder.decode(file == "-" ? std::string(std::istreambuf_iterator(std::cin), {}) : read_file(file), true);
-  if (!decoder.warning().empty()) log::warning(decoder.warning());
-  return text;
+  if (file != "-") return text::read_whole_text(file, kPromptLimit);
+  const std::string name = "standard input";
+  return TextDecoder(name, std::nullopt).decode(text::read_whole(std::cin, name, kPromptLimit), true);
+}
+
+/// As std::getline() from standard input, within the limit for a prompt.
+bool read_turn(std::string& line) {
+  line.clear();
+  for (char byte = 0; std::cin.get(byte); line += byte) {
+    if (byte == '\n') return true;
+    if (line.size() == kPromptLimit.mib << 20)
+      throw InputError("a line of standard input is larger than ", kPromptLimit.mib, " MiB, the limit for a prompt");
+  }
+  return !line.empty();
+}
+
+void require_utf8(const std::string& text, const std::string& place) {
+  const size_t valid = valid_utf8_prefix(text);
+  require(valid == text.size(), place, ": expected UTF-8, but byte ", valid + 1, " is not");
 }
 
 Json turn(const char* role, const std::string& content, const std::string& place) {
-  const size_t valid = valid_utf8_prefix(content);
-  require(valid == content.size(), place, ": expected UTF-8, but byte ", valid + 1, " is not");
+  require_utf8(content, place);
   return chat::message(role, content);
 }
 
-nn::SamplingOptions sampling_of(const commands::GenerateCommand& command) {
-  return {command.temperature, command.top_k, command.top_p};
+/// The flags, and where there is none, what the model's source asks for.
+nn::SamplingOptions sampling_of(const commands::GenerateCommand& command, const TextOptions& own) {
+  const std::optional<Source> source = Source::of_run(command.model.run);
+  const nn::SamplingOptions usual =
+      source ? models::default_sampling(source->generation, command.top_k || command.top_p) : nn::SamplingOptions();
+  if (usual.temperature == 0 && !command.temperature && command.count > 1)
+    log::info("this model decodes greedily by default, so its samples are all the same; --temperature draws others");
+  return {command.temperature.value_or(usual.temperature), command.top_k.value_or(usual.top_k),
+          command.top_p.value_or(usual.top_p), own.repetition_penalty.value_or(usual.repetition_penalty)};
 }
 
 /// CUDA and cuBLAS load each kernel when it is first used. So a few tokens go through the model, on weights of zero.
-void load_kernels(const commands::Job& job, const commands::GenerateCommand& command) {
+void load_kernels(const commands::Job& job, const nn::SamplingOptions& sampling, bool use_cache) {
   const auto* task = dynamic_cast<const LmTask*>(job.task.get());
   if (task == nullptr || !job.runtime.device().is_cuda()) return;
   for (const nn::Parameter& parameter : job.task->parameters().all()) parameter.value.detach().zero_();
   const int64_t length = std::min(kWarmUpTokens, task->config().model.max_length);
-  models::Generator generator(task->model(), job.runtime, sampling_of(command), length, !command.no_cache);
+  models::Generator generator(task->model(), job.runtime, sampling, length, use_cache);
   generator.start(std::vector<int32_t>(length - 1), 0);
   generator.next();
 }
@@ -55,11 +77,11 @@ class TextGeneration {
   TextGeneration(const commands::GenerateCommand& command, const TextOptions& own, const RuntimeOptions& options)
       : command_(command),
         own_(own),
+        sampling_(sampling_of(command, own)),
         model_(command.model, options, commands::Job::Weights::unset,
-               [&](const commands::Job& job) { load_kernels(job, command); }),
+               [&](const commands::Job& job) { load_kernels(job, sampling_, !command.no_cache); }),
         task_(model_.task_as<LmTask>(language_model_spec())),
-        completer_{task_, model_.job.runtime, task_.stop_tokens(model_.run.path()), sampling_of(command),
-                   !command.no_cache} {}
+        completer_{task_, model_.job.runtime, task_.stop_tokens(model_.run.path()), sampling_, !command.no_cache} {}
 
   /// Prints the prompt and its continuation, or with --chat only the answer.
   void print_samples(const std::string& text, const std::string& place) {
@@ -81,7 +103,7 @@ class TextGeneration {
     if (is_typed) log::info("each line is a turn of yours; Ctrl-D ends the conversation");
     int64_t turns = 0;
     std::string line;
-    for (int64_t number = 1; std::cerr << (is_typed ? "> " : ""), std::getline(std::cin, line); ++number) {
+    for (int64_t number = 1; std::cerr << (is_typed ? "> " : ""), read_turn(line); ++number) {
       if (number == 1 && line.starts_with("\xef\xbb\xbf")) line.erase(0, 3);
       if (line.ends_with('\r')) line.pop_back();
       if (line.empty()) continue;
@@ -108,7 +130,6 @@ class TextGeneration {
       }
       rows.push_back(*std::move(row));
     }
-    if (!lines.warning().empty()) log::warning(lines.warning());
     require(!rows.empty(), file.string(), R"( has no prompts; expected lines such as {"prompt": "The fox"})");
     completer_.complete_all(prompts, own_.batch_size, [&](size_t index, const Completion& completion) {
       Json& row = rows[index / count];
@@ -178,6 +199,7 @@ class TextGeneration {
 
   const commands::GenerateCommand& command_;
   const TextOptions& own_;
+  nn::SamplingOptions sampling_;
   commands::TrainedModel model_;
   const LmTask& task_;
   Completer completer_;
@@ -189,6 +211,8 @@ class TextGeneration {
 void generate_text(const commands::GenerateCommand& command, const TextOptions& own, const RuntimeOptions& options) {
   const bool converses = own.chat && !own.prompt && !own.prompt_file && !own.prompts;
   require(!converses || command.count.value_or(1) == 1, "a conversation has one answer a turn; leave out --count");
+  if (own.prompts) text::require_within(*own.prompts, kPromptRowsLimit);
+  if (own.prompt) require_utf8(*own.prompt, "--prompt");
   const std::string text = own.prompt_file ? read_prompt_file(*own.prompt_file) : own.prompt.value_or("");
   TextGeneration generation(command, own, options);
   if (own.prompts) return generation.complete_file(*own.prompts);

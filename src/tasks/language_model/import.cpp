@@ -5,10 +5,13 @@
 #include "core/process.hpp"
 #include "data/text/tokenizer.hpp"
 #include "data/text/tokenizer_files.hpp"
+#include "models/transformer/hf_export.hpp"
+#include "models/transformer/hf_generation.hpp"
 #include "models/transformer/hf_import.hpp"
 #include "tasks/language_model/attention_mass.hpp"
 #include "tasks/language_model/commands.hpp"
 #include "tasks/language_model/passkey.hpp"
+#include "tasks/language_model/source.hpp"
 #include "tasks/language_model/task.hpp"
 
 namespace keel::tasks::lm {
@@ -20,6 +23,7 @@ constexpr int64_t kLongestMeasured = 8192;
 /// Gentler than the defaults, which are for training from noise.
 constexpr const char* kFineTuning = R"(task: language_model
 train: {batch_size: 4, lr: 1e-4, warmup_steps: 20, log_every: 10}
+guards: {out_of_memory: auto}
 )";
 
 fs::path imported_run_folder(const ImportCommand& command) {
@@ -50,8 +54,23 @@ Strings conversion_sizes(const ImportCommand& command) {
   const bool has_own_spans = std::ranges::any_of(command.overrides, [](const std::string& setting) {
     return setting.starts_with("model.nsa.span=") || setting.starts_with("model.nsa.stride=");
   });
-  return Strings{"model.nsa.selected=64"} +
+  return Strings{"model.nsa.choice=compressed", "model.nsa.selected=64"} +
          (has_own_spans ? Strings{} : Strings{"model.nsa.span=4", "model.nsa.stride=4"});
+}
+
+Source source_of(const models::HfModel& model) {
+  Config config = Config::parse(kFineTuning, (model.folder / "config.json").string(),
+                                model.settings + Strings{"model.attention=full"});
+  const auto unchanged = models::CausalLmConfig::read(config, model.max_length);
+  const c10::ScalarType type = model.stored_type(*unchanged.family);
+  if (const Strings keys = models::unapplied_generation_keys(model.generation); !keys.empty())
+    log::warning("keel generate does not apply the model's ", join(keys, ", "), "; an export keeps such settings");
+  return {type == at::kBFloat16 ? "bf16"
+          : type == at::kHalf   ? "fp16"
+                                : "fp32",
+          model.generation,
+          Source::Original{absolute_folder(model.folder), model.model_type,
+                           models::hf_config(unchanged, model.table_rows)}};
 }
 
 void report_conversion(const fs::path& run, const fs::path& data, const RuntimeOptions& options) {
@@ -72,17 +91,18 @@ int execute(const ImportCommand& command, const RuntimeOptions& options) {
   require(command.data.empty() || command.attention == "nsa",
           "--data measures a conversion, so it needs --attention nsa");
   const fs::path out = imported_run_folder(command);
-  for (const commands::TaskSpec* task : commands::registered_tasks()) {
+  for (const commands::TaskSpec* spec : commands::registered_tasks()) {
     const Strings overrides = command.overrides + Strings(command.attention == "nsa" ? 1 : 0, "model.attention=nsa");
-    if (task->import_model != nullptr &&
-        task->import_model({command.folder, command.tokenizer, out, overrides, command.overwrite}))
+    if (spec->import_model != nullptr &&
+        spec->import_model({command.folder, command.tokenizer, out, overrides, command.overwrite}))
       return 0;
   }
   const auto source = models::HfModel::read(command.folder);
   const fs::path tokenizer = command.tokenizer.empty() ? command.folder / "tokenizer.json" : command.tokenizer;
   require(!command.tokenizer.empty() || fs::exists(tokenizer), command.folder.string(),
           " has no tokenizer.json; name one with --tokenizer");
-  const int64_t tokens = text::load_tokenizer(tokenizer)->size();
+  const bool declared = Config::parse(kFineTuning, "keel import", command.overrides).flag("data.declared_tokens", true);
+  const int64_t tokens = text::load_tokenizer(tokenizer, {.declared_tokens = declared})->size();
   source.require_special_ids_within(std::max(tokens, source.table_rows));
 
   // Where the choice is keel's, the table is padded to a size that matrix products are fast at.
@@ -94,7 +114,8 @@ int execute(const ImportCommand& command, const RuntimeOptions& options) {
                                        source.settings + derived + conversion_sizes(command) + command.overrides)),
       {.device = "cpu"}, commands::Job::Weights::shapes_only);
   Config& config = job.settings.config;
-  const auto& language = dynamic_cast<const LmTask&>(*job.task).config();
+  const auto& task = dynamic_cast<const LmTask&>(*job.task);
+  const LmConfig& language = task.config();
   const models::CausalLmConfig& model = language.model;
   config.check(language.data.tokenizer == tokenizer, "data.tokenizer", "name it with --tokenizer");
   config.check(model.decoder.specs.front().attention.compression == nn::Compression::mean, "model.nsa.compression",
@@ -108,14 +129,19 @@ int execute(const ImportCommand& command, const RuntimeOptions& options) {
   run::TrainState state{.model = source.weights(parameters, model)};
   note_table(source.table_rows, tokens, model.tie_embeddings);
 
-  const text::TokenizerFiles files = dynamic_cast<const LmTask&>(*job.task).tokenizer_files();
+  text::TokenizerFiles files = task.tokenizer_files();
+  if (!command.tokenizer.empty()) text::keep_chat_template(command.folder, task.tokenizer(), files);
+  Source remembered = source_of(source);
   run::RunWriter writer(out);
   if (command.overwrite) commands::clear_run(writer);
   for (const auto& [name, content] : files) write_file(out / name, content);
+  remembered.write(out);  // The run is whole with its checkpoint, whose checksum is added after that.
   config.resolve_as("data.tokenizer", {absolute_folder(out) / "tokenizer.json"});
   config.resolve_as("train.init_from", {absolute_folder(writer.folder().checkpoint_folder(0))});
   writer.start_after(state.progress, config.resolved_yaml());
   writer.save(state);
+  remembered.original->checksum = weights_checksum(writer.folder().checkpoint_folder(0));
+  remembered.write(out);
 
   std::cout << out.string() << ": " << with_commas(parameters.trainable_count()) << " parameters, " << command.attention
             << " attention\n";

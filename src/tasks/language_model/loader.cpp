@@ -15,28 +15,51 @@ constexpr const char* kTrainingDate = "2024-07-26";
 std::string names_of(const std::vector<fs::path>& paths) { return join({paths.begin(), paths.end()}, ", "); }
 
 Loader::Loader(const LmDataConfig& config, const text::Tokenizer& tokenizer, chat::TemplateOptions chat_options)
-    : config_(config), tokenizer_(tokenizer), chat_options_(std::move(chat_options)) {
+    : config_(config), tokenizer_(tokenizer), chat_options_(std::move(chat_options)), texts_(tokenizer) {
   chat_options_.date = kTrainingDate;
 }
 
-Loader::Content Loader::open(const std::vector<fs::path>& paths, const text::CorpusOptions& options) {
+bool Loader::is_copy(const fs::path& file, const fs::path& first, const std::vector<fs::path>& own, Use use) {
+  if (use == Use::validation) validation_files_.insert(file);
+  if (use == Use::validation || first == file) return false;
+  if (validation_files_.contains(first)) {
+    log::warning(file.string(), " is left out of training, since it is a copy of the validation file ", first.string());
+    return true;
+  }
+  // Else the end of one copy would be held out, while the other is trained on.
+  if (!config_.validation_paths.empty()) return false;
+  require(std::ranges::count(own, first) > 0, file.string(), " is a copy of ", first.string(),
+          " in another corpus, so one would train on what the other holds out; give each text once in data.path");
+  log::warning(file.string(), " is left out, since it is a copy of ", first.string());
+  return true;
+}
+
+Loader::Content Loader::open(const std::vector<fs::path>& paths, const text::CorpusOptions& options, Use use) {
   const std::vector<fs::path> files = text::select_files(paths, options.exclude);
+  std::vector<text::TokenStream::File> texts;
   std::vector<fs::path> text_files;
   std::vector<std::shared_ptr<const chat::RenderedFile>> rendered;
   for (const fs::path& file : files) {
     if (text::is_shard(file) || !chat::holds_conversations(file, options)) {
+      auto opened = text::TokenStream::File::open(file, tokenizer_, options);
+      const bool is_compared = options.deduplicate && opened.shard->size() > 0;
+      if (is_compared && is_copy(file, texts_.first_with(file, opened.shard), files, use)) continue;
+      texts.push_back(std::move(opened));
       text_files.push_back(file);
       continue;
     }
     if (!template_) template_.emplace(chat_options_, tokenizer_, file.string());
-    rendered.push_back(std::make_shared<chat::RenderedFile>(file, *template_, options.encoding));
+    auto opened = std::make_shared<const chat::RenderedFile>(file, *template_, options);
+    const fs::path& first = first_conversations_.try_emplace(opened->fingerprint(), file).first->second;
+    if (!options.deduplicate || !is_copy(file, first, files, use)) rendered.push_back(std::move(opened));
   }
+  if (texts.empty() && rendered.empty()) text::refuse_all_left_out(paths);
   Content content;
   if (!rendered.empty())
     content.conversations = usable_conversations(rendered, config_.sequence_length, names_of(paths));
-  if (text_files.empty()) return content;
+  if (texts.empty()) return content;
   const std::string name = names_of(rendered.empty() ? paths : text_files);
-  const text::TokenStream stream = text::TokenStream::of_files(text_files, tokenizer_, options, name);
+  const text::TokenStream stream = text::TokenStream::of_files(texts, name);
   require(stream.size() >= 2, name, " has a single token, and so nothing to predict");
   content.text.emplace(stream, 0, stream.size());
   return content;
@@ -90,13 +113,18 @@ std::string Loader::describe(const std::vector<Mixture::Part>& parts) const {
   return join(sizes, " and ");
 }
 
-Loader::Split Loader::load_split(const std::vector<fs::path>& paths, const std::vector<fs::path>& validation_paths) {
+Loader::Content Loader::open_validation(const std::vector<fs::path>& paths) {
+  return paths.empty() ? Content() : open(paths, config_.reading, Use::validation);
+}
+
+Loader::Split Loader::load_split(const std::vector<fs::path>& paths, const std::vector<fs::path>& validation_paths,
+                                 Content held_out) {
   const bool is_synthetic = config_.paths.empty();
   const std::string name = names_of(paths);
   text::CorpusOptions reading = is_synthetic ? text::CorpusOptions{} : config_.reading;
   reading.exclude = config_.validation_paths;
-  Content train = open(paths, reading);
-  Content held_out = validation_paths.empty() ? hold_out(train, name) : open(validation_paths, config_.reading);
+  Content train = open(paths, reading, Use::training);
+  if (validation_paths.empty()) held_out = hold_out(train, name);
   if (train.text) {
     require(train.text->size() > config_.sequence_length, name, " has ", train.text->size(),
             train.conversations.empty() ? " tokens" : " tokens of text, beside its conversations,",
@@ -129,15 +157,18 @@ void Loader::load(Mixture& train, Mixture& held_out) {
   if (config_.weights.empty()) {
     Split split =
         load_split(config_.paths.empty() ? std::vector{synthetic_stories(config_.synthetic_documents)} : config_.paths,
-                   config_.validation_paths);
+                   config_.validation_paths, open_validation(config_.validation_paths));
     train.parts = std::move(split.train);
     held_out.parts = std::move(split.held_out);
     return;
   }
   require_distinct_corpora();
+  std::vector<Content> validation(config_.paths.size());
+  for (size_t i = 0; i < config_.validation_paths.size(); ++i)
+    validation[i] = open_validation({config_.validation_paths[i]});
   for (size_t i = 0; i < config_.paths.size(); ++i) {
     const auto own = [&](const std::vector<fs::path>& paths) { return paths.empty() ? paths : std::vector{paths[i]}; };
-    Split split = load_split(own(config_.paths), own(config_.validation_paths));
+    Split split = load_split(own(config_.paths), own(config_.validation_paths), std::move(validation[i]));
     require(split.train.size() == 1 && split.held_out.size() == 1, "the corpus ", config_.names[i],
             " has both text and conversations; give each kind a path and a weight of its own");
     train.parts.push_back({config_.names[i], std::move(split.train[0].rows), config_.weights[i]});
@@ -145,6 +176,6 @@ void Loader::load(Mixture& train, Mixture& held_out) {
   }
 }
 
-Mixture Loader::load_whole(const fs::path& path) { return {parts_of(open({path}, config_.reading))}; }
+Mixture Loader::load_whole(const fs::path& path) { return {parts_of(open_validation({path}))}; }
 
 }  // namespace keel::tasks::lm

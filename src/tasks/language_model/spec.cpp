@@ -2,6 +2,7 @@
 
 #include "core/resources.hpp"
 #include "data/text/tokenizer_files.hpp"
+#include "tasks/language_model/source.hpp"
 #include "tasks/language_model/task.hpp"
 
 namespace keel::tasks::lm {
@@ -18,17 +19,18 @@ commands::TaskBuilder read_config(Config& config) {
 std::vector<commands::StoredFile> stored_files() {
   const std::map<std::string, std::string> keys{{"tokenizer.json", "data.tokenizer"},
                                                 {"chat_template.jinja", "data.chat_template"}};
-  std::vector<commands::StoredFile> files{{kStopTokensFile}, {kLongContextFile}};
+  std::vector<commands::StoredFile> files{{kStopTokensFile}, {kLongContextFile}, {kSourceFile}};
   for (const std::string name : text::kTokenizerFileNames)
     files.push_back({.name = name, .key = keys.contains(name) ? keys.at(name) : "", .is_bundled = true});
   return files;
 }
 
 void require_same_tokenizer(Config config, Config origin) {
-  const std::string theirs = LmConfig::read(origin).data.tokenizer;
-  config.check(text::load_tokenizer(LmConfig::read(config).data.tokenizer)->fingerprint() ==
-                   text::load_tokenizer(theirs)->fingerprint(),
-               "data.tokenizer", concat("the weights of train.init_from were made for another: ", theirs));
+  const LmDataConfig ours = LmConfig::read(config).data;
+  const LmDataConfig theirs = LmConfig::read(origin).data;
+  config.check(text::load_tokenizer(ours.tokenizer, ours.tokenizing)->fingerprint() ==
+                   text::load_tokenizer(theirs.tokenizer, theirs.tokenizing)->fingerprint(),
+               "data.tokenizer", concat("the weights of train.init_from were made for another: ", theirs.tokenizer));
 }
 
 void require_same_attention(Config config, Config origin) {
@@ -64,7 +66,7 @@ const keel::commands::TaskSpec& keel::tasks::language_model_spec() {
       .read_config = lm::read_config,
       .files = lm::stored_files(),
       .source_keys = {"data.path", "data.validation_path", "data.tokenizer", "data.chat_template", "data.encoding",
-                      "data.token_bits"},
+                      "data.token_bits", "data.bad_characters", "data.deduplicate"},
       .check_init_from = lm::require_same_tokenizer,
       .check_model = lm::require_same_attention,
       .add_commands = lm::add_commands,

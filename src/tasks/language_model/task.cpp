@@ -8,11 +8,13 @@
 #include "core/process.hpp"
 #include "core/random.hpp"
 #include "core/sha256.hpp"
+#include "data/text/whole_file.hpp"
 #include "guards/tokens.hpp"
 #include "tasks/language_model/completion.hpp"
 #include "tasks/language_model/loader.hpp"
 #include "tasks/language_model/position_loss.hpp"
 #include "tasks/language_model/recall.hpp"
+#include "tasks/language_model/source.hpp"
 
 namespace keel::tasks::lm {
 namespace {
@@ -34,7 +36,7 @@ void add_missing(std::vector<int64_t>& ids, const std::vector<int64_t>& more) {
 
 LmTask::LmTask(const LmConfig& config, nn::Parameters parameters)
     : config_(config),
-      tokenizer_(text::load_tokenizer(config.data.tokenizer)),
+      tokenizer_(text::load_tokenizer(config.data.tokenizer, config.data.tokenizing)),
       parameters_(std::move(parameters)),
       model_(parameters_, config.model, tokenizer_->size()) {
   require(!config.data.separate_documents || tokenizer_->end_of_text().has_value(),
@@ -60,7 +62,8 @@ std::vector<int64_t> LmTask::stop_tokens(const fs::path& run) const {
 
 text::TokenizerFiles LmTask::tokenizer_files() const {
   text::TokenizerFiles files = text::read_tokenizer_files(config_.data.tokenizer);
-  if (!config_.data.chat_template.empty()) files["chat_template.jinja"] = read_file(config_.data.chat_template);
+  if (!config_.data.chat_template.empty())
+    files["chat_template.jinja"] = text::read_whole(config_.data.chat_template, text::kSettingsLimit);
   return files;
 }
 
@@ -78,6 +81,7 @@ std::string LmTask::load_data() {
   if (const fs::path& file = config_.data.chat_template; !file.empty())
     require(fs::is_regular_file(file), "data.chat_template: expected a file with a Jinja template, and ", file.string(),
             " is none");
+  std::ignore = tokenizer_files();  // What the run will copy is refused before its folder is made.
   train_ = held_out_ = {};
   Loader(config_.data, *tokenizer_, chat_options()).load(train_, held_out_);
   require(config_.data.recall_facts == 0 || !train_.has_conversations(),
@@ -93,6 +97,9 @@ void LmTask::load_evaluation_data(const fs::path& file, bool by_split) {
 
 void LmTask::write_files(const fs::path& folder) const {
   for (const auto& [name, content] : tokenizer_files()) write_file(folder / name, content);
+  // A run that is resumed has its own, and another model may have taken its origin's place.
+  const bool inherits = !config_.origin.empty() && !fs::exists(folder / "config.yaml");
+  if (const auto source = inherits ? Source::of_run(config_.origin) : std::nullopt) source->write(folder);
   std::vector<int64_t> learned;
   add_missing(learned, train_.end_tokens(*tokenizer_));
   std::erase_if(learned, [stops = configured_stop_tokens()](int64_t id) { return std::ranges::count(stops, id) > 0; });

@@ -56,7 +56,7 @@ TEST_F(Corpus, TextIsTheSameHoweverItWasSaved) {
   }
   EXPECT_THAT(documents("a.txt", "Caf\xe9 \x96 one\r\n\r\ntwo\r\n", {.encoding = "windows-1252"}), ElementsAre(clean));
   EXPECT_THAT(documents("a.txt", utf16(u"Café – one\n\ntwo\n", false), {.encoding = "utf-16le"}), ElementsAre(clean));
-  EXPECT_THAT(documents("a.txt", "é Caf\xe9"), ElementsAre("é Caf\ufffd"));
+  EXPECT_THAT(documents("a.txt", "é Caf\xe9", {.bad_characters = BadCharacters::replace}), ElementsAre("é Caf\ufffd"));
   EXPECT_THAT(documents("a.txt", ""), ElementsAre());
 }
 

@@ -2,7 +2,9 @@
 
 #include <chrono>
 #include <future>
+#include <thread>
 
+#include "data/text/distinct_texts.hpp"
 #include "data/text/file_list.hpp"
 #include "data/text/fixtures.hpp"
 
@@ -58,12 +60,71 @@ TEST_F(TokenStreams, AnEntryServesUntilItsFileChanges) {
   const fs::path file = folder_.write("a.txt", "a");
   const auto time = fs::last_write_time(file);
   EXPECT_THAT(ids_of(open(file)), ElementsAre('a', 0));
-  // A change that keeps size and time shows that the text is not read again.
   fs::last_write_time(folder_.write("a.txt", "b"), time);
-  EXPECT_THAT(ids_of(open(file)), ElementsAre('a', 0));
-  fs::last_write_time(file, time + std::chrono::seconds(2));
   EXPECT_THAT(ids_of(open(file)), ElementsAre('b', 0));
-  EXPECT_EQ(entries().size(), 1U);
+  ASSERT_EQ(entries().size(), 1U);
+  const auto made = fs::last_write_time(entries().front());
+
+  // From this age on, the file's digest is remembered.
+  std::this_thread::sleep_for(std::chrono::milliseconds(3100));
+  for (int use = 0; use < 2; ++use) EXPECT_THAT(ids_of(open(file)), ElementsAre('b', 0));
+  EXPECT_EQ(fs::last_write_time(entries().front()), made);
+  OutputFile(file, OutputFile::Mode::replace).write("c");
+  fs::last_write_time(file, time);
+  std::this_thread::sleep_for(std::chrono::milliseconds(3100));
+  EXPECT_THAT(ids_of(open(file)), ElementsAre('c', 0));
+}
+
+TEST_F(TokenStreams, ADocumentThatSpellsItsStartOrEndHasEachOnce) {
+  Json file = sentencepiece_json();
+  add_token(file, "</s>", true, false);
+  const auto tokenizer = tokenizer_of(file);
+  const auto ids = [&](const char* text, bool deduplicate = true) {
+    return ids_of(text::TokenStream::open({folder_.write("a.txt", text)}, *tokenizer, {.deduplicate = deduplicate}));
+  };
+  for (const char* text : {"a", "<s>a", "a</s>", "<s>a</s>"}) EXPECT_THAT(ids(text), ElementsAre(263, 3, 264)) << text;
+  EXPECT_THAT(ids("<s>a</s>", false), ElementsAre(263, 263, 3, 264, 264));
+}
+
+TEST_F(TokenStreams, ACharacterWithoutATokenIsNamedWithItsLine) {
+  Json file = tokenizer_json({});
+  file["model"]["vocab"].erase("q");
+  const fs::path lines = folder_.write("a.jsonl", "{\"text\": \"a\"}\n{\"text\": \"aq\"}\n");
+  EXPECT_THAT(error_of([&] { text::TokenStream::open({lines}, *tokenizer_of(file), {}); }),
+              AllOf(HasSubstr("a.jsonl:2"), HasSubstr("no token for the byte 113"), HasSubstr("data.bad_characters")));
+}
+
+TEST_F(TokenStreams, EachEndOfTextHasItsOwnEntryAndShard) {
+  folder_.write("tokenizer_config.json", R"({"eos_token": "<|end|>"})");
+  Json file = tokenizer_json({});
+  add_token(file, "<|end|>", true, false);
+  const fs::path tokenizer = folder_.write("tokenizer.json", file.dump());
+  const auto declared = text::load_tokenizer(tokenizer);
+  const auto by_name = text::load_tokenizer(tokenizer, {.declared_tokens = false});
+  const fs::path words = folder_.write("a.txt", "a");
+  EXPECT_THAT(ids_of(text::TokenStream::open({words}, *by_name, {})), ElementsAre('a', 256));
+  EXPECT_THAT(ids_of(text::TokenStream::open({words}, *declared, {})), ElementsAre('a', 257));
+  text::tokenize_files({words}, folder_ / "a.bin", *by_name, {});
+  EXPECT_THAT(error_of([&] { text::Shard(folder_ / "a.bin", *declared); }),
+              HasSubstr("ends its documents with the token 256"));
+}
+
+TEST_F(TokenStreams, ACopyIsKnownByItsTextHoweverItIsStored) {
+  text::DistinctTexts texts(*bytes_);
+  const auto first_with = [&](const char* name, const std::string& content) {
+    const auto file = text::TokenStream::File::open(folder_.write(name, content), *bytes_, {});
+    return texts.first_with(file.path, file.shard).filename();
+  };
+  const std::string start(10'000, 'a');
+  EXPECT_EQ(first_with("a.txt", start + "\nb\n"), "a.txt");
+  EXPECT_EQ(first_with("other.txt", start + "\nc\n"), "other.txt");
+  EXPECT_EQ(first_with("packed.txt.gz", gzipped(start + "\r\nb")), "a.txt");
+  EXPECT_EQ(first_with("rows.jsonl", concat(Json{{"text", start}}, "\n", Json{{"text", "c"}})), "other.txt");
+  EXPECT_EQ(first_with("short.txt", "b"), "short.txt");
+  EXPECT_EQ(first_with("wide.txt", {"\xff\xfe"
+                                    "b\0",
+                                    4}),
+            "short.txt");
 }
 
 TEST_F(TokenStreams, EachFieldAndTokenizerHasItsOwnEntry) {
@@ -79,9 +140,10 @@ TEST_F(TokenStreams, EachEncodingHasItsOwnEntryAndInvalidBytesAreReportedAtEachU
   const fs::path file = folder_.write("a.txt", "\xe9");
   for (int use = 0; use < 2; ++use) {
     ::testing::internal::CaptureStderr();
-    EXPECT_THAT(ids_of(open(file)), ElementsAre(0xef, 0xbf, 0xbd, 0));
+    EXPECT_THAT(ids_of(open(file, {.bad_characters = BadCharacters::replace})), ElementsAre(0xef, 0xbf, 0xbd, 0));
     EXPECT_THAT(::testing::internal::GetCapturedStderr(), HasSubstr("1 byte is not valid utf-8"));
   }
+  EXPECT_THAT(error_of([&] { return open(file); }), HasSubstr("a.txt:1: a byte is not valid utf-8"));
   EXPECT_EQ(open(file, {.encoding = "windows-1252"}).fingerprint(), open(folder_.write("b.txt", "é")).fingerprint());
 }
 

@@ -67,7 +67,9 @@ TEST(Tokenizer, PublishedTokenizersKeepTheirFingerprintsAndEndOfText) {
             "7cda3b9ccc9a5d8f233d9719fb0e4f866b85e8caa40a4d2ac1f8bbd7ea7f5469");
   const auto tokenizer = text::load_tokenizer(smollm2);
   EXPECT_EQ(tokenizer->fingerprint(), "0a297190703eab5d6f157879e8213b2dc19c96f0a4101917806da87555ccdab8");
-  EXPECT_EQ(tokenizer->end_of_text(), tokenizer->token_id("<|endoftext|>"));
+  EXPECT_EQ(tokenizer->end_of_text(), tokenizer->token_id("<|im_end|>"));
+  EXPECT_EQ(text::load_tokenizer(smollm2, {.declared_tokens = false})->end_of_text(),
+            tokenizer->token_id("<|endoftext|>"));
 }
 
 TEST(Tokenizer, MergesGoByRankThenFromTheLeft) {
@@ -111,10 +113,17 @@ TEST(Tokenizer, AddedTokensAreLeftmostLongestAndNormalizedOnesComeSecond) {
   EXPECT_THAT(error_of([&] { return tokenizer->token_bytes(-1); }), HasSubstr("id -1 is outside"));
 }
 
-TEST(Tokenizer, AByteWithoutATokenIsLeftOutOrUnknown) {
+TEST(Tokenizer, AByteWithoutATokenIsUnknownOrAnErrorUnlessItIsAControlCharacter) {
   Json file = tokenizer_json({});
   file["model"]["vocab"].erase("q");
-  EXPECT_THAT(tokenizer_of(file)->encode("aqb"), ElementsAre('a', 'b'));
+  file["model"]["vocab"].erase(spelled("\4"));
+  file["added_tokens"].clear();
+  EXPECT_THAT(error_of([&] { return tokenizer_of(file)->encode("aqb"); }), HasSubstr("no token for the byte 113"));
+  EXPECT_THAT(tokenizer_of(file)->encode("a\4b"), ElementsAre('a', 'b'));
+  const TempFolder folder;
+  EXPECT_THAT(text::load_tokenizer(folder.write("t.json", file.dump()), {.bad_characters = BadCharacters::replace})
+                  ->encode("aqb"),
+              ElementsAre('a', 'b'));
   file["model"]["unk_token"] = "z";
   EXPECT_THAT(tokenizer_of(file)->encode("aqb"), ElementsAre('a', 'z', 'b'));
   file["model"]["unk_token"] = "<unk>";
@@ -163,7 +172,7 @@ TEST(Tokenizer, SentencePieceMarksSpacesAndFallsBackOnBytes) {
   EXPECT_TRUE(tokenizer->is_special(*tokenizer->token_id("<s>")));
 }
 
-TEST(Tokenizer, TheConfigNamesTheEndOfTextUnlessTheRulesAreGpt2s) {
+TEST(Tokenizer, TheConfigNamesTheEndOfText) {
   const TempFolder folder;
   const auto end_of_text = [&](const Json& file, const char* config) {
     folder.write("tokenizer_config.json", config);
@@ -176,9 +185,26 @@ TEST(Tokenizer, TheConfigNamesTheEndOfTextUnlessTheRulesAreGpt2s) {
   EXPECT_EQ(end_of_text(file, "{}"), "<eos>");
   EXPECT_EQ(end_of_text(file, R"({"eos_token": "<s>"})"), "<s>");
   EXPECT_EQ(end_of_text(file, R"({"eos_token": {"content": "<s>"}})"), "<s>");
-  EXPECT_THAT(error_of([&] { end_of_text(file, R"({"eos_token": "<end>"})"); }),
-              HasSubstr(R"(tokenizer_config.json: eos_token must be a token of tokenizer.json, but is "<end>")"));
-  EXPECT_EQ(end_of_text(tokenizer_json({}), R"({"eos_token": "a"})"), "<|endoftext|>");
+  EXPECT_EQ(end_of_text(file, R"({"eos_token": "<end>"})"), "<end>");
+  EXPECT_EQ(end_of_text(tokenizer_json({}), R"({"eos_token": "a"})"), "a");
+}
+
+TEST(Tokenizer, TokensThatOnlyTheFilesBesideItDeclareAreOneTokenEach) {
+  const TempFolder folder;
+  const fs::path file = folder.write("tokenizer.json", tokenizer_json({}).dump());
+  folder.write("added_tokens.json", R"({"<b>": 258, "<a>": 257})");
+  folder.write("special_tokens_map.json", R"({"pad_token": "<b>", "additional_special_tokens": ["<c>"]})");
+  const auto older = text::load_tokenizer(file);
+  EXPECT_THAT(older->encode("<a><b><c>"), ElementsAre(257, 258, 259));
+  EXPECT_FALSE(older->is_special(257));
+  EXPECT_TRUE(older->is_special(258));
+
+  folder.write("tokenizer_config.json", R"({"added_tokens_decoder": {"257": {"content": "<d>", "rstrip": true}}})");
+  EXPECT_THAT(text::load_tokenizer(file)->encode("<d> <a>"), ElementsAre(257, '<', 'a', '>'));
+  EXPECT_EQ(text::load_tokenizer(file, {.declared_tokens = false})->size(), 257);
+  folder.write("tokenizer_config.json", R"({"added_tokens_decoder": {"300": {"content": "<d>"}}})");
+  EXPECT_THAT(error_of([&] { text::load_tokenizer(file); }),
+              HasSubstr(R"(tokenizer_config.json: the added token "<d>" has id 300, but the next free id is 257)"));
 }
 
 TEST(Tokenizer, WhatIsNotSupportedIsRefusedByName) {

@@ -70,15 +70,15 @@ std::string gemma3_usual_name(const std::string& stored) {
 }  // namespace
 
 const Family& gemma3_family() {
-  static const Family family{
-      .name = "gemma3",
-      .architectures = {{"Gemma3ForCausalLM", "gemma3_text"}, {"Gemma3ForConditionalGeneration", "gemma3"}},
-      .style = {.activation = nn::Activation::geglu, .qk_norm = true, .post_norms = true},
-      .scales_embedding = true,
-      .read_config = read_gemma3,
-      .write_config = write_gemma3,
-      .tensor_names = gemma3_tensor_names,
-      .usual_name = gemma3_usual_name};
+  static const Family family{.name = "gemma3",
+                             .architectures = {{"Gemma3ForCausalLM", "gemma3_text"},
+                                               {"Gemma3ForConditionalGeneration", "gemma3", "model.language_model."}},
+                             .style = {.activation = nn::Activation::geglu, .qk_norm = true, .post_norms = true},
+                             .scales_embedding = true,
+                             .read_config = read_gemma3,
+                             .write_config = write_gemma3,
+                             .tensor_names = gemma3_tensor_names,
+                             .usual_name = gemma3_usual_name};
   return family;
 }
 

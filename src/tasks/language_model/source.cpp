@@ -1,0 +1,50 @@
+#include "tasks/language_model/source.hpp"
+
+#include <fstream>
+
+#include "data/text/whole_file.hpp"
+#include "models/transformer/hf_generation.hpp"
+
+namespace keel::tasks::lm {
+namespace {
+
+constexpr Format kSourceFormat{"keel-source", 1};
+
+}  // namespace
+
+std::optional<Source> Source::of_run(const fs::path& run) {
+  const fs::path file = run / kSourceFile;
+  if (!fs::exists(file)) return std::nullopt;
+  const Json stored = kSourceFormat.parse(text::read_whole(file, text::kSettingsLimit), file);
+  return reading_fields(file, [&] {
+    Source source{stored.at("precision"), stored.at("generation")};
+    require(std::ranges::count(Strings{"fp32", "bf16", "fp16"}, source.precision) > 0 &&
+                models::default_sampling(source.generation, true).repetition_penalty > 0,
+            file.string(), " is damaged: it has an unknown precision, or a repetition_penalty that is not above 0");
+    if (const Json original = stored.value("original", Json()); !original.is_null())
+      source.original =
+          Original{original.at("folder"), original.at("model_type"), original.at("config"), original.at("checksum")};
+    return source;
+  });
+}
+
+void Source::write(const fs::path& run) const {
+  Json stored = kSourceFormat.header();
+  stored.update({{"precision", precision}, {"generation", generation}});
+  if (original)
+    stored["original"] = {{"folder", original->folder},
+                          {"model_type", original->model_type},
+                          {"config", original->config},
+                          {"checksum", original->checksum}};
+  write_file(run / kSourceFile, json_text(stored));
+}
+
+std::string weights_checksum(const fs::path& checkpoint) {
+  std::ifstream sums(checkpoint / "SHA256SUMS");
+  for (std::string sum, name; sums >> sum >> name;) {
+    if (name == "model.safetensors") return sum;
+  }
+  return "";
+}
+
+}  // namespace keel::tasks::lm
