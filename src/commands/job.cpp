@@ -117,7 +117,7 @@ train::StepResult StepRunner::run(int64_t number, const nn::Batch& host_batch) {
 Config config_as_stored(const fs::path& folder) {
   const fs::path file = folder / "config.yaml";
   Config config = Config::load(file);
-  config.fall_back_on(former_defaults(), file);
+  config.fall_back_on(former_defaults() + former_reading(), file);
   return config;
 }
 

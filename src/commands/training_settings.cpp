@@ -12,11 +12,12 @@ bool has_config(const fs::path& run) { return run::RunFolder::is_run(run) && fs:
 
 fs::path init_from_of(Config config) { return train::TrainConfig::read(config).init_from; }
 
-/// Whether stored weights compute another function under another value of the key.
-bool describes_weights(const std::string& key) {
-  const auto is_of_key = [&](const std::string& setting) { return setting.starts_with(key + "="); };
-  return key.starts_with("model.") || std::ranges::any_of(former_defaults(), is_of_key);
+bool sets_key(const Strings& settings, const std::string& key) {
+  return std::ranges::any_of(settings, [&](const std::string& setting) { return setting.starts_with(key + "="); });
 }
+
+/// Whether stored weights compute another function under another value of the key.
+bool describes_weights(const std::string& key) { return key.starts_with("model.") || sets_key(former_defaults(), key); }
 
 void inherit(Config& config, const fs::path& run, bool resumes) {
   const Settings origin(config_as_stored(run));
@@ -29,7 +30,8 @@ void inherit(Config& config, const fs::path& run, bool resumes) {
 
   Strings settings;
   for (const auto& [key, value] : origin.config.resolved()) {
-    const bool is_of_data = resumes && key.starts_with("data.") && !origin.is_source(key);
+    const bool is_of_data =
+        resumes && key.starts_with("data.") && (!origin.is_source(key) || sets_key(former_reading(), key));
     if (describes_weights(key) || is_of_data || std::ranges::count(of_adapters, key) > 0)
       settings.push_back(concat(key, "=", value));
   }

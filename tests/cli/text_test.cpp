@@ -102,7 +102,8 @@ TEST_F(Text, ARunThatWasStoredBeforeTheKeysForReadingKeepsItsTokens) {
   folder.write("new.txt", repeated("The fox ran. ", 50));
   ASSERT_TRUE(
       exits(train("lm", "tuned", data + "--set train.init_from=old --set data.path=new.txt --stop-after 1"), 0));
-  EXPECT_THAT(text("tuned/config.yaml"), HasSubstr("declared_tokens: false"));
+  EXPECT_THAT(text("tuned/config.yaml"), AllOf(HasSubstr("declared_tokens: false"), HasSubstr("deduplicate: true")));
+  EXPECT_TRUE(exits(keel("train old/config.yaml --out again"), 2, {"a.txt:1: a byte is not valid"}));
   ASSERT_TRUE(exits(train("lm", "old", data + "--resume"), 0));
   EXPECT_EQ(losses("old").back(), losses("whole").back());
 }
