@@ -8,6 +8,7 @@ data:
   tokenizer: data/gpt2/tokenizer.json
   sequence_length: 2048
   separate_documents: true
+  max_documents: 128
 
 model:
   attention: nsa
@@ -31,5 +32,6 @@ train:
   checkpoint_every: 500
 
 guards:
+  document_limit: stop
   out_of_memory: auto
   recovery: rollback

@@ -20,9 +20,18 @@ using run::CrashReport;
 /// These guards judge a stretch of steps on the host, and may trip some steps later when the bits differ.
 bool is_slow(const std::string& guard) { return guard == "memory_growth" || guard == "divergence"; }
 
+std::string recorded(const CrashReport& report, const std::string& name) {
+  const auto found = std::ranges::find(report.environment, name, &std::pair<std::string, std::string>::first);
+  return found == report.environment.end() ? "auto" : found->second;
+}
+
 int attempt_here(const ReplayCommand& command, const CrashReport& report, const RuntimeOptions& options) {
-  const commands::Job job(commands::Settings(commands::stored_config(command.bundle, command.overrides)), options,
-                          commands::Job::Weights::unset);
+  commands::Settings settings(commands::stored_config(command.bundle, command.overrides));
+  if (!settings.train.precision) {  // On this machine `auto` may mean another.
+    const Strings as_it_was{"train.precision=" + recorded(report, "precision")};
+    settings = commands::Settings(commands::stored_config(command.bundle, command.overrides + as_it_was));
+  }
+  const commands::Job job(std::move(settings), options, commands::Job::Weights::unset);
   log::info(job.runtime.describe());
   const int64_t step = report.failure.step;
   train::Training training{*job.task, job.runtime, job.settings.train, job.settings.guards,
@@ -52,7 +61,7 @@ int attempt_here(const ReplayCommand& command, const CrashReport& report, const 
     training.data_fingerprint = job.task->load_data();
     require(!training.start || training.start->progress.data_fingerprint == training.data_fingerprint,
             "the run's data has changed since it failed");
-    if (!training.start) commands::set_starting_weights(job);
+    if (!training.start) commands::set_starting_weights(job, command.bundle);
   }
   run::RunWriter run(command.attempt);
   return train::train(std::move(training), &run).exit_code;
@@ -95,11 +104,12 @@ Attempt attempt_in_child(const ReplayCommand& command, const CrashReport& origin
 
 /// The run's own flags, and on top of them those given now. The device is this machine's matter, but a run that chose
 /// the CPU stays there.
-RuntimeOptions replay_options(const RuntimeOptions& recorded, RuntimeOptions given) {
-  for (const Switch& option : switches()) given.*option.value |= recorded.*option.value;
-  if (given.device == "auto" && recorded.device == "cpu") given.device = "cpu";
-  if (given.backend == "auto" && recorded.backend == "reference") given.backend = "reference";
-  if (given.memory_limit.empty()) given.memory_limit = recorded.memory_limit;
+RuntimeOptions replay_options(const CrashReport& report, RuntimeOptions given) {
+  const RuntimeOptions& own = report.options;
+  for (const Switch& option : switches()) given.*option.value |= own.*option.value;
+  if (given.device == "auto" && own.device == "cpu") given.device = "cpu";
+  if (given.backend == "auto" && recorded(report, "backend") == "reference") given.backend = "reference";
+  if (given.memory_limit.empty()) given.memory_limit = own.memory_limit;
   return given;
 }
 
@@ -162,7 +172,7 @@ int execute(const ReplayCommand& command, const RuntimeOptions& options) {
     log::warning(
         "--set does not change what the bundle's batch holds: its rows and noise, the learning rate and other "
         "scheduled values");
-  const RuntimeOptions merged = replay_options(report.options, options);
+  const RuntimeOptions merged = replay_options(report, options);
   const Attempt attempt = attempt_in_child(command, report, merged, {});
   std::cerr << printable(attempt.child.err);
   if (!attempt.reproduced) {

@@ -146,9 +146,8 @@ TEST_P(SmallMemory, WeightsThatDoNotFitAreNotBlamedOnTheBatch) {
 TEST_F(OtherMachine, ARowThatDoesNotFitGetsAdviceThatIsNotYetFollowed) {
   const std::string long_rows =
       "--overwrite --memory-limit 2MiB --set data.sequence_length=4000 --set train.batch_size=1 ";
-  EXPECT_TRUE(exits(train("lm", "run", long_rows), 4, {"set train.activation_checkpointing=true"}));
-  EXPECT_TRUE(exits(train("lm", "run", long_rows + "--set train.activation_checkpointing=true"), 4,
-                    {"set data.sequence_length=2000"}));
+  for (const char* more : {"", "--set train.activation_checkpointing=true"})
+    EXPECT_TRUE(exits(train("lm", "run", long_rows + more), 4, {"set data.sequence_length=2000"}));
 }
 
 using OtherGpu = OtherMachine;

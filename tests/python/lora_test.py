@@ -8,12 +8,18 @@ from pathlib import Path
 
 import peft
 import safetensors.torch
+import torch
 import transformers
-from families_test import EachFamily
+from exchange import trained_tokenizer
+from families_test import FAMILIES, EachFamily
 
 TUNE = (
     "train base/config.yaml --device cpu --set data.path=prose.txt --set train.steps=10 --set train.warmup_steps=1 "
     "--set train.lr=1e-2 --set lora.rank=4"
+)
+TURNS = (
+    "{% for m in messages %}<turn>{{ m.role }}\n{{ m.content }}<end>{% endfor %}"
+    "{% if add_generation_prompt %}<turn>assistant\n{% endif %}"
 )
 
 
@@ -42,6 +48,34 @@ class Cpu(EachFamily):
                 theirs = peft.get_peft_model(self.loaded("model"), peft.LoraConfig(r=4, target_modules="all-linear"))
                 ours = safetensors.torch.load_file(self.folder / "adapter/adapter_model.safetensors")
                 self.assertEqual(ours.keys(), peft.get_peft_model_state_dict(theirs).keys())
+
+    def test_an_end_token_that_the_import_added_is_learned_and_exported(self) -> None:
+        chat = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "the Work"}]
+        for name in ("llama 2", "qwen3", "gemma3", "gpt2"):
+            with self.subTest(name):
+                tokenizer = trained_tokenizer()
+                tokenizer.chat_template = TURNS
+                self.save(tokenizer, **FAMILIES[name])
+                tokenizer.add_tokens(["<turn>", "<end>", "<unused>"], special_tokens=True)
+                tokenizer.save_pretrained(self.folder / "model")
+                (self.folder / "chats.jsonl").write_text((json.dumps({"messages": chat}) + "\n") * 40)
+                self.keel("import model --out base --overwrite")
+                log = self.keel(f"{TUNE} --out tuned --overwrite --set data.path=chats.jsonl --set train.steps=60")
+                self.assertIn("training the rows of '<turn>', '<end>' too", log.stderr)
+                answer = self.keel("generate tuned --device cpu --temperature 0 --chat --prompt Hello")
+                self.assertEqual(answer.stdout, "the Work\n")
+
+                ids = self.ids.index_fill(1, torch.arange(0, 100, 7), 320).index_fill(1, torch.arange(3, 100, 9), 321)
+                found = self.logits("tuned", ids)
+                self.keel("export tuned --out merged --overwrite")
+                self.assert_same_logits(found, self.loaded("merged"), ids)
+                self.keel("export tuned --out adapter --adapter --overwrite")
+                adapted = peft.AutoPeftModelForCausalLM.from_pretrained(self.folder / "adapter")
+                self.assert_same_logits(found, adapted, ids)
+
+        # On plain text, which has neither token, they stay as they were learned.
+        self.keel(f"{TUNE} --out later --set train.init_from=tuned --set train.lr=1e-12")
+        torch.testing.assert_close(self.logits("later", ids), found)
 
     def test_the_auto_loaders_find_the_base_of_an_adapter(self) -> None:
         self.start()

@@ -2,7 +2,10 @@
 
 #include <ATen/ATen.h>
 
+#include <array>
 #include <set>
+
+#include "models/transformer/causal_lm.hpp"
 
 namespace keel::models {
 namespace {
@@ -12,6 +15,9 @@ nn::LazyTensor rows_of(const nn::LazyTensor& whole, int64_t first, int64_t count
   part.shape.front() = count;
   return part;
 }
+
+/// Each table, with the parameter that holds its rows of lora.tokens.
+constexpr std::array kTrainedRows{std::pair{"embedding", kEmbeddingRows}, std::pair{"head.weight", kHeadRows}};
 
 std::string module_of(const std::string& weight) { return weight.substr(0, weight.rfind('.')); }
 
@@ -59,9 +65,20 @@ Json hf_config(const CausalLmConfig& model, int64_t table_rows) {
   return config;
 }
 
+nn::LazyTensors with_trained_rows(nn::LazyTensors weights, const CausalLmConfig& model) {
+  for (const auto& [table, rows] : kTrainedRows) {
+    if (!weights.contains(rows)) continue;
+    weights.at(table).read = [base = weights.at(table), values = weights.at(rows), ids = model.lora.tokens] {
+      return base.read().index_copy(0, at::tensor(ids), values.read());
+    };
+    weights.erase(rows);
+  }
+  return weights;
+}
+
 nn::LazyTensors hf_tensors(const nn::LazyTensors& weights, const CausalLmConfig& model, int64_t table_rows) {
   nn::LazyTensors tensors;
-  for (const Exported& part : exported_parts(weights, model, table_rows)) {
+  for (const Exported& part : exported_parts(with_trained_rows(weights, model), model, table_rows)) {
     nn::LazyTensor& tensor = tensors[part.name] = part.value;
     if (part.transposed) std::ranges::reverse(tensor.shape);
     tensor.read = [part, lora = model.lora] {
@@ -104,6 +121,15 @@ PeftAdapter peft_adapter(const nn::LazyTensors& weights, const CausalLmConfig& m
                     {"target_modules", target_modules},
                     {"fan_in_fan_out", transposed},
                     {"base_model_name_or_path", base.folder}};
+  for (const Stacked& stacked : hf_layout(model, 0)) {
+    for (const auto& [table, rows] : kTrainedRows) {
+      if (stacked.name != table || !weights.contains(rows)) continue;
+      const std::string module = in_base(module_of(stacked.parts.front().name));
+      adapter.config["trainable_token_indices"][module] = model.lora.tokens;
+      // Despite its name, this takes the rows' place.
+      adapter.tensors[concat("base_model.model.", module, ".token_adapter.trainable_tokens_delta")] = weights.at(rows);
+    }
+  }
   return adapter;
 }
 

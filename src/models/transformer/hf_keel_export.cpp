@@ -98,7 +98,7 @@ Json keel_architecture_config(const CausalLmConfig& model, int64_t table_rows) {
 nn::LazyTensors keel_architecture_tensors(const nn::LazyTensors& weights, const CausalLmConfig& model,
                                           int64_t table_rows) {
   nn::LazyTensors tensors;
-  for (const auto& [name, stored] : weights) {
+  for (const auto& [name, stored] : with_trained_rows(weights, model)) {
     if (name.ends_with(".lora_a") || name.ends_with(".lora_b")) continue;
     // A table is a module there.
     nn::LazyTensor& tensor = tensors[name.ends_with("embedding") ? name + ".weight" : name] = stored;

@@ -2,6 +2,8 @@
 
 #include <ATen/ATen.h>
 
+#include <span>
+
 #include "core/random.hpp"
 
 namespace keel::tasks::lm {
@@ -112,6 +114,27 @@ std::string Mixture::fingerprint() const {
   std::string digests;
   for (const Part& part : parts) digests += std::visit([](const auto& rows) { return rows.fingerprint(); }, part.rows);
   return digests;
+}
+
+std::vector<int64_t> Mixture::used_tokens(const LmDataConfig& config, const text::Tokenizer& tokenizer) const {
+  constexpr int64_t kSample = 16'000'000;
+  const int64_t rows = row_count(config.sequence_length);
+  const int64_t stride = 1 + rows * config.sequence_length / kSample;
+  std::vector<bool> is_used(tokenizer.size());
+  for (int64_t row = 0; row < rows; row += stride) {
+    const nn::Batch batch = ordered_batch(row, 1, config, tokenizer);
+    for (const char* field : {"inputs", "labels"}) {
+      const at::Tensor ids = batch.at(field)[0].slice(0, 0, batch.at("lengths").item<int64_t>()).to(at::kLong);
+      for (const int64_t id : std::span(ids.const_data_ptr<int64_t>(), ids.numel())) {
+        if (id >= 0 && id < tokenizer.size()) is_used[id] = true;  // The others are the guards' matter.
+      }
+    }
+  }
+  std::vector<int64_t> used;
+  for (int64_t id = 0; id < tokenizer.size(); ++id) {
+    if (is_used[id]) used.push_back(id);
+  }
+  return used;
 }
 
 std::vector<int64_t> Mixture::end_tokens(const text::Tokenizer& tokenizer) const {

@@ -32,6 +32,8 @@ struct Mixture {
   [[nodiscard]] bool has_conversations() const;
   [[nodiscard]] std::string locate(const nn::Batch& batch, guards::Location location) const;
   [[nodiscard]] std::string fingerprint() const;
+  /// The ids in its rows, in order. Of a large mixture, those in an even sample of 16 million tokens.
+  [[nodiscard]] std::vector<int64_t> used_tokens(const LmDataConfig& config, const text::Tokenizer& tokenizer) const;
   /// The tokens that end its documents and its assistant's turns.
   [[nodiscard]] std::vector<int64_t> end_tokens(const text::Tokenizer& tokenizer) const;
 

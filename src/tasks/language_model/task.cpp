@@ -2,9 +2,12 @@
 
 #include <ATen/ATen.h>
 
+#include <array>
 #include <numbers>
 #include <ostream>
+#include <ranges>
 
+#include "core/log.hpp"
 #include "core/process.hpp"
 #include "core/random.hpp"
 #include "core/sha256.hpp"
@@ -20,6 +23,7 @@ namespace keel::tasks::lm {
 namespace {
 
 constexpr int64_t kSampleTokens = 200;
+constexpr int64_t kNamedTokens = 8;
 constexpr Format kStopTokensFormat{"keel-stop-tokens", 1};
 
 train::Sums sums_of(const nn::Batch& batch, const at::Tensor& nats) {
@@ -72,7 +76,6 @@ chat::TemplateOptions LmTask::chat_options() const {
 }
 
 std::string LmTask::how_to_shrink_a_row() const {
-  if (!config_.model.decoder.recompute) return "set train.activation_checkpointing=true, or lower data.sequence_length";
   return concat("set data.sequence_length=", std::max<int64_t>(config_.data.sequence_length / 2, 2),
                 " or less, or use a smaller model");
 }
@@ -93,6 +96,21 @@ void LmTask::load_evaluation_data(const fs::path& file, bool by_split) {
   require(!by_split, "a language model takes all of --data, so leave out --split");
   held_out_is_given_ = true;
   held_out_ = Loader(config_.data, *tokenizer_, chat_options()).load_whole(file);
+}
+
+std::vector<int64_t> LmTask::tokens_to_train() const {
+  const std::vector<int64_t> used = train_.used_tokens(config_.data, *tokenizer_);
+  std::vector<int64_t> special;
+  std::ranges::copy_if(used, std::back_inserter(special),
+                       [&](int64_t id) { return tokenizer_->is_special(static_cast<int32_t>(id)); });
+  std::vector<int64_t> tokens = trained_tokens();
+  add_missing(tokens, model_.untrained_among(used, special));
+  Strings names;
+  for (const int64_t id : tokens | std::views::take(kNamedTokens))
+    names.push_back(concat("'", tokenizer_->decode(std::array{static_cast<int32_t>(id)}), "'"));
+  if (std::ssize(tokens) > kNamedTokens) names.push_back(concat("and ", std::ssize(tokens) - kNamedTokens, " more"));
+  if (!names.empty()) log::info("lora.tokens: training the rows of ", join(names, ", "), " too");
+  return tokens;
 }
 
 void LmTask::write_files(const fs::path& folder) const {

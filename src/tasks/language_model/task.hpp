@@ -30,6 +30,9 @@ class LmTask final : public train::Task {
 
   std::string load_data() override;
   void load_evaluation_data(const fs::path& file, bool by_split) override;
+  [[nodiscard]] std::vector<int64_t> trained_tokens() const override { return config_.model.lora.tokens; }
+  [[nodiscard]] std::vector<int64_t> tokens_to_train() const override;
+  void train_tokens(const std::vector<int64_t>& tokens) override { model_.train_tokens(parameters_, tokens); }
   void write_files(const fs::path& folder) const override;
 
   [[nodiscard]] nn::Batch train_batch(uint64_t seed, int64_t step, int64_t first_row, int64_t rows) const override;
@@ -45,6 +48,7 @@ class LmTask final : public train::Task {
   [[nodiscard]] run::Metrics summarize(const run::Totals& totals, bool evaluation) const override;
   [[nodiscard]] train::MetricNames metric_names() const override;
   [[nodiscard]] guards::LossReading read_loss(const run::Metrics& metrics) const override;
+  [[nodiscard]] bool can_start_recomputing() const override { return !config_.model.decoder.recompute; }
   [[nodiscard]] std::string how_to_shrink_a_row() const override;
   void show_samples(const Runtime& runtime, const fs::path& run, std::ostream& out) const override;
 
