@@ -39,10 +39,12 @@ at::Tensor LoopGuards::tokens(const at::Tensor& ids, int64_t vocabulary) {
   require(ids.scalar_type() == at::kLong && ids.dim() > 0 && ids.numel() > 0 && vocabulary > 0,
           "expected int64 ids [rows, ...] and a vocabulary above 0, found ", ids.scalar_type(), " ", ids.sizes(),
           " and ", vocabulary);
+  vocabulary_ = std::max(vocabulary_, vocabulary);
   return guards::check_tokens(checks(), step_.config(), {"token", vocabulary}, ids);
 }
 
 void LoopGuards::token_report(const std::string& name, const at::Tensor& report, int64_t vocabulary) {
+  vocabulary_ = std::max(vocabulary_, vocabulary);
   const guards::Action action = step_.config().token_bounds;
   const auto whole = [](double value) { return static_cast<int64_t>(value); };
   checks().add(
@@ -122,7 +124,9 @@ std::vector<guards::Event> LoopGuards::judge(const at::Tensor& loss, const at::T
 }
 
 std::optional<guards::Event> LoopGuards::check_divergence(double loss, bool applied) {
-  const guards::LossReading reading{.loss = loss, .steps_to_level = guards::steps_to_level(1)};  // Of any batch size.
+  guards::LossReading reading{.loss = loss, .steps_to_level = guards::steps_to_level(1)};  // Of any batch size.
+  // The loss may be no cross-entropy, so the vocabulary only keeps an early blow-up out of the first level.
+  if (trend_.count < reading.steps_to_level && vocabulary_ > 0) reading.untrained = std::log(vocabulary_);
   if (trend_.is_healthy(reading)) healthy_step_ = steps_ - 1;
   trend_.observe(reading, applied);
   has_reported_divergence_ &= trend_.excess > 0;

@@ -43,6 +43,7 @@ class LoopGuards {
   guards::LossTrend trend_;
   guards::GrowthHistory growth_;
   int64_t steps_ = 0;
+  int64_t vocabulary_ = 0;  // The largest that a check of tokens was given.
   int64_t healthy_step_ = 0;
   bool has_reported_divergence_ = false;
 };

@@ -10,7 +10,9 @@ namespace {
 /// Empty if all values are finite.
 std::string non_finite_values(const at::Tensor& tensor) {
   const at::Tensor x = tensor.detach();
-  if (x.isfinite().all().item<bool>()) return "";
+  if (x.numel() == 0) return "";
+  const auto [least, most] = x.aminmax();  // A step's graph may have left no memory for a mask.
+  if ((least.isfinite() & most.isfinite()).item<bool>()) return "";
   const auto nans = x.isnan().sum().item<int64_t>();
   const auto infinities = x.isinf().sum().item<int64_t>();
   return concat(nans, " NaN and ", infinities, " infinite of ", x.numel(), " values",

@@ -160,7 +160,7 @@ void Decoder::run_block(size_t index, Residual& stream, const PositionInfo& posi
 
 void Decoder::run_checkpointed(size_t index, Residual& stream, const PositionInfo& positions, const Pass& pass) const {
   const auto block = [this, index, positions, pass](const ops::Tensors& inputs) {
-    Residual inner{inputs[0], inputs.size() > 1 ? inputs[1] : at::Tensor()};
+    Residual inner{inputs[0], {}};
     Pass own = pass;
     own.copies = nullptr;              // Here memory counts for more than time.
     if (at::GradMode::is_enabled()) {  // The first run has reported them.
@@ -171,9 +171,9 @@ void Decoder::run_checkpointed(size_t index, Residual& stream, const PositionInf
     run_block(index, inner, positions, nullptr, nullptr, own);
     return ops::Tensors{inner.sum, inner.update};
   };
-  const ops::Tensors inputs =
-      stream.update.defined() ? ops::Tensors{stream.sum, stream.update} : ops::Tensors{stream.sum};
-  const ops::Tensors outputs = ops::checkpoint(block, inputs, blocks_[index].parameters);
+  // Only the sum is kept, which saves a third of the memory.
+  const at::Tensor sum = stream.update.defined() ? stream.sum + stream.update : stream.sum;
+  const ops::Tensors outputs = ops::checkpoint(block, {sum}, blocks_[index].parameters);
   stream = {outputs[0], outputs[1]};
 }
 

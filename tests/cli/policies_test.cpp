@@ -64,7 +64,7 @@ TEST_F(Policy, AValidationThatDoesNotFitIsNamedOrSplit) {
   const std::string capped = large + "--memory-limit 8MiB ";
   ASSERT_TRUE(exits(train("lm", "whole", large), 0));
   EXPECT_TRUE(
-      exits(train("lm", "run", capped), 4, {"out_of_memory at step 6", "train.eval_batch_size", "Nothing is lost"}));
+      exits(train("lm", "run", capped), 4, {"out_of_memory at step 6", "train.eval_batch_size", "weights are kept"}));
   ASSERT_TRUE(
       exits(train("lm", "run", capped + "--resume --set guards.out_of_memory=split"), 0, {"Trying half as many"}));
   EXPECT_THAT(losses("run"), ::testing::Pointwise(::testing::DoubleNear(1e-4), losses("whole")));

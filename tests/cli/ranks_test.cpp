@@ -167,7 +167,7 @@ TEST_F(Ranks, BadDataThatAllRanksSeeIsLaidToTheRankWhoseRowItIs) {
 
   const std::string in_validation = "--set data.path=good.bin --set data.validation_path=bad.bin ";
   EXPECT_TRUE(exits(launch(2, training("lm", "other", in_validation + "--set train.eval_batch_size=1")), 3,
-                    {"token_bounds at step 6 on rank 1: in the val part", "Nothing is lost"}));
+                    {"token_bounds at step 6 on rank 1: in the val part", "weights are kept"}));
 }
 
 using ErrorOnOneRank = Ranks;

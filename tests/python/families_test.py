@@ -155,7 +155,7 @@ class Cpu(EachFamily):
     def test_gpt_2_scores_choices_that_only_fit_its_positions_one_by_one(self) -> None:
         model = self.save(**FAMILIES["gpt2"])
         self.keel("import model --out run")
-        choices = [" " + " ".join(PROSE.split()[start:])[:65] for start in (30, 60, 90)]
+        choices = [" " + " ".join(PROSE.split()[start:])[:65] for start in (30, 60, 90, 120)]
         rows = [{"prompt": prompt, "choices": choices} for prompt in ("The", " ".join(PROSE.split())[:45])]
         (self.folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
         for line in map(json.loads, self.keel("score run rows.jsonl --device cpu").stdout.splitlines()):
