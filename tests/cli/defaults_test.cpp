@@ -13,7 +13,8 @@ TEST_P(Defaults, ThePrecisionIsThatOfTheDeviceInEveryCommand) {
   ASSERT_TRUE(exits(keel(concat("train ", GetParam(), ".yaml --out run", device())), 0, {expected}));
   EXPECT_THAT(text("run/config.yaml"), AllOf(HasSubstr("precision: auto"), HasSubstr("choice: keys")));
   EXPECT_TRUE(exits(keel("eval run" + device()), 0, {expected}));
-  EXPECT_TRUE(exits(keel("generate run" + device()), 0, {expected}));
+  // Predictions of Tc are in fp32, so that devices agree.
+  EXPECT_TRUE(exits(keel("generate run" + device()), 0, {GetParam() == "vae" ? "precision fp32" : expected}));
   EXPECT_TRUE(exits(keel("eval run --device cpu"), 0, {"precision fp32"}));
 }
 
@@ -85,7 +86,7 @@ KEEL_ON_BOTH_DEVICES(Fitting, "lm");
 TEST_P(Fitting, AStepIsSplitAndThenRecomputedAtTheSameLossUnlessTheUserSetItsSize) {
   ASSERT_TRUE(exits(train_deep("whole", ""), 0));
   const std::string roomy = on_gpu() ? "--memory-limit 4GiB " : "--memory-limit 40MiB ";
-  const std::string tight = on_gpu() ? "--memory-limit 800MiB " : "--memory-limit 10MiB ";
+  const std::string tight = on_gpu() ? "--memory-limit 500MiB " : "--memory-limit 10MiB ";
   for (const std::string& limit : {roomy, tight}) {
     const ChildResult result = train_deep("split", limit + "--overwrite");
     ASSERT_TRUE(exits(result, 0, {"is the same effective batch"}));

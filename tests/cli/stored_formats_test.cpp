@@ -59,7 +59,7 @@ INSTANTIATE_TEST_SUITE_P(All, Release01,
                          named_by_value);
 
 TEST_P(Release01, EvaluatesAndResumesAsItDidThen) {
-  const std::string run = GetParam();
+  const std::string& run = GetParam();
   expect_as_then(run, "val");
   if (json("results.json").at(run).contains("test")) expect_as_then(run, "test", "--split test");
   ASSERT_TRUE(exits(keel(concat("train ", run, "/config.yaml --resume --device cpu --out ", run, data_of(run))), 0));

@@ -1,4 +1,4 @@
-// Which rows of a table a forecaster has learned, judged by their content.
+// Which rows of a table a model has learned, judged by their content.
 #pragma once
 
 #include "data/series/series_table.hpp"

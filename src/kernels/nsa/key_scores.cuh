@@ -9,7 +9,7 @@
 namespace keel::kernels {
 
 namespace hopper {
-void choose_blocks_by_keys(const Attention& selected, const Selection& selection, Stream stream);
+void choose_blocks_by_keys(const Attention& a, const Selection& selection, Stream stream);
 }
 
 /// Eight columns of the mean of the group's queries, each times its gate.

@@ -47,9 +47,8 @@ void CausalLm::train_tokens(nn::Parameters& parameters, const std::vector<int64_
                            const std::optional<ops::TrainedRows>& earlier) -> std::optional<ops::TrainedRows> {
     parameters.remove(name);
     if (tokens.empty()) return std::nullopt;
-    const ops::TrainedRows rows{
-        at::tensor(tokens).to(device()),
-        parameters.add_adapter(name, {std::ssize(tokens), table.size(1)}, {}, nn::Kind::embedding)};
+    ops::TrainedRows rows{at::tensor(tokens).to(device()),
+                          parameters.add_adapter(name, {std::ssize(tokens), table.size(1)}, {}, nn::Kind::embedding)};
     if (!table.is_meta()) rows.values.detach().copy_(table.index_select(0, rows.ids));
     if (earlier) rows.values.detach().slice(0, 0, earlier->ids.size(0)).copy_(earlier->values.detach());
     return rows;

@@ -9,8 +9,12 @@
 namespace keel::tasks::vae {
 namespace {
 
-const Strings kLongFormulas{"model.max_tokens=49", "train.batch_size=32", "scheduled_sampling.schedule=constant",
-                            "scheduled_sampling.delay_steps=0", "data.synthetic_rows=500"};
+const Strings kLongFormulas{"model.max_tokens=49",
+                            "train.batch_size=32",
+                            "scheduled_sampling.schedule=constant",
+                            "scheduled_sampling.delay_steps=0",
+                            "data.synthetic_rows=500",
+                            "train.precision=fp32"};
 
 RuntimeOptions capped(RuntimeOptions options) {
   options.memory_limit = "300MiB";
