@@ -93,17 +93,25 @@ void check_pointwise(int64_t rows, int64_t width, const at::TensorOptions& optio
   ops::swiglu(at::randn({rows, 2 * width}, options) * 3, kChecked);
   ops::geglu(at::randn({rows, 2 * width}, options) * 3, kChecked);
   const at::Tensor matrix = at::randn({2 * rows + 10, width}, options) / std::sqrt(width);
-  for (const ops::Epilogue epilogue : {ops::Epilogue::none, ops::Epilogue::gelu, ops::Epilogue::sigmoid})
-    ops::matvec(matrix.slice(0, 0, 1), matrix, at::randn({matrix.size(0)}, residual.options()) / width, epilogue,
-                kChecked);
-  for (const ops::Gating gating : {ops::Gating::none, ops::Gating::swiglu, ops::Gating::geglu}) {
-    const at::Tensor update = gating == ops::Gating::swiglu ? at::Tensor() : at::randn({1, width}, options);
-    ops::normed_matvec(residual.slice(0, 0, 1), update, weight, 1e-5, matrix, {}, gating, kChecked);
+  const int64_t outputs = matrix.size(0);
+  const ops::LowRank adapter{matrix.slice(0, 0, 6), at::randn({outputs, 3}, residual.options()) / 8,
+                             at::rand({outputs, 2}, residual.options())};
+  for (const ops::LowRank& own : {ops::LowRank(), adapter}) {
+    for (const ops::Epilogue epilogue : {ops::Epilogue::none, ops::Epilogue::gelu, ops::Epilogue::sigmoid})
+      ops::matvec(matrix.slice(0, 0, 1), {matrix, at::randn({outputs}, residual.options()) / width, own}, epilogue,
+                  kChecked);
+    for (const ops::Gating gating : {ops::Gating::none, ops::Gating::swiglu, ops::Gating::geglu}) {
+      const at::Tensor update = gating == ops::Gating::swiglu ? at::Tensor() : at::randn({1, width}, options);
+      ops::normed_matvec(residual.slice(0, 0, 1), update, weight, 1e-5, {matrix, {}, own}, gating, kChecked);
+    }
   }
-  ops::WeightCopy copy{matrix.slice(0, 0, 12)};
-  const at::Tensor wide = ops::upcast(copy.narrow);
-  ops::mixed_linear(at::randn({rows, 2 * width}, options), ops::Gating::geglu, wide, {}, copy, kChecked);
-  ops::mixed_linear(at::randn({rows, width}, options), ops::Gating::none, wide, wide.select(1, 0), copy, kChecked);
+  const at::Tensor narrow = matrix.slice(0, 0, 12);
+  const at::Tensor wide = ops::upcast(narrow);
+  ops::mixed_linear({at::randn({rows, 2 * width}, options), wide}, ops::Gating::geglu, narrow, kChecked);
+  ops::mixed_linear({at::randn({rows, width}, options), wide, wide.select(1, 0)}, ops::Gating::none, narrow, kChecked);
+  ops::mixed_linear(
+      {at::randn({rows, 2 * width}, options), matrix, {}, ops::upcast(adapter.a), adapter.block_diagonal()},
+      ops::Gating::swiglu, matrix, kChecked);
   const auto random = [&] { return ops::Tensors{at::rand_like(residual), at::rand({width - 1}, residual.options())}; };
   const auto scalar = [&](double value) { return at::full({}, value, residual.options()); };
   ops::adamw({random(), random(), random(), random(), ops::Tensors(2), scalar(3), scalar(0.5), scalar(2), scalar(0),

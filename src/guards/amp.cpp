@@ -3,6 +3,8 @@
 #include <ATen/ATen.h>
 #include <ATen/autocast_mode.h>
 
+#include "nn/weight.hpp"
+
 namespace keel::guards {
 namespace {
 
@@ -62,12 +64,11 @@ void CastProbe::check_cleared(Checks& checks) const {
                             "An autocast scope was left open; --no-autocast-cache avoids the cache"));
 }
 
-void check_copies(Checks& checks, const GuardConfig& config, const std::vector<nn::Parameter>& weights,
-                  nn::WeightCopies& copies) {
+void check_copies(Checks& checks, const GuardConfig& config, const std::vector<nn::Parameter>& weights) {
   const auto probe =
-      std::ranges::find_if(weights, [&](const nn::Parameter& w) { return copies.find(w.value) != nullptr; });
+      std::ranges::find_if(weights, [](const nn::Parameter& w) { return w.weight && w.weight->copy().defined(); });
   if (config.stale_cast == Action::off || probe == weights.end()) return;
-  check_cast(checks, config.stale_cast, *probe, copies.find(probe->value)->narrow, "the optimizer's 16-bit copy");
+  check_cast(checks, config.stale_cast, *probe, probe->weight->copy(), "the optimizer's 16-bit copy");
 }
 
 void check_gradients_exist(Checks& checks, const GuardConfig& config, const std::vector<nn::Parameter>& weights,

@@ -2,7 +2,7 @@
 
 #include "guards/checks.hpp"
 #include "guards/config.hpp"
-#include "nn/weight_copies.hpp"
+#include "nn/parameters.hpp"
 #include "ops/autocast.hpp"
 
 // Guards on the state of mixed precision.
@@ -32,8 +32,7 @@ class CastProbe {
 };
 
 /// stale_cast too: compares the first matrix that has a copy with that copy, on the device.
-void check_copies(Checks& checks, const GuardConfig& config, const std::vector<nn::Parameter>& weights,
-                  nn::WeightCopies& copies);
+void check_copies(Checks& checks, const GuardConfig& config, const std::vector<nn::Parameter>& weights);
 
 /// missing_gradient. Undefined gradients become zeros, for a policy that goes on.
 void check_gradients_exist(Checks& checks, const GuardConfig& config, const std::vector<nn::Parameter>& weights,

@@ -22,9 +22,15 @@ Fp8Scales::Fp8Scales(Checks& checks, const std::vector<nn::Parameter>& weights) 
   amax_ = at::zeros({3, std::ssize(matrices)}, history_.options());
   for (int64_t i = 0; i < std::ssize(matrices); ++i) {
     names_.push_back(matrices[i].name);
-    ranges_[matrices[i].value.unsafeGetTensorImpl()] = {
+    nn::Weight* weight = matrices[i].weight.get();
+    if (weight == nullptr || !weight->allows_fp8) continue;
+    weights_.emplace_back(weight)->fp8 = {
         {limits_[0][i], amax_[0][i]}, {{}, amax_[2][i]}, {limits_[1][i], amax_[1][i]}};
   }
+}
+
+Fp8Scales::~Fp8Scales() {
+  for (nn::Weight* weight : weights_) weight->fp8.reset();
 }
 
 void Fp8Scales::check(Checks& checks, const GuardConfig& config,

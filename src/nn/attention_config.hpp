@@ -29,10 +29,11 @@ struct AttentionConfig {
   GateFunction gate_function = GateFunction::sigmoid;
   GateOverride gate_override = GateOverride::none;
   int64_t gate_width = 64;
-  double scale = 0;  ///< On the logits; 0 for 1 / sqrt(key size).
+  bool is_causal = true;  ///< If not, every unmasked token of a short sequence sees every other.
+  double scale = 0;       ///< On the logits; 0 for 1 / sqrt(key size).
 };
 
-/// What may differ from one block of a decoder to the next.
+/// What may differ from one block of a stack to the next.
 struct BlockSpec {
   AttentionConfig attention;
   ops::Rope rope;

@@ -8,7 +8,7 @@ namespace keel::nn {
 
 class MultiheadAttention {
  public:
-  MultiheadAttention(Parameters& parameters, const std::string& name, int64_t heads, int64_t head_size,
+  MultiheadAttention(Parameters& parameters, const std::string& name, const ops::HeadShape& heads,
                      const BlockShape& shape);
 
   /// Of `tokens` [batch * count, width].
@@ -23,7 +23,7 @@ class MultiheadAttention {
                                   const Pass& pass) const;
 
   /// Those that a query goes through.
-  [[nodiscard]] ops::Tensors matrices() const { return {query_.weight(), out_.weight()}; }
+  [[nodiscard]] ops::Tensors matrices() const { return {query_.weight().stored(), out_.weight().stored()}; }
 
  private:
   std::string name_;
@@ -31,27 +31,6 @@ class MultiheadAttention {
   Linear query_;
   Linear key_value_;
   Linear out_;
-};
-
-/// Pre-norm transformer blocks in which every unmasked token sees every other.
-class TransformerEncoder {
- public:
-  TransformerEncoder(Parameters& parameters, const std::string& name, int64_t heads, int64_t head_size,
-                     const BlockShape& shape);
-  /// `x` is [batch * count, width], `key_mask` bool [batch, count].
-  at::Tensor operator()(const at::Tensor& x, const at::Tensor& key_mask, const Pass& pass) const;
-
- private:
-  struct Block {
-    Norm attention_norm;
-    MultiheadAttention attention;
-    Norm feed_forward_norm;
-    FeedForward feed_forward;
-  };
-
-  BlockShape shape_;
-  std::vector<Block> blocks_;
-  std::optional<Norm> norm_;
 };
 
 }  // namespace keel::nn

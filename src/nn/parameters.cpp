@@ -9,8 +9,23 @@
 
 #include "core/random.hpp"
 #include "core/sha256.hpp"
+#include "nn/weight.hpp"
 
 namespace keel::nn {
+
+std::vector<Weight*> weights_of(const std::vector<Parameter>& parameters) {
+  std::vector<Weight*> weights;
+  for (const Parameter& parameter : parameters) {
+    if (parameter.weight) weights.push_back(parameter.weight.get());
+  }
+  return weights;
+}
+
+std::shared_ptr<Weight> Parameters::weight_of(const at::Tensor& value) {
+  Parameter& owner = *std::ranges::find_if(all_, [&](const Parameter& other) { return other.value.is_same(value); });
+  if (!owner.weight) owner.weight = std::make_shared<Weight>(value);
+  return owner.weight;
+}
 
 void Parameters::use_lora(const LoraConfig& lora, c10::ScalarType base_dtype) {
   lora_ = lora;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "nn/state_dict.hpp"
@@ -18,14 +19,20 @@ enum class Kind { matrix, head, embedding, norm, bias, gate, buffer };
 /// A hidden matrix, or the one that gives the logits.
 inline bool is_matrix(Kind kind) { return kind <= Kind::head; }
 
+class Weight;
+
 struct Parameter {
   std::string name;
   at::Tensor value;
   Init init;
   Kind kind = Kind::matrix;
   bool trainable = true;
-  bool in_base = false;  ///< Under LoRA, all but the adapters. Checkpoints leave such a parameter out.
+  bool in_base = false;            ///< Under LoRA, all but the adapters. Checkpoints leave such a parameter out.
+  std::shared_ptr<Weight> weight;  ///< If a linear map multiplies by it.
 };
+
+/// The Weights of those that have one.
+std::vector<Weight*> weights_of(const std::vector<Parameter>& parameters);
 
 /// Low-rank adaptation (Hu et al., 2021): a frozen matrix W acts as W + alpha / rank * B * A.
 struct LoraConfig {
@@ -50,6 +57,8 @@ class Parameters {
 
   /// A buffer, such as a mean of the data, is never trainable.
   at::Tensor add(const std::string& name, at::IntArrayRef shape, Init init, Kind kind, bool trainable = true);
+  /// The Weight of a `value` that has been added.
+  std::shared_ptr<Weight> weight_of(const at::Tensor& value);
   at::Tensor add_adapter(const std::string& name, at::IntArrayRef shape, Init init, Kind kind = Kind::matrix);
   void remove(const std::string& name);
 

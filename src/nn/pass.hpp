@@ -1,12 +1,10 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <string>
 #include <vector>
 
-#include "nn/weight_copies.hpp"
-#include "ops/fp8.hpp"
+#include "ops/backend.hpp"
 
 namespace keel::nn {
 
@@ -25,9 +23,6 @@ struct LogitReading {
   int64_t query_heads;
 };
 
-/// By the weight of each linear map.
-using Fp8Table = std::map<const c10::TensorImpl*, ops::Fp8Ranges>;
-
 /// How one pass through a model runs, and who is watching it.
 struct Pass {
   ops::Backend backend = ops::Backend::reference;
@@ -37,10 +32,8 @@ struct Pass {
   std::function<void(const std::string& module, const at::Tensor& output)> forward_hook;
   double* flops = nullptr;  ///< If set, the operations of the pass's matrix products are added up here.
   std::vector<LogitReading>* logits = nullptr;
-  const Fp8Table* fp8 = nullptr;                       ///< If set, the blocks' linear maps multiply in FP8.
   std::vector<at::Tensor>* selected_masses = nullptr;  ///< Each NSA layer adds the mean of its ops::selected_mass().
-  WeightCopies* copies = nullptr;  ///< If set, they take the place of autocast's casts of trained matrices.
-  bool recomputes = false;         ///< Activation checkpointing, in any decoder that can, whatever its config says.
+  bool recomputes = false;  ///< Activation checkpointing, in any decoder that can, whatever its config says.
 
   /// Counts dot products of `size` terms each.
   void count_flops(double products, int64_t size) const {

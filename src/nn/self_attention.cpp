@@ -33,17 +33,18 @@ ops::HeadNorms head_norms(Parameters& parameters, const std::string& name, int64
 
 }  // namespace
 
-PositionInfo::PositionInfo(const ops::Documents& layout, const BlockSpec& block, const at::Tensor& frequencies)
-    : documents(layout), mean_keys(block.attention.mean_keys(layout.length())) {
+PositionInfo PositionInfo::of(const ops::Documents& documents, const BlockSpec& block, const at::Tensor& frequencies) {
   const auto& [attention, rope] = block;
+  PositionInfo info{.documents = documents, .mean_keys = attention.mean_keys(documents.length())};
   if (frequencies.defined())
-    angles = ops::rope_cos_sin(documents.positions(), frequencies, rope.scaling.attention_factor);
+    info.angles = ops::rope_cos_sin(info.documents->positions(), frequencies, rope.scaling.attention_factor);
   if (documents.is_cached()) {
-    const at::Tensor& positions = documents.positions();
+    const at::Tensor& positions = info.documents->positions();
     const at::Tensor starts =
         at::arange(0, documents.batch() * documents.capacity(), documents.capacity(), positions.options());
-    cache_rows = (positions.view({documents.batch(), -1}) + starts.unsqueeze(1)).flatten();
+    info.cache_rows = (positions.view({documents.batch(), -1}) + starts.unsqueeze(1)).flatten();
   }
+  return info;
 }
 
 Compressor::Compressor(Parameters& parameters, const std::string& name, const AttentionConfig& config, int64_t size) {
@@ -100,7 +101,8 @@ SelfAttention::SelfAttention(Parameters& parameters, const std::string& name, co
                   : std::optional(Sparse{{parameters, name + ".compress_keys", config, config.heads.key_size},
                                          {parameters, name + ".compress_values", config, config.heads.value_size},
                                          {parameters, name + ".gate", config, shape.width}})),
-      out_(parameters, name + ".out", config.heads.heads * config.heads.value_size, shape.width, shape.into_stream()) {}
+      out_(parameters, name + ".out", config.heads.heads * config.heads.value_size, shape.width,
+           shape.into_stream(shape.style.out_bias)) {}
 
 at::Tensor SelfAttention::operator()(const Norm& norm, Residual& stream, const PositionInfo& positions,
                                      const LayerKvCache* cache, const Pass& pass) const {
@@ -119,16 +121,14 @@ at::Tensor SelfAttention::operator()(const Norm& norm, Residual& stream, const P
 
   pass.count_flops(static_cast<double>(q.size(0) * heads) * positions.mean_keys, key_size + value_size);
   at::Tensor mixed;
-  switch (config_.kind) {
-    case AttentionKind::full:
-      mixed = ops::full_attention(q, keys, positions.documents, pass.backend);
-      break;
-    case AttentionKind::window:
-      mixed = ops::window_attention(q, keys, config_.sparse.window, positions.documents, pass.backend);
-      break;
-    case AttentionKind::nsa:
-      mixed = sparse_attention(x, q, keys, positions, cache, pass);
-      break;
+  if (positions.attend) {
+    mixed = positions.attend(name_, qkv);
+  } else if (config_.kind == AttentionKind::full) {
+    mixed = ops::full_attention(q, keys, *positions.documents, pass.backend);
+  } else if (config_.kind == AttentionKind::window) {
+    mixed = ops::window_attention(q, keys, config_.sparse.window, *positions.documents, pass.backend);
+  } else {
+    mixed = sparse_attention(x, q, keys, positions, cache, pass);
   }
   return out_(pass.observe(name_, mixed).flatten(1), pass);
 }
@@ -140,10 +140,10 @@ at::Tensor SelfAttention::sparse_attention(const at::Tensor& x, const at::Tensor
   const ops::Tensors v = all.v.chunk(3, 1);
   ops::KeyValue compressed{k[ops::kCompressed], v[ops::kCompressed]};
   if (cache != nullptr && config_.compression == Compression::mean && pass.backend == ops::Backend::cuda) {
-    ops::store_means(std::exchange(compressed, cache->compressed), cache->compressed, positions.documents,
+    ops::store_means(std::exchange(compressed, cache->compressed), cache->compressed, *positions.documents,
                      config_.sparse);
   } else {
-    if (!positions.compression) positions.compression.emplace(positions.documents, config_.sparse);
+    if (!positions.compression) positions.compression.emplace(*positions.documents, config_.sparse);
     const ops::CompressionPlan& plan = *positions.compression;
     compressed = {sparse_->keys(compressed.k, plan, pass), sparse_->values(compressed.v, plan, pass)};
     if (cache != nullptr) compressed = ops::store_in_cache({cache->compressed, plan.cache_rows()}, compressed);
@@ -153,12 +153,12 @@ at::Tensor SelfAttention::sparse_attention(const at::Tensor& x, const at::Tensor
   const at::Tensor gates = sparse_->gates(x, pass);
   const ops::SparseShape& shape = config_.sparse;
   if (pass.selected_masses != nullptr) {
-    const at::Tensor blocks =
-        ops::choose_blocks(q, keys.at(shape.scorer()), shape, positions.documents, pass.backend, gates[ops::kSelected]);
+    const at::Tensor blocks = ops::choose_blocks(q, keys.at(shape.scorer()), shape, *positions.documents, pass.backend,
+                                                 gates[ops::kSelected]);
     pass.selected_masses->push_back(
-        ops::selected_mass(q, k[ops::kSelected], blocks, shape, positions.documents).mean());
+        ops::selected_mass(q, k[ops::kSelected], blocks, shape, *positions.documents).mean());
   }
-  return ops::sparse_attention(q, keys, gates, shape, positions.documents, pass.backend);
+  return ops::sparse_attention(q, keys, gates, shape, *positions.documents, pass.backend);
 }
 
 }  // namespace keel::nn

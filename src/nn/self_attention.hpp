@@ -10,11 +10,14 @@ namespace keel::nn {
 
 /// What the blocks of one BlockSpec need to know about where the tokens are.
 struct PositionInfo {
-  /// `frequencies` are those of the block's RoPE, if it has any.
-  PositionInfo(const ops::Documents& layout, const BlockSpec& block, const at::Tensor& frequencies);
+  /// For causal attention within `documents`. `frequencies` are those of the block's RoPE, if it has any.
+  static PositionInfo of(const ops::Documents& documents, const BlockSpec& block, const at::Tensor& frequencies);
 
-  ops::Documents documents;
-  double mean_keys;
+  std::optional<ops::Documents> documents;
+  at::Tensor key_mask;  ///< In their place, for attention that is not causal: bool [batch, count].
+  /// In their place, for a model whose tokens lie otherwise: the attention itself, of the layer with that name.
+  std::function<at::Tensor(const std::string& layer, ops::Qkv qkv)> attend;
+  double mean_keys = 0;
   at::Tensor angles;
   at::Tensor cache_rows;
   mutable std::optional<ops::CompressionPlan> compression;  ///< Made by the first block that needs it.
@@ -52,7 +55,7 @@ class SelfAttention {
   /// Of the `norm` of `stream`.
   at::Tensor operator()(const Norm& norm, Residual& stream, const PositionInfo& positions, const LayerKvCache* cache,
                         const Pass& pass) const;
-  [[nodiscard]] ops::Tensors matrices() const { return {project_.weight(), out_.weight()}; }
+  [[nodiscard]] ops::Tensors matrices() const { return {project_.weight().stored(), out_.weight().stored()}; }
 
  private:
   struct Sparse {

@@ -68,7 +68,7 @@ at::Tensor kernel_summed_cross_entropy(const at::Tensor& x, const at::Tensor& we
       at::Tensor own_d_x = part(d_x);
       at::mm_out(own_d_x, logits, table);
       if (d_weight.defined())
-        multiply_into(d_weight, (ids.defined() ? logits.index_select(1, ids) : logits).t(), part(x), first > 0);
+        multiply_into({d_weight, first > 0}, (ids.defined() ? logits.index_select(1, ids) : logits).t(), part(x));
     }
     saved = {d_x, d_weight.defined() ? d_weight.slice(0, 0, weight.size(0)) : d_weight};
     return Tensors{at::where(counted, losses, 0).sum()};

@@ -4,24 +4,62 @@
 
 #include "kernels/pointwise/pointwise.hpp"
 #include "ops/autocast.hpp"
-#include "ops/autograd.hpp"
 #include "ops/kernel_arguments.hpp"
 
 namespace keel::ops {
 namespace {
 
-/// a * b^T
-at::Tensor fp8_product(const at::Tensor& a, const at::Tensor& a_scale, const at::Tensor& b, const at::Tensor& b_scale,
-                       c10::ScalarType dtype, Backend backend, const at::Tensor& bias = {}) {
-  const Autocast exact = Autocast::off(a.device());
-  if (a.is_cuda() && backend != Backend::reference) {
-    // The tensor cores' own short sums serve the forward pass, but not gradients.
-    return at::_scaled_mm(a, b.t(), a_scale, b_scale, bias.defined() ? std::optional(bias.to(dtype)) : std::nullopt, {},
-                          dtype,
-                          /*use_fast_accum=*/a.scalar_type() == at::kFloat8_e4m3fn);
+class Fp8Products final : public Products {
+ public:
+  Fp8Products(at::Tensor narrow, Fp8Ranges ranges, Backend backend, bool is_trained)
+      : narrow_(std::move(narrow)), ranges_(std::move(ranges)), backend_(backend), is_trained_(is_trained) {}
+
+  [[nodiscard]] c10::ScalarType dtype() const override { return at::kBFloat16; }
+  [[nodiscard]] bool keeps_input() const override { return true; }
+
+  at::Tensor output(const at::Tensor& x, const at::Tensor& bias, const Term& term, Tensors& kept) const override {
+    const Quantized a = quantize(x, at::kFloat8_e4m3fn, ranges_.input, backend_);
+    const Quantized w = quantize(narrow_, at::kFloat8_e4m3fn, ranges_.weight, backend_);
+    kept = {w.transposed, w.scale, is_trained_ ? a.transposed : at::Tensor(), a.scale};
+    return with_term(product(a.values, a.scale, w.values, w.scale, bias), term);
   }
-  return at::linear(a.to(at::kFloat) * a_scale, b.to(at::kFloat) * b_scale, bias).to(dtype);
-}
+  [[nodiscard]] Tensors read(const at::Tensor& d_y) const override {
+    const Quantized d = quantize(d_y, at::kFloat8_e5m2, ranges_.d_output, backend_);
+    return {d.values, d.transposed, d.scale};
+  }
+  [[nodiscard]] at::Tensor d_input(const Tensors& d_y, const Term& term, const Tensors& kept) const override {
+    return with_term(product(d_y[0], d_y[2], kept[0], kept[1]), term);
+  }
+  void d_weight(GradientSum sum, const Tensors& d_y, const at::Tensor& /*x*/, const Tensors& kept) const override {
+    const at::Tensor own =
+        product(d_y[1], d_y[2], kept[2], kept[3], {}, sum.adds ? at::empty_like(sum.values) : sum.values);
+    if (sum.adds) sum.values.add_(own);
+  }
+
+ private:
+  static at::Tensor with_term(at::Tensor y, const Term& term) {
+    if (term.left.defined()) y.addmm_(term.left, term.right);
+    return y;
+  }
+
+  /// a * b^T + bias, into `out` or else in bf16.
+  [[nodiscard]] at::Tensor product(const at::Tensor& a, const at::Tensor& a_scale, const at::Tensor& b,
+                                   const at::Tensor& b_scale, const at::Tensor& bias = {}, at::Tensor out = {}) const {
+    const Autocast exact = Autocast::off(a.device());
+    if (!out.defined()) out = at::empty({a.size(0), b.size(0)}, narrow_.options());
+    if (!a.is_cuda() || backend_ == Backend::reference)
+      return out.copy_(
+          at::linear(a.to(at::kFloat) * a_scale, b.to(at::kFloat) * b_scale, bias.defined() ? upcast(bias) : bias));
+    // The tensor cores' own short sums serve the forward pass, but not gradients.
+    return at::_scaled_mm_out(out, a, b.t(), a_scale, b_scale, bias.defined() ? std::optional(bias) : std::nullopt, {},
+                              out.scalar_type(), /*use_fast_accum=*/a.scalar_type() == at::kFloat8_e4m3fn);
+  }
+
+  at::Tensor narrow_;
+  Fp8Ranges ranges_;
+  Backend backend_;
+  bool is_trained_;
+};
 
 }  // namespace
 
@@ -54,26 +92,10 @@ Quantized quantize(const at::Tensor& x, c10::ScalarType format, const Fp8Range& 
   return {outputs[0], outputs[1], outputs[2]};
 }
 
-at::Tensor fp8_linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, const Fp8Ranges& ranges,
-                      Backend backend, const at::Tensor& narrow) {
-  Tensors inputs{x.to(at::kBFloat16), weight};
-  if (bias.defined()) inputs.push_back(bias);
-  const auto forward = [&](Tensors& saved) {
-    const Quantized a = quantize(inputs[0], at::kFloat8_e4m3fn, ranges.input, backend);
-    const Quantized w =
-        quantize(narrow.defined() ? narrow : weight.to(at::kBFloat16), at::kFloat8_e4m3fn, ranges.weight, backend);
-    saved = {a.transposed, a.scale, w.transposed, w.scale};
-    return Tensors{fp8_product(a.values, a.scale, w.values, w.scale, at::kBFloat16, backend, bias)};
-  };
-  const auto backward = [backend, range = ranges.d_output, has_bias = bias.defined()](const Tensors& saved,
-                                                                                      const Tensors& d_outputs) {
-    const Quantized d = quantize(d_outputs[0], at::kFloat8_e5m2, range, backend);
-    Tensors d_inputs{fp8_product(d.values, d.scale, saved[2], saved[3], at::kBFloat16, backend),
-                     fp8_product(d.transposed, d.scale, saved[0], saved[1], at::kFloat, backend)};
-    if (has_bias) d_inputs.push_back(d_outputs[0].sum(0, false, at::kFloat));
-    return d_inputs;
-  };
-  return differentiable(inputs, forward, backward)[0];
+at::Tensor fp8_linear(const LinearInputs& inputs, const at::Tensor& narrow, const Fp8Ranges& ranges, Backend backend,
+                      const BorrowGradient& borrow) {
+  return linear(inputs, Gating::none,
+                std::make_shared<Fp8Products>(narrow, ranges, backend, inputs.weight.requires_grad()), borrow);
 }
 
 }  // namespace keel::ops

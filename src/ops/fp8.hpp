@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/backend.hpp"
+#include "ops/linear.hpp"
 
 // Matrix products in FP8, with a scale for each tensor (Micikevicius et al., 2022): E4M3 for activations and weights,
 // and E5M2 for gradients.
@@ -28,10 +28,9 @@ struct Quantized {
 /// Of a matrix in bf16. Values past the limit saturate, but infinity becomes NaN.
 Quantized quantize(const at::Tensor& x, c10::ScalarType format, const Fp8Range& range, Backend backend);
 
-/// x * weight^T + bias in bf16, with all three products in FP8. Every size must be a multiple of 16. cuBLASLt computes
-/// them; the reference rounds in the same way, and multiplies in fp32. `narrow`, if it is defined, is the weight in
-/// bf16.
-at::Tensor fp8_linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, const Fp8Ranges& ranges,
-                      Backend backend, const at::Tensor& narrow = {});
+/// ops::linear() in bf16, with the weight's three products in FP8. Every size must be a multiple of 16. cuBLASLt
+/// computes them; the reference rounds in the same way, and multiplies in fp32. `narrow` is the weight in bf16.
+at::Tensor fp8_linear(const LinearInputs& inputs, const at::Tensor& narrow, const Fp8Ranges& ranges, Backend backend,
+                      const BorrowGradient& borrow = {});
 
 }  // namespace keel::ops

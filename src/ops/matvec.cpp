@@ -9,11 +9,18 @@ namespace keel::ops {
 namespace {
 
 /// `problem` has its input.
-at::Tensor run_matvec(kernels::Matvec problem, const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
+at::Tensor run_matvec(kernels::Matvec problem, const at::Tensor& x, const TokenMap& map) {
+  const auto& [weight, bias, adapter] = map;
   require(x.sizes() == at::IntArrayRef{1, weight.size(1)} && x.dtype() == weight.dtype() && weight.is_contiguous() &&
               is_aligned(weight) && (!bias.defined() || (bias.scalar_type() == at::kFloat && bias.is_contiguous())),
           "matvec: expected one row, of the width and type of the weight ", weight.sizes(), ", found ", x.sizes());
   require_kernel_width("matvec", weight.size(1), problem.input == nullptr);
+  at::Tensor thin;
+  if (adapter) {
+    thin = run_matvec({.input = problem.input, .norm = problem.norm}, x, {adapter.a});
+    problem.adapter = {bits_of(thin), pointer<float>(adapter.b), pointer<float>(adapter.scales),
+                       as_int(adapter.scales.size(1)), as_int(adapter.b.size(1))};
+  }
   problem.element = element_of(weight.scalar_type());
   problem.inputs = as_int(weight.size(1));
   problem.outputs = as_int(weight.size(0) / (problem.gated ? 2 : 1));
@@ -28,9 +35,11 @@ at::Tensor run_matvec(kernels::Matvec problem, const at::Tensor& x, const at::Te
   return output;
 }
 
-at::Tensor exact_linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
+at::Tensor exact_linear(const at::Tensor& x, const TokenMap& map) {
   const Autocast exact = Autocast::off(x.device());
-  return at::linear(upcast(x), upcast(weight), bias);
+  const auto& [weight, bias, adapter] = map;
+  return reference_linear({upcast(x), upcast(weight), bias, adapter ? upcast(adapter.a) : at::Tensor(),
+                           adapter ? adapter.block_diagonal() : at::Tensor()});
 }
 
 }  // namespace
@@ -39,22 +48,21 @@ at::Tensor apply(Epilogue epilogue, const at::Tensor& x) {
   return epilogue == Epilogue::gelu ? at::gelu(x) : epilogue == Epilogue::sigmoid ? upcast(x).sigmoid() : x;
 }
 
-at::Tensor matvec(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, Epilogue epilogue,
-                  Backend backend) {
+at::Tensor matvec(const at::Tensor& x, const TokenMap& map, Epilogue epilogue, Backend backend) {
   const auto kernel = [&](const Tensors& in) {
     const at::Tensor input = dense(in[0]);
-    return Tensors{run_matvec({.input = bits_of(input), .epilogue = epilogue}, input, weight, bias)};
+    return Tensors{run_matvec({.input = bits_of(input), .epilogue = epilogue}, input, map)};
   };
   const auto reference = [&](const Tensors& in) {
-    return Tensors{apply(epilogue, exact_linear(in[0], weight, bias).to(in[0].dtype()))};
+    return Tensors{apply(epilogue, exact_linear(in[0], map).to(in[0].dtype()))};
   };
   const at::NoGradGuard no_gradients;
-  return dispatch("matvec", backend, {x, weight}, kernel, reference)[0];
+  return dispatch("matvec", backend, {x, map.weight}, kernel, reference)[0];
 }
 
 NormedProduct normed_matvec(const at::Tensor& residual, const at::Tensor& update, const at::Tensor& norm_weight,
-                            double epsilon, const at::Tensor& weight, const at::Tensor& bias, Gating gating,
-                            Backend backend) {
+                            double epsilon, const TokenMap& map, Gating gating, Backend backend) {
+  const at::Tensor& weight = map.weight;
   require(residual.scalar_type() == at::kFloat && norm_weight.scalar_type() == at::kFloat &&
               norm_weight.numel() == residual.numel() &&
               (!update.defined() || (update.sizes() == residual.sizes() && update.dtype() == weight.dtype())),
@@ -70,14 +78,14 @@ NormedProduct normed_matvec(const at::Tensor& residual, const at::Tensor& update
                                 .weight = pointer<float>(in[2]),
                                 .sum = pointer<float>(sum),
                                 .normed = bits_of(normed)};
-    return Tensors{sum, normed,
-                   run_matvec({.norm = norm, .gated = gating != Gating::none, .gelu = gating == Gating::geglu}, normed,
-                              weight, bias)};
+    return Tensors{
+        sum, normed,
+        run_matvec({.norm = norm, .gated = gating != Gating::none, .gelu = gating == Gating::geglu}, normed, map)};
   };
   const auto reference = [&](const Tensors& /*inputs*/) {
     const auto [sum, normed] =
         add_norm(residual, update, norm_weight, epsilon, weight.scalar_type(), Backend::reference);
-    const at::Tensor output = gated(exact_linear(normed, weight, bias), gating, Backend::reference);
+    const at::Tensor output = gated(exact_linear(normed, map), gating, Backend::reference);
     return Tensors{sum, normed, output.to(weight.dtype())};
   };
   const at::NoGradGuard no_gradients;

@@ -8,7 +8,7 @@ class AdamW {
  public:
   /// Adds its moments to `state`.
   AdamW(Group group, const OptimizerConfig& config, double weight_decay, nn::TensorMap& state);
-  void step(const Update& update, nn::WeightCopies& copies, ops::Backend backend) const;
+  void step(const Update& update, ops::Backend backend) const;
 
  private:
   Group group_;

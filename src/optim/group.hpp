@@ -1,7 +1,7 @@
 #pragma once
 
 #include "nn/parameters.hpp"
-#include "nn/weight_copies.hpp"
+#include "nn/weight.hpp"
 
 // What the algorithms have in common.
 namespace keel::optim {
@@ -39,6 +39,7 @@ struct Group {
   std::vector<size_t> indices;
   std::vector<std::string> names;
   ops::Tensors values;
+  std::vector<const nn::Weight*> weights;  ///< Null for a value that has none.
 };
 
 }  // namespace keel::optim

@@ -7,17 +7,19 @@ namespace keel::optim {
 Optimizer::Optimizer(const std::vector<nn::Parameter>& parameters, const OptimizerConfig& config, ops::Backend backend)
     : config_(config),
       backend_(backend),
+      weights_(nn::weights_of(parameters)),
       count_(at::zeros({}, parameters.at(0).value.options().dtype(at::kLong))),
       state_{{"adamw.count", count_}} {
   std::map<double, Group> by_decay;
   std::map<std::vector<int64_t>, Group> by_shape;
   for (size_t i = 0; i < parameters.size(); ++i) {
-    const auto& [name, value, init, kind, trainable, in_base] = parameters[i];
+    const auto& [name, value, init, kind, trainable, in_base, weight] = parameters[i];
     const bool takes_muon = config.algorithm == Algorithm::muon && kind == nn::Kind::matrix && value.dim() == 2;
     Group& group = takes_muon ? by_shape[value.sizes().vec()] : by_decay[nn::is_matrix(kind) ? config.weight_decay : 0];
     group.indices.push_back(i);
     group.names.push_back(name);
     group.values.push_back(value);
+    group.weights.push_back(weight.get());
   }
   for (const auto& [decay, group] : by_decay) adamw_.emplace_back(group, config, decay, state_);
   for (const auto& [shape, group] : by_shape) muon_.emplace_back(group, config, state_);
@@ -31,8 +33,8 @@ void Optimizer::step(const ops::Tensors& gradients, const at::Tensor& scale, con
   Update update{gradients, divisor, lr, count_.to(at::kFloat), rejected.to(at::kFloat)};
   for (const Muon& group : muon_) group.step(update);
   if (config_.algorithm == Algorithm::muon) update.lr = lr * config_.adamw_lr_factor;
-  for (const AdamW& group : adamw_) group.step(update, copies_, backend_);
-  copies_.refresh();
+  for (const AdamW& group : adamw_) group.step(update, backend_);
+  nn::Weight::refresh_copies(weights_);
 }
 
 }  // namespace keel::optim

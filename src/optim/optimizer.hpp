@@ -18,13 +18,11 @@ class Optimizer {
             const at::Tensor& rejected);
 
   [[nodiscard]] const nn::TensorMap& state_dict() const { return state_; }
-  /// A step leaves them current.
-  nn::WeightCopies& copies() { return copies_; }
 
  private:
   OptimizerConfig config_;
   ops::Backend backend_;
-  nn::WeightCopies copies_;
+  std::vector<nn::Weight*> weights_;  // A step leaves their copies current.
   std::vector<AdamW> adamw_;
   std::vector<Muon> muon_;
   at::Tensor count_;  // Of applied steps.

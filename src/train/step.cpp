@@ -35,7 +35,6 @@ Sums added_by_name(const Sums& sums) {
 }
 
 void require_fp8_support(const nn::Parameters& parameters, const Runtime& runtime) {
-  require(parameters.lora().rank == 0, "train.precision=fp8 does not go with lora.rank; use bf16");
   const bool is_simulated = runtime.backend() == ops::Backend::reference;
   require(is_simulated || gpu::properties(runtime.device()).capability >= 89,
           "train.precision=fp8 needs compute capability 8.9, "
@@ -64,7 +63,7 @@ struct Step::Output {
   std::vector<nn::LogitReading> logits;
   std::function<guards::Sizes(const guards::Record&, guards::Record::Values)> read_sizes;
   double forward_flops = 0;
-  std::optional<guards::Fp8Scales> fp8;
+  std::unique_ptr<guards::Fp8Scales> fp8;
 
   // With several ranks.
   at::Tensor own_part_is_finite;
@@ -78,20 +77,20 @@ Step::Step(Task& task, const Runtime& runtime, const TrainConfig& config, const 
       runtime_(runtime),
       config_(config),
       group_(group),
-      parameters_(task.parameters().trainable_under("")),
+      weights_(nn::weights_of(task.parameters().trainable())),
       optimizer_(task.parameters().trainable(), config.optimizer, runtime.backend()),
       guards_(task.parameters().trainable(), guards, task.monitors(),
-              runtime.precision() == at::kHalf ? std::optional(config.loss_scale) : std::nullopt) {
+              runtime.precision() == at::kHalf ? std::optional(config.loss_scale) : std::nullopt),
+      gradients_(group, task.parameters().trainable(), static_cast<int64_t>(config.bucket_mib * 0x1p20)) {
   config_.fp8 &= !runtime.options().no_amp;
   if (config_.fp8) require_fp8_support(task.parameters(), runtime);
-  if (group.is_launched()) buckets_.emplace(group, parameters_, static_cast<int64_t>(config.bucket_mib * 0x1p20));
 }
 
 nn::Batch Step::host_batch(int64_t step, const run::Rollbacks& rollbacks) const {
   const int64_t rows = config_.rows_per_step();
   nn::Batch batch = task_.train_batch(config_.seed, step, (batch_number(rollbacks, step) - 1) * rows, rows);
   batch["lr"] = at::scalar_tensor(learning_rate(config_.schedule, rollbacks, step));
-  if (buckets_) batch[kControlFlag] = at::scalar_tensor(false, at::kBool);
+  if (group_.is_launched()) batch[kControlFlag] = at::scalar_tensor(false, at::kBool);
   return batch;
 }
 
@@ -108,17 +107,19 @@ IssuedStep Step::issue(const nn::Batch& batch, bool first_of_its_kind) {
   if (watch_waits && runtime_.device().is_cuda()) watch.emplace(runtime_.device());
 
   // Some writes raise no version, such as the broadcast of the first weights. Those come before a step of a new kind.
-  if (first_of_its_kind || !runtime_.autocast().cache) optimizer_.copies().invalidate();
+  if (first_of_its_kind || !runtime_.autocast().cache) {
+    for (nn::Weight* weight : weights_) weight->invalidate_copy();
+  }
   const auto checks = std::make_shared<guards::Checks>(guards_.begin_step());
   Output output = forward_and_backward(batch, *checks, watch_waits);
-  if (buckets_) all_reduce(output, batch.rows);
+  if (group_.is_launched()) all_reduce(output, batch.rows);
   const guards::Decision decision = ops::in_phase("guards", [&] {
     if (output.fp8)
       output.fp8->check(*checks, guards_.config(), [&](const at::Tensor& x) {
-        if (buckets_) group_.all_reduce(x);
+        if (group_.is_launched()) group_.all_reduce(x);
       });
     return guards_.end_step(*checks, output.loss, output.gradients, output.scale, [&] {
-      if (buckets_) output.control_flag = all_reduce_flags(*checks, batch);
+      if (group_.is_launched()) output.control_flag = all_reduce_flags(*checks, batch);
     });
   });
   if (guards_.config().divergence != guards::Action::off)
@@ -145,15 +146,14 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
   const nn::Batch shard = own_shard(batch, checks);
 
   Output total{.scale = guards_.loss_scale(checks)};
-  if (config_.fp8) total.fp8.emplace(checks, guards_.parameters());
+  if (config_.fp8) total.fp8 = std::make_unique<guards::Fp8Scales>(checks, task_.parameters().all());
+  const auto release = c10::make_scope_exit([&] { gradients_.clear(); });
   for (int64_t row = 0; row < shard.rows; row += micro_batch_rows) {
     const bool is_first = row == 0;
     const nn::Batch micro_batch = shard.slice(row, micro_batch_rows);
     nn::Pass pass = runtime_.pass(true);
     pass.flops = &total.forward_flops;
     pass.recomputes = recomputes;
-    if (pass.backend != ops::Backend::reference) pass.copies = &optimizer_.copies();
-    if (total.fp8) total.fp8->attach(pass);
     if (is_first) guards_.attach_monitors(pass);
     if (is_first && policies.divergence != guards::Action::off) pass.logits = &total.logits;
 
@@ -171,13 +171,12 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
       if (is_first) guards::check_autocast(checks, policies, runtime_.autocast(), "at the end of the forward pass");
     }
     if (is_first) {
-      guards::check_copies(checks, policies, guards_.parameters(), optimizer_.copies());
+      guards::check_copies(checks, policies, guards_.parameters());
       total.monitored = guards_.check_monitors(checks);
     }
 
     ops::Tensors gradients = ops::in_phase("backward", [&] {
-      return buckets_ ? buckets_->backward(forward.loss, total.scale, is_first, row + micro_batch_rows >= shard.rows)
-                      : accumulated(forward.loss, total.scale, std::move(total.gradients));
+      return gradients_.backward(forward.loss, total.scale, is_first, row + micro_batch_rows >= shard.rows);
     });
     guards::check_gradients_exist(checks, is_first ? policies : guards::GuardConfig::none(), guards_.parameters(),
                                   gradients);
@@ -186,47 +185,15 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
     for (const auto& [name, sum] : forward.sums) total.sums.emplace_back(name, sum.detach());
     forward = {};  // With it go the last references to this pass's casts, other than the cache's.
     if (is_first) cast_probe->check_cleared(checks);
-    if (buckets_) continue;  // They accumulate the gradients themselves.
-    total.gradients.clear();
-    for (const at::Tensor& gradient : gradients) total.gradients.push_back(gradient.contiguous());
   }
+  auto [gradients, own_are_finite] = ops::in_phase("summing over ranks", [&] { return gradients_.finish(); });
+  total.gradients = std::move(gradients);
+  if (group_.is_launched()) total.own_part_is_finite = own_are_finite & total.loss.isfinite();
   return total;
-}
-
-// A linear map adds to the gradient that it is handed within its matrix product. All others are added here.
-ops::Tensors Step::accumulated(const at::Tensor& loss, const at::Tensor& scale, ops::Tensors earlier) {
-  const auto swap_with_copies = [&] {
-    for (size_t i = 0; i < earlier.size(); ++i) {
-      if (ops::WeightCopy* copy = optimizer_.copies().find(parameters_[i]))
-        std::swap(copy->carried_gradient, earlier[i]);
-    }
-  };
-  ops::Tensors gradients;
-  {
-    swap_with_copies();
-    const auto take_back = c10::make_scope_exit(swap_with_copies);
-    gradients = ops::gradients({loss}, parameters_, {scale});
-  }
-  ops::Tensors sums;
-  ops::Tensors terms;
-  for (size_t i = 0; i < earlier.size(); ++i) {
-    if (!earlier[i].defined()) continue;
-    if (gradients[i].defined()) {
-      sums.push_back(earlier[i]);
-      terms.push_back(gradients[i]);
-    }
-    gradients[i] = earlier[i];
-  }
-  if (!sums.empty()) at::_foreach_add_(sums, terms);
-  return gradients;
 }
 
 void Step::all_reduce(Output& output, int64_t rows) {
   const ops::Phase phase("summing over ranks");
-  auto [summed, own_are_finite] = buckets_->finish();
-  output.gradients = std::move(summed);
-  output.own_part_is_finite = own_are_finite & output.loss.isfinite();
-
   output.sums = added_by_name(output.sums);
   std::vector figures{&output.loss};
   for (auto& [name, sum] : output.sums) figures.push_back(&sum);
@@ -262,7 +229,8 @@ IssuedStep Step::record(const std::shared_ptr<guards::Checks>& checks, const nn:
   nn::NamedTensors scalars{{"loss", output.loss}, {"lr", batch.at("lr")}, {"gradient_norm", decision.gradient_norm}};
   if (runtime_.precision() == at::kHalf) scalars.emplace_back("loss_scale", output.scale);
   nn::NamedTensors flags{{"rejected", decision.rejected}};
-  if (buckets_) flags.insert(flags.end(), {{"control", output.control_flag}, {"finite", output.own_part_is_finite}});
+  if (group_.is_launched())
+    flags.insert(flags.end(), {{"control", output.control_flag}, {"finite", output.own_part_is_finite}});
 
   guards::Record& record = checks->record();
   auto read = [&task = task_, checks, flags = record.add(flags), scalars = record.add(scalars),

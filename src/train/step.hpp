@@ -1,6 +1,6 @@
 #pragma once
 
-#include "distributed/buckets.hpp"
+#include "distributed/gradients.hpp"
 #include "guards/growth.hpp"
 #include "guards/step_guards.hpp"
 #include "run/checkpoint.hpp"
@@ -47,7 +47,7 @@ class Step {
   [[nodiscard]] nn::Batch host_batch(int64_t step, const run::Rollbacks& rollbacks = {}) const;
 
   /// Call this before a step is issued, captured or replayed. It casts the weights that were changed from outside.
-  void refresh_copies() { optimizer_.copies().refresh(); }
+  void refresh_copies() { nn::Weight::refresh_copies(weights_); }
 
   /// Dropout depends on the seed, the step and the rank alone. Call this before the step is issued or replayed.
   void seed(int64_t step) const;
@@ -78,8 +78,6 @@ class Step {
   struct Output;
   [[nodiscard]] nn::Batch own_shard(nn::Batch batch, guards::Checks& checks) const;
   Output forward_and_backward(const nn::Batch& batch, guards::Checks& checks, bool watch_waits);
-  /// The gradients of `loss`, added to the `earlier` ones, if there are any.
-  ops::Tensors accumulated(const at::Tensor& loss, const at::Tensor& scale, ops::Tensors earlier);
   void all_reduce(Output& output, int64_t rows);
   /// Returns StepResult::control_flag.
   at::Tensor all_reduce_flags(guards::Checks& checks, const nn::Batch& batch);
@@ -90,10 +88,10 @@ class Step {
   const Runtime& runtime_;
   TrainConfig config_;
   distributed::ProcessGroup& group_;
-  ops::Tensors parameters_;  // The trainable ones.
+  std::vector<nn::Weight*> weights_;  // The trainable ones.
   optim::Optimizer optimizer_;
   guards::StepGuards guards_;
-  std::optional<distributed::GradientBuckets> buckets_;  // If the group is launched.
+  distributed::Gradients gradients_;
 };
 
 }  // namespace keel::train

@@ -8,6 +8,8 @@
 #include <cstring>
 #include <deque>
 
+#include "ops/repeated_work.hpp"
+
 namespace keel::train {
 namespace {
 
@@ -62,18 +64,19 @@ struct HostBuffers {
 struct StepQueue::State {
   Step& step;
   c10::Device device;
+  gpu::RepeatedWork work;
   std::deque<HostBuffers> pending;
   std::vector<HostBuffers> spare;
 
   at::Tensor block;
   nn::Batch inputs;
-  std::unique_ptr<gpu::Graph> graph;
   IssuedStep issued;
   int64_t replays = 0;
   bool lost = false;
 };
 
-StepQueue::StepQueue(Step& step) : state_(new State{step, step.runtime().device()}) {}
+StepQueue::StepQueue(Step& step)
+    : state_(new State{step, step.runtime().device(), gpu::RepeatedWork(step.runtime().uses_graphs())}) {}
 
 StepQueue::~StepQueue() {
   if (state_->lost) std::ignore = state_.release();
@@ -86,7 +89,7 @@ int64_t StepQueue::graph_replays() const { return state_->replays; }
 void StepQueue::reset() {
   ops::synchronize(state_->device);
   state_->issued = {};
-  state_->graph.reset();
+  state_->work.reset();
   state_->inputs = {};
 }
 
@@ -108,16 +111,8 @@ void StepQueue::submit(int64_t step, const nn::Batch& host_batch) {
   s.block.copy_(buffers.batch, /*non_blocking=*/true);
 
   s.step.refresh_copies();
-  if (!s.graph && !first_of_its_kind && s.step.runtime().uses_graphs()) {
-    s.graph = std::make_unique<gpu::Graph>([&] { s.issued = s.step.issue(s.inputs, false); });
-  }
-  s.step.seed(step);
-  if (s.graph) {
-    s.graph->replay();
-    ++s.replays;
-  } else {
-    s.issued = s.step.issue(s.inputs, first_of_its_kind);
-  }
+  s.work.run([&] { s.issued = s.step.issue(s.inputs, first_of_its_kind); }, [&] { s.step.seed(step); });
+  s.replays += s.work.is_graph() ? 1 : 0;
 
   buffers.step = step;
   buffers.read = s.issued.read;

@@ -1,7 +1,7 @@
 #include <arpa/inet.h>
 #include <unistd.h>
 
-#include "distributed/buckets.hpp"
+#include "distributed/gradients.hpp"
 #include "distributed/sockets.hpp"
 #include "ops/autograd.hpp"
 #include "support/files.hpp"
@@ -76,11 +76,11 @@ TEST(Launch, AdvisesOnNcclByWhatTheRankSees) {
   EXPECT_THAT(distributed::nccl_advice({.launcher = "srun"}, 1, "Duplicate GPU detected"), HasSubstr("same GPU"));
 }
 
-TEST(GradientBuckets, AreSentDuringTheLastBackwardPassAndHoldTheSum) {
-  ops::Tensors weights;
-  for (int layer = 0; layer < 4; ++layer) weights.push_back(at::randn({8, 8}).requires_grad_());
-  distributed::GradientBuckets buckets(distributed::ProcessGroup::alone(), weights, 512);
-  ASSERT_EQ(buckets.count(), 2);
+TEST(Gradients, AreSentDuringTheLastBackwardPassAndHoldTheSum) {
+  nn::Parameters parameters(at::kCPU, 1);
+  for (int layer = 0; layer < 4; ++layer) parameters.add(concat(layer), {8, 8}, {0, 1}, nn::Kind::matrix);
+  const ops::Tensors weights = parameters.trainable_under("");
+  distributed::Gradients buckets(distributed::ProcessGroup::alone(), parameters.trainable(), 512);
 
   std::vector<size_t> sent_at_first_layer;
   const auto loss_of = [&](const at::Tensor& input, bool watched) {

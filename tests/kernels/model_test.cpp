@@ -1,5 +1,6 @@
 #include <c10/util/ScopeExit.h>
 
+#include "distributed/gradients.hpp"
 #include "kernels/fixture.hpp"
 #include "models/transformer/causal_lm.hpp"
 #include "ops/autocast.hpp"
@@ -36,11 +37,8 @@ TEST_P(ModelKernels, LossAndGradientsEqualTheReference) {
     return results;
   };
   const ops::Tensors expected = run({});
-  nn::WeightCopies copies;
-  for (nn::WeightCopies* own : {&copies, static_cast<nn::WeightCopies*>(nullptr)}) {
-    const ops::Tensors actual = run({.backend = ops::Backend::cuda, .dtype = at::kHalf, .copies = own});
-    for (size_t i = 0; i < actual.size(); ++i) EXPECT_TRUE(close(actual[i], expected[i], 1e-2)) << "result " << i;
-  }
+  const ops::Tensors actual = run({.backend = ops::Backend::cuda, .dtype = at::kHalf});
+  for (size_t i = 0; i < actual.size(); ++i) EXPECT_TRUE(close(actual[i], expected[i], 1e-2)) << "result " << i;
 }
 
 TEST_P(ModelKernels, LoraWithTokensTrainsWhatItValidatesAndWhatTheReferenceComputes) {
@@ -88,14 +86,54 @@ TEST_P(ModelKernels, FullAttentionTakesKeelsKernelWhereLibTorchDeclinesCudnn) {
                     ops::full_attention(q, keys, plain(1, 70), ops::Backend::reference), 1e-2));
 }
 
-TEST_P(ModelKernels, ALinearMapAddsToTheGradientThatItIsHanded) {
-  const ops::Tensors weight = ops::detached_leaves({at::randn({24, 16}, device)});
-  const at::Tensor x = at::randn({5, 16}, device);
-  const at::Tensor earlier = at::randn({24, 16}, device);
-  ops::WeightCopy copy{weight[0].detach().to(at::kHalf), earlier.clone()};
-  const at::Tensor y = ops::mixed_linear(x, ops::Gating::none, weight[0], {}, copy, ops::Backend::cuda);
-  EXPECT_TRUE(close(ops::gradients({y}, weight, {at::ones_like(y)})[0], earlier + x.sum(0), 1e-3));
-  EXPECT_FALSE(copy.carried_gradient.defined());
+TEST_P(ModelKernels, ProductsWriteIntoTheBucketsOverMicroBatchesEvenIfAWeightIsUsedTwice) {
+  for (const int64_t bucket_bytes : {512, 1 << 20}) {
+    nn::Parameters parameters(device, 1);
+    const nn::Linear once(parameters, "once", 16, 16, {.bias = true});
+    const nn::Linear twice(parameters, "twice", 16, 16);
+    const at::Tensor x = at::randn({6, 16}, device);
+    const auto loss_of = [&](const at::Tensor& rows, const nn::Pass& pass) {
+      const ops::Autocast autocast({device.type(), pass.dtype, true});
+      return ops::upcast(twice(twice(once(rows, pass), pass), pass)).square().sum();
+    };
+    const at::Tensor one = at::ones({}, device);
+    const ops::Tensors expected = ops::gradients({loss_of(x, {})}, parameters.trainable_under(""), {one});
+    distributed::Gradients gradients(distributed::ProcessGroup::alone(), parameters.trainable(), bucket_bytes);
+    for (int64_t i = 0; i < 3; ++i)
+      gradients.backward(loss_of(x.narrow(0, 2 * i, 2), {ops::Backend::cuda, at::kHalf, true}), one, i == 0, i == 2);
+    const ops::Tensors actual = gradients.finish().gradients;
+    for (size_t i = 0; i < expected.size(); ++i) EXPECT_TRUE(close(actual[i], expected[i], 3e-3)) << i;
+  }
+}
+
+TEST_P(ModelKernels, AnAdapterWorksInEveryFormatAndInDecoding) {
+  if (!emulated() && gpu::properties(device).capability < 89) GTEST_SKIP() << "needs FP8";
+  nn::Parameters parameters(device, 1);
+  parameters.use_lora({.rank = 4, .alpha = 6}, at::kBFloat16);
+  const nn::Linear map(parameters, "map", 32, 48, {.bias = true, .bias_init = {0, 1}, .adapted_parts = {16, 32}});
+  ops::Tensors leaves = parameters.trainable_under("");
+  leaves[1].detach().normal_(0, 0.5);
+  leaves.push_back(at::randn({16, 32}, at::dtype(at::kBFloat16).device(device)).requires_grad_());
+  const at::Tensor update = at::block_diag(leaves[1].split_with_sizes({16, 32})).mm(leaves[0]) * 1.5;
+  const at::Tensor exact =
+      at::linear(ops::upcast(leaves[2]), map.weight().stored() + update, parameters.base().at("map.bias"));
+  const at::Tensor d_y = at::randn_like(exact);
+  const ops::Tensors expected = ops::gradients({exact}, leaves, {d_y});
+
+  const ops::Autocast autocast({device.type(), at::kBFloat16, true});
+  const at::Tensor amax = at::zeros({3}, device);
+  for (const bool fp8 : {false, true}) {
+    if (fp8) map.weight().fp8 = {{{}, amax[0]}, {{}, amax[1]}, {{}, amax[2]}};
+    const at::Tensor y = map(leaves[2], {ops::Backend::cuda, at::kBFloat16, true});
+    const ops::Tensors actual = ops::gradients({y}, leaves, {d_y.to(y.dtype())});
+    EXPECT_EQ(amax.gt(0).all().item<bool>(), fp8);
+    EXPECT_TRUE(close(y, exact, fp8 ? 0.08 : 1e-2));
+    for (size_t i = 0; i < 3; ++i) EXPECT_TRUE(close(actual[i], expected[i], fp8 ? 0.08 : 1e-2)) << i;
+  }
+  const at::NoGradGuard no_gradients;
+  const nn::Pass decoding{ops::Backend::cuda, at::kBFloat16};
+  ASSERT_TRUE(nn::Linear::decodes(leaves[2].slice(0, 0, 1), decoding));
+  EXPECT_TRUE(close(map(leaves[2].slice(0, 0, 1), decoding), exact.slice(0, 0, 1), 1e-2));
 }
 
 TEST_P(ModelKernels, AdamWEqualsLibTorchsKeepsItsCopiesCurrentAndRejectsWithoutAChange) {
@@ -104,8 +142,10 @@ TEST_P(ModelKernels, AdamWEqualsLibTorchsKeepsItsCopiesCurrentAndRejectsWithoutA
     for (int64_t i = 1; i <= 70; ++i) parameters.add(concat(i), {i, i}, {0, 1}, nn::Kind::matrix);
     const ops::Tensors weights = parameters.trainable_under("");
     // LibTorch rounds beta2 to fp32 before it subtracts it from 1, so this one is exact in fp32.
+    const std::shared_ptr<nn::Weight> copied = parameters.weight_of(weights[68]);
     optim::Optimizer optimizer(parameters.trainable(), {.beta2 = 1 - 0x1p-10, .clip = 2}, backend);
-    const at::Tensor copy = optimizer.copies().of(weights[68], at::kBFloat16).narrow;
+    const at::Tensor copy =
+        (ops::Autocast({device.type(), at::kBFloat16, true}), copied->read({ops::Backend::cuda, at::kBFloat16}));
     const at::Tensor one = at::ones({}, device);
     ops::seed(device, 1);
     for (const bool rejected : {false, true, false}) {
@@ -175,7 +215,8 @@ TEST_P(ModelKernels, Fp8ProductsAreNearTheExactOnes) {
   const auto on = [&](ops::Backend backend) {
     return [&, backend](const ops::Tensors& x) {
       const at::Tensor amax = at::zeros({3}, floats);
-      return ops::Tensors{ops::fp8_linear(x[0], x[1], x[2], {{{}, amax[0]}, {{}, amax[1]}, {{}, amax[2]}}, backend)};
+      return ops::Tensors{ops::fp8_linear({x[0], x[1], x[2]}, x[1].detach().to(at::kBFloat16),
+                                          {{{}, amax[0]}, {{}, amax[1]}, {{}, amax[2]}}, backend)};
     };
   };
   const ops::Tensors inputs{at::randn({96, 48}, floats.dtype(at::kBFloat16)), at::randn({80, 48}, floats) / 7,

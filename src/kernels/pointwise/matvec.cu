@@ -73,6 +73,13 @@ matvec_kernel(Matvec p, GateFunction gate) {
       KEEL_UNROLLED (int r = 0; r < Rows; ++r) sums[r] += dot(x, widen<E>(weights[run][r]));
     }
   }
+  const Matvec::Adapter& lora = p.adapter;
+  for (int i = lane_index(); i < lora.parts * lora.rank; i += 32) {
+    const float thin = widen<E>(uint4{lora.thin[i]}).at[0];
+    KEEL_UNROLLED (int r = 0; r < Rows; ++r)
+      sums[r] += thin * lora.b[row_number(r) * lora.rank + i % lora.rank] *
+                 lora.scales[row_number(r) * lora.parts + i / lora.rank];
+  }
   KEEL_UNROLLED (int r = 0; r < Rows; ++r)
     sums[r] = lanes_sum<32>(sums[r]) + (p.bias != nullptr ? p.bias[row_number(r)] : 0);
   const float result = Rows == 1 ? sums[0] : sums[0] * gate.sigmoid(sums[0]) * sums[Rows - 1];

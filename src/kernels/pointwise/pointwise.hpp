@@ -65,6 +65,15 @@ enum class Epilogue { none, gelu, sigmoid };
 /// output = weight * input + bias, for one token. Without an `input` it is the RMS `norm` of one row, whose `sum` and
 /// `normed` are written too. Only then may it be `gated`: the weight has twice the rows, and a Glu follows.
 struct Matvec {
+  /// Adds the products of `b` [rows, rank] with each part of `thin` [parts, rank], times `scales` [rows, parts].
+  struct Adapter {
+    const uint16_t* thin = nullptr;
+    const float* b = nullptr;
+    const float* scales = nullptr;
+    int parts = 0;
+    int rank = 0;
+  };
+
   Element element = Element::bf16;
   int inputs = 0;
   int outputs = 0;
@@ -72,6 +81,7 @@ struct Matvec {
   AddNorm norm;
   const uint16_t* weight = nullptr;
   const float* bias = nullptr;  ///< Optional.
+  Adapter adapter;
   bool gated = false;
   bool gelu = false;
   uint16_t* output = nullptr;

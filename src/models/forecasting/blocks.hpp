@@ -2,7 +2,7 @@
 
 #include "core/config.hpp"
 #include "models/forecasting/path_cache.hpp"
-#include "nn/layers.hpp"
+#include "nn/stack.hpp"
 
 namespace keel::forecasting {
 
@@ -25,6 +25,7 @@ struct Layout {
   int64_t series = 0;
 };
 
+/// An nn::Stack whose blocks attend along time, or across series.
 class Blocks {
  public:
   Blocks(nn::Parameters& parameters, const std::string& name, const BlocksConfig& config);
@@ -37,24 +38,14 @@ class Blocks {
                     const nn::Pass& pass) const;
 
  private:
-  struct Block {
-    std::string name;
-    bool is_across;
-    nn::Norm attention_norm;
-    nn::Linear qkv;
-    nn::Linear out;
-    nn::Norm feed_forward_norm;
-    nn::FeedForward feed_forward;
-  };
   using AlongTime = std::function<at::Tensor(const std::string& layer, const at::Tensor& q, const ops::KeyValue&)>;
 
   [[nodiscard]] at::Tensor run(const at::Tensor& x, Layout layout, const at::Tensor& positions,
                                const AlongTime& along_time, const nn::Pass& pass) const;
 
-  BlocksConfig config_;
   at::Tensor frequencies_;
   at::Tensor log_decay_;  // xPos, per position, for each value of a head.
-  std::vector<Block> blocks_;
+  nn::Stack stack_;
 };
 
 }  // namespace keel::forecasting

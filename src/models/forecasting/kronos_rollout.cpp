@@ -35,7 +35,7 @@ class KronosRollout final : public Rollout {
     }
     for (int64_t done = 0; done < plan_.horizon; ++done) {
       if (plan_.use_cache) {
-        step([this] { cached_step(); });
+        step.run([this] { cached_step(); });
       } else {
         uncached_step(past, times, done);
       }

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "ops/repeated_work.hpp"
 #include "runtime/runtime.hpp"
 
 namespace keel::forecasting {
@@ -37,21 +38,10 @@ class Rollout {
   virtual at::Tensor operator()(const History& history, const at::Tensor& uniform) = 0;
 
  protected:
-  explicit Rollout(const Runtime& runtime) : pass(runtime.pass(false)), use_graph_(runtime.uses_graphs()) {}
-
-  /// Runs `work`, which must be the same at every call: eagerly at first, and then as a graph.
-  void step(const std::function<void()>& work) {
-    if (!use_graph_ || !std::exchange(is_warm_, true)) return work();
-    if (!graph_) graph_ = std::make_unique<gpu::Graph>(work);
-    graph_->replay();
-  }
+  explicit Rollout(const Runtime& runtime) : pass(runtime.pass(false)), step(runtime.uses_graphs()) {}
 
   nn::Pass pass;
-
- private:
-  bool use_graph_;
-  bool is_warm_ = false;
-  std::unique_ptr<gpu::Graph> graph_;
+  gpu::RepeatedWork step;
 };
 
 class Model {

@@ -37,7 +37,7 @@ class TotoRollout final : public Rollout {
     cache_.restart();
     for (int64_t done = 1; done < steps_; ++done) {
       if (caches) {
-        step([this] { cached_step(); });
+        step.run([this] { cached_step(); });
       } else {
         uncached_step(values, observed, done);
       }

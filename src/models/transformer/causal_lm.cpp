@@ -24,16 +24,17 @@ int64_t table_rows(const CausalLmConfig& config, int64_t tokens) {
 CausalLm::CausalLm(nn::Parameters& parameters, const CausalLmConfig& config, int64_t tokens)
     : tokens_(tokens),
       scales_embedding_(config.family->scales_embedding),
-      embedding_(parameters.add("embedding", {table_rows(config, tokens), config.decoder.shape.width}, kTableInit,
-                                nn::Kind::embedding)),
+      embedding_(parameters.weight_of(parameters.add(
+          "embedding", {table_rows(config, tokens), config.decoder.shape.width}, kTableInit, nn::Kind::embedding))),
       position_embedding_(config.positions == 0
                               ? at::Tensor()
                               : parameters.add("position_embedding", {config.positions, config.decoder.shape.width},
                                                kTableInit, nn::Kind::embedding)),
-      decoder_(parameters, "decoder", config.decoder),
+      decoder_(parameters, "decoder.blocks", "decoder.norm", config.decoder),
       head_("head", config.tie_embeddings
                         ? embedding_
-                        : parameters.add("head.weight", embedding_.sizes(), kTableInit, nn::Kind::head)) {
+                        : parameters.weight_of(parameters.add("head.weight", embedding_->stored().sizes(), kTableInit,
+                                                              nn::Kind::head))) {
   train_tokens(parameters, config.lora.tokens);
 }
 
@@ -43,39 +44,32 @@ void CausalLm::train_tokens(nn::Parameters& parameters, const std::vector<int64_
     require(id < tokens_ && std::ranges::count(tokens, id) == 1, "lora.tokens: the id ", id,
             " is repeated, or outside 0 to ", tokens_ - 1);
   }
-  const auto rows_of = [&](const char* name, const at::Tensor& table,
-                           const std::optional<ops::TrainedRows>& earlier) -> std::optional<ops::TrainedRows> {
+  for (const auto& [name, table] : {std::pair{kEmbeddingRows, embedding_.get()}, {kHeadRows, &head_.weight()}}) {
+    if (name == kHeadRows && table == embedding_.get()) break;
+    const std::optional<ops::TrainedRows> earlier = table->trained_rows();
     parameters.remove(name);
-    if (tokens.empty()) return std::nullopt;
-    ops::TrainedRows rows{at::tensor(tokens).to(device()),
-                          parameters.add_adapter(name, {std::ssize(tokens), table.size(1)}, {}, nn::Kind::embedding)};
-    if (!table.is_meta()) rows.values.detach().copy_(table.index_select(0, rows.ids));
+    table->train_rows({});
+    if (tokens.empty()) continue;
+    const at::Tensor& stored = table->stored();
+    const ops::TrainedRows rows{
+        at::tensor(tokens).to(device()),
+        parameters.add_adapter(name, {std::ssize(tokens), stored.size(1)}, {}, nn::Kind::embedding)};
+    if (!stored.is_meta()) rows.values.detach().copy_(stored.index_select(0, rows.ids));
     if (earlier) rows.values.detach().slice(0, 0, earlier->ids.size(0)).copy_(earlier->values.detach());
-    return rows;
-  };
-  embedding_rows_ = rows_of(kEmbeddingRows, embedding_, embedding_rows_);
-  head_.train_rows(head_.weight().is_same(embedding_) ? embedding_rows_
-                                                      : rows_of(kHeadRows, head_.weight(), head_.trained_rows()));
-  if (tokens.empty()) return;
-  place_of_token_ = at::full({embedding_.size(0)}, -1, at::kLong)
-                        .index_copy_(0, at::tensor(tokens), at::arange(std::ssize(tokens)))
-                        .to(device());
+    table->train_rows(rows);
+  }
 }
 
 std::vector<int64_t> CausalLm::untrained_among(const std::vector<int64_t>& tokens,
                                                const std::vector<int64_t>& special) const {
-  std::set<int64_t> found = untrained_rows(embedding_.slice(0, 0, tokens_), tokens, special);
-  if (!head_.weight().is_same(embedding_))
-    found.merge(untrained_rows(head_.weight().slice(0, 0, tokens_), tokens, special));
+  std::set<int64_t> found;
+  for (const nn::Weight* table : std::set{embedding_.get(), &head_.weight()})
+    found.merge(untrained_rows(table->stored().slice(0, 0, tokens_), tokens, special));
   return {found.begin(), found.end()};
 }
 
 at::Tensor CausalLm::embed(const at::Tensor& inputs, const at::Tensor& positions, const nn::Pass& pass) const {
-  at::Tensor x = ops::upcast(at::embedding(embedding_, inputs.flatten()));
-  if (embedding_rows_) {
-    const at::Tensor places = place_of_token_.index_select(0, inputs.flatten());
-    x = at::where(places.unsqueeze(1) >= 0, at::embedding(embedding_rows_->values, places.clamp_min(0)), x);
-  }
+  at::Tensor x = embedding_->rows(inputs.flatten());
   if (scales_embedding_) x = x * std::sqrt(x.size(1));
   if (position_embedding_.defined()) {
     require(inputs.size(1) <= position_embedding_.size(0), "this model has learned ", position_embedding_.size(0),

@@ -36,8 +36,8 @@ class CausalLm {
                                                      const std::vector<int64_t>& special) const;
 
   [[nodiscard]] static guards::Monitors monitors() { return {std::make_shared<guards::GateMonitor>()}; }
-  [[nodiscard]] const nn::Decoder& decoder() const { return decoder_; }
-  [[nodiscard]] c10::Device device() const { return embedding_.device(); }
+  [[nodiscard]] const nn::Stack& decoder() const { return decoder_; }
+  [[nodiscard]] c10::Device device() const { return embedding_->stored().device(); }
 
  private:
   /// `positions` are needed only if they are learned.
@@ -45,12 +45,10 @@ class CausalLm {
 
   int64_t tokens_;
   bool scales_embedding_;
-  at::Tensor embedding_;
+  std::shared_ptr<nn::Weight> embedding_;
   at::Tensor position_embedding_;
-  nn::Decoder decoder_;
+  nn::Stack decoder_;
   nn::Linear head_;
-  std::optional<ops::TrainedRows> embedding_rows_;
-  at::Tensor place_of_token_;  // Among those rows, or -1.
 };
 
 }  // namespace keel::models

@@ -77,7 +77,7 @@ void read_positions(Config& config, CausalLmConfig& model) {
                concat("this model has learned only ", model.positions, " positions (model.positions)"));
 }
 
-void read_window_layers(Config& config, nn::DecoderConfig& decoder) {
+void read_window_layers(Config& config, nn::StackConfig& decoder) {
   const std::vector<int64_t> layers = read_indices(config, "model.window_layers", "layers' numbers");
   const double base = config.number("model.window_rope_base", 0, kNonNegative);
   config.check(base == 0 || (base > 1 && decoder.specs.front().rope.base > 0), "model.window_rope_base",
@@ -102,8 +102,8 @@ CausalLmConfig CausalLmConfig::read(Config& config, int64_t default_max_length) 
   model.family = &read_family(config);
   // The gain gives GPT-2's deviation of 0.02 at width 768.
   model.decoder =
-      nn::DecoderConfig::read(config, {.layers = 12, .width = 768, .style = model.family->style, .gain = 0.55},
-                              {.kind = nn::AttentionKind::nsa, .heads = {.heads = 12}});
+      nn::StackConfig::read(config, {.layers = 12, .width = 768, .style = model.family->style, .gain = 0.55},
+                            {.kind = nn::AttentionKind::nsa, .heads = {.heads = 12}});
   model.decoder.specs.front().attention.scale = config.number("model.attention_scale", 0, kNonNegative);
   model.decoder.shape.zero_branches = config.flag("model.zero_branches", false);
   model.decoder.recompute = config.flag("train.activation_checkpointing", false);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "nn/decoder.hpp"
+#include "nn/stack.hpp"
 
 namespace keel::models {
 
@@ -12,7 +12,7 @@ struct CausalLmConfig {
 
   const Family* family = nullptr;
   /// Its first spec is that of model.attention. The layers of model.window_layers have a second.
-  nn::DecoderConfig decoder;
+  nn::StackConfig decoder;
   nn::LoraConfig lora;
   int64_t vocabulary = 0;  ///< Rows of the embedding table; 0 for the tokenizer's size, rounded up to 64.
   int64_t positions = 0;   ///< Rows of the table of learned positions; 0 with RoPE.

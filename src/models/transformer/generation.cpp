@@ -16,7 +16,7 @@ Generator::Generator(const CausalLm& model, const Runtime& runtime, const nn::Sa
                      int64_t capacity, bool use_cache, int64_t rows)
     : model_(model),
       pass_(runtime.pass(false)),
-      use_graph_(use_cache && runtime.uses_graphs()),
+      step_(runtime.uses_graphs()),
       sampling_(sampling),
       autocast_(runtime.autocast()),
       uniform_(at::empty({rows, capacity}, model.device())),
@@ -87,11 +87,8 @@ std::vector<int32_t> Generator::next_batch() {
     const at::Tensor states =
         model_.states(inputs, ops::Documents::plain(inputs.size(0), length_, model_.device()), pass_);
     draw(states.unflatten(0, inputs.sizes()).select(1, -1).contiguous(), at::full({}, length_, inputs.options()));
-  } else if (use_graph_ && std::exchange(warm_, true)) {
-    if (!graph_) graph_ = std::make_unique<gpu::Graph>([&] { cached_step(); });
-    graph_->replay();
   } else {
-    cached_step();
+    step_.run([&] { cached_step(); });
   }
   const at::Tensor outcome = outcome_.cpu();
   const std::span tokens(outcome.const_data_ptr<int64_t>(), outcome.numel());

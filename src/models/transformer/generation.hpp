@@ -2,6 +2,7 @@
 
 #include "models/transformer/causal_lm.hpp"
 #include "nn/sampling.hpp"
+#include "ops/repeated_work.hpp"
 #include "runtime/runtime.hpp"
 
 namespace keel::models {
@@ -39,7 +40,7 @@ class Generator {
 
   const CausalLm& model_;
   nn::Pass pass_;
-  bool use_graph_;
+  gpu::RepeatedWork step_;
   nn::SamplingOptions sampling_;
   ops::Autocast autocast_;
   std::optional<nn::KvCache> cache_;
@@ -52,8 +53,6 @@ class Generator {
   // Only with a repetition penalty:
   at::Tensor earlier_;  // [rows, capacity]: the prompts and the draws so far, then each row's first token again.
   at::Tensor columns_;  // [capacity]: 0, 1, 2...
-  bool warm_ = false;
-  std::unique_ptr<gpu::Graph> graph_;
 };
 
 }  // namespace keel::models

@@ -6,8 +6,8 @@ namespace keel::models {
 
 VaeModelConfig VaeModelConfig::read(Config& config) {
   VaeModelConfig m;
-  m.decoder = nn::DecoderConfig::read(config, {.layers = 4, .width = 256},
-                                      {.heads = {.heads = 4}, .sparse = {.span = 8, .stride = 4, .window = 32}});
+  m.decoder = nn::StackConfig::read(config, {.layers = 4, .width = 256},
+                                    {.heads = {.heads = 4}, .sparse = {.span = 8, .stride = 4, .window = 32}});
   m.decoder.cross_attention = true;
   m.decoder.shape.dropout = config.number("model.dropout", 0, kBelowOne);
   m.encoder_layers = config.integer("model.encoder_layers", m.encoder_layers, 1, 1024);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "models/property/predictor.hpp"
-#include "nn/decoder.hpp"
+#include "nn/stack.hpp"
 
 namespace keel::models {
 
@@ -9,7 +9,7 @@ struct VaeModelConfig {
   /// The model.* keys.
   static VaeModelConfig read(Config& config);
 
-  nn::DecoderConfig decoder;
+  nn::StackConfig decoder;
   int64_t encoder_layers = 3;
   int64_t latent = 128;
   int64_t memory_tokens = 16;

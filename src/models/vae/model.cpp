@@ -17,10 +17,11 @@ constexpr int64_t kPaddedVocabulary = (chem::kVocabularySize + 7) / 8 * 8;  // T
 constexpr int64_t kEnsembleFeatures = chem::kMagpieCount + chem::kElementCount;
 constexpr nn::Init kEmbeddingInit{.std = 0.5};
 
-nn::BlockShape encoder_shape(const VaeModelConfig& config) {
-  nn::BlockShape shape = config.decoder.shape;
-  shape.layers = config.encoder_layers;
-  return shape;
+nn::StackConfig encoder_stack(const VaeModelConfig& config) {
+  nn::StackConfig stack{config.decoder.shape,
+                        {{{.heads = config.decoder.block(0).attention.heads, .is_causal = false}}}};
+  stack.shape.layers = config.encoder_layers;
+  return stack;
 }
 
 int64_t width_of(const VaeModelConfig& config) { return config.decoder.shape.width; }
@@ -44,8 +45,7 @@ FormulaEncoder::FormulaEncoder(nn::Parameters& parameters, const VaeModelConfig&
                             nn::Kind::embedding)),
       amounts_(parameters, "encoder.amounts", config.max_digits * kDigitSymbols + 2 * kFrequencies, width_of(config),
                {.gain = 2}),
-      body_(parameters, "encoder", config.decoder.block(0).attention.heads.heads,
-            config.decoder.block(0).attention.heads.value_size, encoder_shape(config)),
+      body_(parameters, "encoder.blocks", "encoder.norm", encoder_stack(config)),
       mean_(parameters, "encoder.mean", (config.max_elements + 1) * width_of(config),
             config.latent - config.composition_latent, {.bias = true}),
       composition_(parameters, "encoder.composition",
@@ -69,7 +69,7 @@ Posterior FormulaEncoder::operator()(const nn::Batch& batch, const at::Tensor& s
   const at::Tensor present = at::constant_pad_nd(elements, {1, 0}, 1) > 0;
   const at::Tensor slots =
       pass.observe("encoder.embedding", (at::constant_pad_nd(terms, {0, 0, 1, 0}) + slots_).flatten(0, 1));
-  const at::Tensor all = (body_(slots, present, pass) * present.view({-1, 1})).view({rows, -1});
+  const at::Tensor all = (body_(slots, {{.key_mask = present}}, pass) * present.view({-1, 1})).view({rows, -1});
   const at::Tensor of_composition = composition_units(batch, standardized_magpie, pass);
   return bounded_posterior(at::cat({mean_(all, pass), of_composition}, 1), log_variance_(all, pass),
                            config_.log_variance_limit);
@@ -89,7 +89,7 @@ FormulaDecoder::FormulaDecoder(nn::Parameters& parameters, const VaeModelConfig&
                              nn::Kind::embedding)),
       positions_(parameters.add("decoder.positions", {config.length(), width_of(config)}, kEmbeddingInit,
                                 nn::Kind::embedding)),
-      body_(parameters, "decoder", config.decoder),
+      body_(parameters, "decoder.blocks", "decoder.norm", config.decoder),
       head_(parameters, "decoder.head", width_of(config), kPaddedVocabulary, {.gain = 0.5}) {}
 
 nn::Memory FormulaDecoder::project_memory(const at::Tensor& latent, const nn::Pass& pass) const {

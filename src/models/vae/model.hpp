@@ -34,7 +34,7 @@ class FormulaEncoder {
   at::Tensor slots_;
   nn::Linear amounts_;
 
-  nn::TransformerEncoder body_;
+  nn::Stack body_;
   nn::Linear mean_;
   nn::Mlp composition_;
   nn::Linear log_variance_;
@@ -77,7 +77,7 @@ class FormulaDecoder {
   nn::Linear memory_;
   at::Tensor tokens_;
   at::Tensor positions_;
-  nn::Decoder body_;
+  nn::Stack body_;
   nn::Linear head_;
 };
 

@@ -1,4 +1,4 @@
-#include "nn/decoder.hpp"
+#include "nn/stack.hpp"
 
 #include "nn/sampling.hpp"
 #include "support/tensors.hpp"
@@ -21,10 +21,10 @@ const std::vector<std::string> kAttentions = {
 
 struct SmallDecoder {
   explicit SmallDecoder(const std::string& attention, bool recompute = false)
-      : parameters(at::kCPU, 3, at::kDouble), decoder(parameters, "decoder", config_of(attention, recompute)) {}
+      : parameters(at::kCPU, 3, at::kDouble), decoder(parameters, "blocks", "norm", config_of(attention, recompute)) {}
 
   /// With a bar between two attentions, the blocks take turns, and have different bases of RoPE.
-  static nn::DecoderConfig config_of(const std::string& attentions, bool recompute) {
+  static nn::StackConfig config_of(const std::string& attentions, bool recompute) {
     std::vector<nn::BlockSpec> pattern;
     std::istringstream in(attentions);
     for (std::string attention; std::getline(in, attention, '|');) {
@@ -48,7 +48,7 @@ struct SmallDecoder {
   }
 
   nn::Parameters parameters;
-  nn::Decoder decoder;
+  nn::Stack decoder;
   nn::Pass pass{.dtype = at::kDouble};
 };
 

@@ -1,16 +1,14 @@
 #pragma once
 
-#include "nn/multihead_attention.hpp"
-#include "nn/self_attention.hpp"
-#include "ops/rollout.hpp"
+#include "nn/block.hpp"
 
 namespace keel::nn {
 
 inline constexpr int64_t kMostLayers = 1024;
 
-struct DecoderConfig {
+struct StackConfig {
   /// Reads the model.* keys of the blocks' sizes and their attention.
-  static DecoderConfig read(Config& config, const BlockShape& default_shape, const AttentionConfig& default_attention);
+  static StackConfig read(Config& config, const BlockShape& default_shape, const AttentionConfig& default_attention);
 
   /// Throws an InputError unless `backend` takes these sizes, and logs what full attention runs on.
   void require_support(ops::Backend backend, bool packed_documents) const;
@@ -27,21 +25,19 @@ struct DecoderConfig {
   bool recompute = false;  ///< Activation checkpointing.
 };
 
-/// The keys and values of a decoder's cross-attention, projected once for all positions.
-struct Memory {
-  std::vector<ops::KeyValue> layers;
-  ops::Documents decode_layout;
-};
-
-/// Pre-norm causal transformer blocks and a final norm.
-class Decoder {
+/// Transformer blocks and a final norm: a decoder, an encoder, or the body of a forecasting model.
+class Stack {
  public:
-  Decoder(Parameters& parameters, const std::string& name, const DecoderConfig& config);
+  /// The blocks are `name`.0 and so on. Without a `norm_name` there is no final norm.
+  Stack(Parameters& parameters, const std::string& name, const std::string& norm_name, const StackConfig& config);
 
   /// Of `tokens` [batch, count, width].
   [[nodiscard]] Memory project_memory(const at::Tensor& tokens, const Pass& pass) const;
 
-  /// `x` is fp32 [tokens, width].
+  /// `x` is fp32 [tokens, width], and each spec has its `positions`.
+  at::Tensor operator()(const at::Tensor& x, const std::vector<PositionInfo>& positions, const Pass& pass,
+                        const KvCache* cache = nullptr, const Memory* memory = nullptr) const;
+  /// For causal attention within `documents`.
   at::Tensor operator()(const at::Tensor& x, const ops::Documents& documents, const Memory* memory,
                         const Pass& pass) const;
 
@@ -54,28 +50,9 @@ class Decoder {
   [[nodiscard]] std::optional<ops::RolloutBlocks> rollout_blocks(const Memory& memory) const;
 
  private:
-  struct Cross {
-    Norm norm;
-    MultiheadAttention attention;
-  };
-  struct Block {
-    Norm attention_norm;
-    SelfAttention attention;
-    std::optional<Norm> attention_post_norm;
-    std::optional<Cross> cross;
-    Norm feed_forward_norm;
-    FeedForward feed_forward;
-    std::optional<Norm> feed_forward_post_norm;
-    ops::Tensors parameters;
-  };
+  [[nodiscard]] std::vector<PositionInfo> positions_in(const ops::Documents& documents) const;
 
-  [[nodiscard]] at::Tensor run(const at::Tensor& x, const ops::Documents& documents, const KvCache* cache,
-                               const Memory* memory, const Pass& pass) const;
-  void run_block(size_t index, Residual& stream, const PositionInfo& positions, const KvCache* cache,
-                 const Memory* memory, const Pass& pass) const;
-  void run_checkpointed(size_t index, Residual& stream, const PositionInfo& positions, const Pass& pass) const;
-
-  DecoderConfig config_;
+  StackConfig config_;
   c10::Device device_;
   ops::Tensors rope_frequencies_;  // Of each spec.
   std::vector<Block> blocks_;

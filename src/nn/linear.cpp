@@ -1,0 +1,71 @@
+#include "nn/linear.hpp"
+
+#include <ATen/ATen.h>
+
+#include <cmath>
+
+#include "ops/autocast.hpp"
+
+namespace keel::nn {
+
+Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, int64_t outputs,
+               const LinearOptions& options)
+    : name_(name),
+      weight_(parameters.weight_of(parameters.add(name + ".weight", {outputs, inputs},
+                                                  {0, options.gain / std::sqrt(inputs)}, options.kind,
+                                                  options.trainable))) {
+  if (options.bias)
+    bias_ = parameters.add(name + ".bias", {outputs}, options.bias_init,
+                           options.kind == Kind::matrix ? Kind::bias : options.kind, options.trainable);
+  const LoraConfig& lora = parameters.lora();
+  const int64_t parts = std::ssize(options.adapted_parts);
+  weight_->allows_fp8 = parts > 0;
+  if (lora.rank == 0 || parts == 0) return;
+  // A has the deviation that PEFT gives it. B starts at zero, so the model starts as its base.
+  adapter_ = {
+      parameters.add_adapter(name + ".lora_a", {parts * lora.rank, inputs}, {0, 1 / std::sqrt(3 * inputs)}),
+      parameters.add_adapter(name + ".lora_b", {outputs, lora.rank}, {}),
+      (at::eye(parts).repeat_interleave(at::tensor(options.adapted_parts), 0) * lora.scale()).to(parameters.device())};
+  adapter_a_ = parameters.weight_of(adapter_.a);
+}
+
+at::Tensor Linear::operator()(const at::Tensor& x, const Pass& pass, ops::Epilogue epilogue) const {
+  if (decodes(x, pass) && x.scalar_type() == pass.dtype) return ops::matvec(x, for_token(pass), epilogue, pass.backend);
+  return ops::apply(epilogue, gated(x, ops::Gating::none, pass));
+}
+
+at::Tensor Linear::gated(const at::Tensor& x, ops::Gating gating, const Pass& pass) const {
+  count_flops(x.numel() / x.size(-1), weight_->stored().size(0), pass);
+  const at::Tensor b = adapter_ ? adapter_.block_diagonal() : at::Tensor();
+  return pass.observe(name_, weight_->multiply({.x = x, .bias = bias_, .a = adapter_.a, .b = b}, gating, pass));
+}
+
+at::Tensor Linear::cross_entropy(const at::Tensor& x, const at::Tensor& labels, int64_t classes,
+                                 const Pass& pass) const {
+  count_flops(x.size(0), classes, pass);
+  return pass.observe(name_, weight_->cross_entropy(x, labels, classes, pass));
+}
+
+at::Tensor Linear::summed_cross_entropy(const at::Tensor& x, const at::Tensor& labels, const at::Tensor& counted,
+                                        int64_t classes, const Pass& pass) const {
+  count_flops(x.size(0), classes, pass);
+  return pass.observe(name_, weight_->summed_cross_entropy(x, labels, counted, classes, pass));
+}
+
+// A step is counted as three times its forward pass, and a frozen weight takes part in only two of those products.
+void Linear::count_flops(int64_t rows, int64_t outputs, const Pass& pass) const {
+  const at::Tensor& matrix = weight_->stored();
+  pass.count_flops(static_cast<double>(rows * outputs) * (matrix.requires_grad() ? 1 : 2.0 / 3), matrix.size(1));
+}
+
+bool Linear::decodes(const at::Tensor& x, const Pass& pass) {
+  return x.dim() == 2 && x.size(0) == 1 && x.size(1) % 8 == 0 && pass.backend != ops::Backend::reference &&
+         !pass.training && !at::GradMode::is_enabled() && !pass.forward_hook &&
+         ops::AutocastState::current(x.device().type()).dtype == pass.dtype;
+}
+
+ops::TokenMap Linear::for_token(const Pass& pass) const {
+  return {weight_->read(pass), bias_, {adapter_ ? adapter_a_->read(pass) : at::Tensor(), adapter_.b, adapter_.scales}};
+}
+
+}  // namespace keel::nn

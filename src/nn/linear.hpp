@@ -1,0 +1,55 @@
+// Activations are [tokens, width] throughout: sequences lie end to end.
+#pragma once
+
+#include "nn/parameters.hpp"
+#include "nn/weight.hpp"
+#include "ops/matvec.hpp"
+
+namespace keel::nn {
+
+struct LinearOptions {
+  double gain = 1;  ///< The weights start with deviation gain / sqrt(inputs).
+  bool bias = false;
+  Init bias_init;
+  Kind kind = Kind::matrix;
+  bool trainable = true;
+  /// Under LoRA, the outputs in parts that each get an adapter of their own, as the maps that are fused here would.
+  /// Only a block's maps have parts, and only they multiply in FP8.
+  std::vector<int64_t> adapted_parts;
+};
+
+/// A Weight, an optional bias and adapter, and an epilogue. The Weight alone knows the number format.
+class Linear {
+ public:
+  Linear(Parameters& parameters, const std::string& name, int64_t inputs, int64_t outputs,
+         const LinearOptions& options = {});
+  /// On a weight that exists already, such as a tied embedding.
+  Linear(std::string name, std::shared_ptr<Weight> weight) : name_(std::move(name)), weight_(std::move(weight)) {}
+
+  at::Tensor operator()(const at::Tensor& x, const Pass& pass, ops::Epilogue epilogue = ops::Epilogue::none) const;
+  /// Of the gated activation of `x`, which then need not be kept for the backward pass.
+  [[nodiscard]] at::Tensor gated(const at::Tensor& x, ops::Gating gating, const Pass& pass) const;
+
+  /// Those of the Weight.
+  [[nodiscard]] at::Tensor cross_entropy(const at::Tensor& x, const at::Tensor& labels, int64_t classes,
+                                         const Pass& pass) const;
+  [[nodiscard]] at::Tensor summed_cross_entropy(const at::Tensor& x, const at::Tensor& labels,
+                                                const at::Tensor& counted, int64_t classes, const Pass& pass) const;
+
+  /// Whether `x` is a single token for the decoding kernels, which take the map as for_token() gives it.
+  [[nodiscard]] static bool decodes(const at::Tensor& x, const Pass& pass);
+  [[nodiscard]] ops::TokenMap for_token(const Pass& pass) const;
+
+  [[nodiscard]] Weight& weight() const { return *weight_; }
+
+ private:
+  void count_flops(int64_t rows, int64_t outputs, const Pass& pass) const;
+
+  std::string name_;
+  std::shared_ptr<Weight> weight_;
+  at::Tensor bias_;
+  ops::LowRank adapter_;
+  std::shared_ptr<Weight> adapter_a_;
+};
+
+}  // namespace keel::nn

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "core/non_copyable.hpp"
+#include "nn/pass.hpp"
+#include "ops/cross_entropy.hpp"
+#include "ops/fp8.hpp"
+
+namespace keel::nn {
+
+/// A matrix [outputs, inputs]: what is stored, what a product reads of it, and where its gradient goes.
+///
+/// It is stored in fp32, or if it is frozen perhaps in 16 bits. On the kernels, products read a 16-bit copy of an fp32
+/// matrix. AdamW's kernel keeps that copy current, so no step has to cast its weights.
+class Weight : NonCopyable {
+ public:
+  explicit Weight(at::Tensor stored) : stored_(std::move(stored)) {}
+
+  [[nodiscard]] const at::Tensor& stored() const { return stored_; }
+  /// The matrix as this pass multiplies by it, without a gradient. It stays at one address, as a graph needs.
+  const at::Tensor& read(const Pass& pass);
+
+  /// The linear map in this weight's format. `inputs` need no `weight`.
+  at::Tensor multiply(ops::LinearInputs inputs, ops::Gating gating, const Pass& pass);
+  /// at::embedding, in fp32.
+  [[nodiscard]] at::Tensor rows(const at::Tensor& ids) const;
+  /// Each row's cross-entropy over the first `classes` outputs, without holding all logits at once.
+  at::Tensor cross_entropy(const at::Tensor& x, const at::Tensor& labels, int64_t classes, const Pass& pass);
+  /// Their sum over the `counted` rows, which is cheaper to differentiate.
+  at::Tensor summed_cross_entropy(const at::Tensor& x, const at::Tensor& labels, const at::Tensor& counted,
+                                  int64_t classes, const Pass& pass);
+
+  /// These take the place of a frozen matrix's own rows, and learn from rows() and summed_cross_entropy().
+  void train_rows(std::optional<ops::TrainedRows> trained);
+  [[nodiscard]] const std::optional<ops::TrainedRows>& trained_rows() const { return trained_rows_; }
+
+  /// Undefined until a product has read it. It may be stale.
+  [[nodiscard]] const at::Tensor& copy() const { return copy_; }
+  /// The copy is cast again once the stored tensor's version has risen. LibTorch raises that in nearly every in-place
+  /// operation, but not in collectives, nor in _foreach_zero_ on a GPU; call this after those.
+  void invalidate_copy() { copied_version_ = -1; }
+  /// Casts all stale copies in a few launches.
+  static void refresh_copies(const std::vector<Weight*>& weights);
+
+  bool allows_fp8 = false;
+  std::optional<ops::Fp8Ranges> fp8;    ///< While it is set, training multiplies in FP8.
+  ops::BorrowGradient borrow_gradient;  ///< Set by the owner of the gradients.
+
+ private:
+  [[nodiscard]] bool is_mixed(const Pass& pass) const;
+
+  at::Tensor stored_;
+  at::Tensor copy_;
+  int64_t copied_version_ = -1;
+  std::optional<ops::TrainedRows> trained_rows_;
+  at::Tensor place_of_row_;  // Among those, or -1.
+};
+
+}  // namespace keel::nn
