@@ -28,7 +28,7 @@ foreach(layer core data chem)
 endforeach()
 
 add_executable(keel_model_tests)
-keel_test_sources(keel_model_tests ops nn guards distributed runtime run train tasks)
+keel_test_sources(keel_model_tests errors ops nn guards distributed runtime run train tasks)
 target_link_libraries(keel_model_tests PRIVATE keel_tasks keel_kernels)
 keel_register_tests(keel_model_tests)
 
@@ -93,7 +93,7 @@ if(KEEL_WITH_CUDA)
   keel_stand_in(a100 a100.so)
   target_include_directories(keel_stand_in_a100 SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 
-  add_executable(keel_nvrtc_probe stand_ins/nvrtc_probe.cpp ${PROJECT_SOURCE_DIR}/src/ops/nvrtc.cpp)
+  add_executable(keel_nvrtc_probe stand_ins/nvrtc_probe.cpp ${PROJECT_SOURCE_DIR}/src/platform/nvrtc.cpp)
   target_link_libraries(keel_nvrtc_probe PRIVATE -Wl,--no-as-needed keel_torch_cuda)
   keel_compile_options(keel_nvrtc_probe)
   add_dependencies(keel_cli_tests keel_nvrtc_probe)

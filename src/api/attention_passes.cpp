@@ -8,7 +8,7 @@
 #include "core/error.hpp"
 #include "ops/autocast.hpp"
 #include "ops/branch.hpp"
-#include "ops/gpu.hpp"
+#include "platform/gpu.hpp"
 
 namespace keel::operators {
 namespace {

@@ -9,11 +9,8 @@ struct Guards::State : operators::LoopGuards {
 };
 
 Guards::Guards(const std::vector<std::pair<std::string, at::Tensor>>& parameters,
-               const std::vector<std::string>& settings) {
-  guards::GuardConfig config = operators::LoopGuards::read(settings);
-  config.divergence = config.stale_cast = guards::Action::off;  // The installed header lists the guards that it runs.
-  state_ = std::make_unique<State>(parameters, config, false);
-}
+               const std::vector<std::string>& settings)
+    : state_(std::make_unique<State>(parameters, operators::LoopGuards::read(settings), false)) {}
 
 Guards::Guards(Guards&&) noexcept = default;
 Guards& Guards::operator=(Guards&&) noexcept = default;

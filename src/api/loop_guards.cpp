@@ -32,8 +32,8 @@ guards::GuardConfig LoopGuards::read(const Strings& settings) {
 }
 
 LoopGuards::LoopGuards(const nn::NamedTensors& parameters, const guards::GuardConfig& config, bool has_loss_scale)
-    : step_(trained(parameters), config, {gates_},
-            has_loss_scale ? std::optional(guards::LossScaleConfig{}) : std::nullopt) {}
+    : loss_scale_(has_loss_scale ? std::optional(precision::LossScaleConfig{}) : std::nullopt),
+      step_(trained(parameters), config, {gates_}, precision::overflow_check(loss_scale_)) {}
 
 at::Tensor LoopGuards::tokens(const at::Tensor& ids, int64_t vocabulary) {
   require(ids.scalar_type() == at::kLong && ids.dim() > 0 && ids.numel() > 0 && vocabulary > 0,
@@ -90,7 +90,8 @@ std::vector<guards::Event> LoopGuards::judge(const at::Tensor& loss, const at::T
   if (scale.defined()) step_.load_state("loss_scale", scale);
   const at::Tensor value = loss.detach().reshape({}).to(at::kFloat);
   const guards::Decision decision =
-      step_.end_step(step_checks, value, gradients, is_unscaled ? at::ones_like(value) : step_.loss_scale(step_checks));
+      step_.end_step(step_checks, value, gradients,
+                     precision::loss_scale(step_checks, is_unscaled ? std::nullopt : loss_scale_, device));
   step_.clear_stop();  // The caller decides whether to go on.
 
   guards::Record& record = step_checks.record();

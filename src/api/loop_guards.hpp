@@ -4,6 +4,7 @@
 #include "guards/gates.hpp"
 #include "guards/growth.hpp"
 #include "guards/step_guards.hpp"
+#include "precision/loss_scale.hpp"
 
 namespace keel::operators {
 
@@ -37,6 +38,7 @@ class LoopGuards {
   std::optional<guards::Event> check_divergence(double loss, bool applied);
 
   std::shared_ptr<guards::GateMonitor> gates_ = std::make_shared<guards::GateMonitor>();
+  std::optional<precision::LossScaleConfig> loss_scale_;
   guards::StepGuards step_;
   std::optional<guards::Checks> current_;
 

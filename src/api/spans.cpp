@@ -3,7 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "core/error.hpp"
-#include "ops/gpu.hpp"
+#include "platform/gpu.hpp"
 
 namespace keel::operators {
 namespace {

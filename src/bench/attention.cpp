@@ -96,7 +96,7 @@ void attention_suite(Bench& bench, const char* name, AttentionCase which, const 
     const at::Tensor blocks = uniform ? uniform_blocks(problem) : at::Tensor();
     check_beginning(which, problem, inputs, blocks, runtime.backend());
 
-    ops::reset_peak_memory(runtime.device());
+    platform::reset_peak_memory(runtime.device());
     const auto forward = [&] { return attend(which, problem, inputs, blocks, runtime.backend()); };
     const auto both = [&] { ops::gradients({forward()}, inputs, {d_out}); };
     run::Metrics line;

@@ -39,7 +39,7 @@ bool Bench::begin(const std::string& label) {
   label_ = label;
   ++cases_;
   if (on_gpu()) gpu::release_cached_memory();
-  ops::reset_peak_memory(runtime_.device());
+  platform::reset_peak_memory(runtime_.device());
   return true;
 }
 
@@ -50,10 +50,10 @@ void Bench::report(const run::Metrics& line) const {
 double Bench::step_ms(const std::function<void()>& work, int warm_ups, int repeats) const {
   std::vector<double> times;
   for (int i = 0; i < warm_ups + repeats; ++i) {
-    ops::synchronize(runtime_.device());
+    platform::synchronize(runtime_.device());
     const auto start = std::chrono::steady_clock::now();
     work();
-    ops::synchronize(runtime_.device());
+    platform::synchronize(runtime_.device());
     if (i >= warm_ups)
       times.push_back(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
   }
@@ -81,7 +81,7 @@ void Bench::profile(const std::function<void()>& work) const {
   trace.save(command_.profile / (name + ".json"));
 }
 
-double Bench::peak_gib() const { return static_cast<double>(ops::memory(runtime_.device()).peak) / 0x1p30; }
+double Bench::peak_gib() const { return static_cast<double>(platform::memory(runtime_.device()).peak) / 0x1p30; }
 
 Strings suite_names() {
   Strings names;

@@ -65,7 +65,7 @@ void generate_flags(CLI::App& sub, commands::GenerateCommand& c) {
   sub.add_flag("--no-cache", c.no_cache, "Run the whole sequence again for each token");
 }
 
-void predict_flags(CLI::App& sub, predict::PredictCommand& c) {
+void predict_flags(CLI::App& sub, properties::PredictCommand& c) {
   add_model(sub, c.model);
   add_table(sub, c.table, c.model.overrides);
   sub.add_option("--scan", c.scan, "A line for each value of a variable, as in La2-xSrxCuO4")
@@ -73,7 +73,7 @@ void predict_flags(CLI::App& sub, predict::PredictCommand& c) {
   add_direction(sub, c.direction);
 }
 
-void cv_flags(CLI::App& sub, predict::CrossValidateCommand& c) {
+void cv_flags(CLI::App& sub, properties::CrossValidateCommand& c) {
   sub.add_option("CONFIG", c.config, "A YAML config")->required();
   add_overrides(sub, c.overrides);
   sub.add_option("--out", c.out, "Keep each fold's run in this folder, and go on with those that it has");

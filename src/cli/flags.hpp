@@ -4,7 +4,7 @@
 
 #include "bench/command.hpp"
 #include "diagnostics/commands.hpp"
-#include "predict/commands.hpp"
+#include "properties/commands.hpp"
 #include "report/report.hpp"
 
 // The flags of the commands that every task has.
@@ -13,8 +13,8 @@ namespace keel::cli {
 void train_flags(CLI::App& sub, commands::TrainCommand& c);
 void eval_flags(CLI::App& sub, commands::EvalCommand& c);
 void generate_flags(CLI::App& sub, commands::GenerateCommand& c);
-void predict_flags(CLI::App& sub, predict::PredictCommand& c);
-void cv_flags(CLI::App& sub, predict::CrossValidateCommand& c);
+void predict_flags(CLI::App& sub, properties::PredictCommand& c);
+void cv_flags(CLI::App& sub, properties::CrossValidateCommand& c);
 void init_flags(CLI::App& sub, commands::InitCommand& c);
 void report_flags(CLI::App& sub, report::ReportCommand& c);
 void replay_flags(CLI::App& sub, diagnostics::ReplayCommand& c);

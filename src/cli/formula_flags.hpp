@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/options.hpp"
-#include "predict/commands.hpp"
+#include "properties/commands.hpp"
 
 // Options of the commands that read a table of formulas.
 namespace keel::cli {
@@ -29,7 +29,7 @@ inline void add_table(CLI::App& sub, fs::path& table, Strings& overrides) {
 }
 
 /// Returns the two options.
-inline std::array<CLI::Option*, 2> add_direction(CLI::App& sub, predict::Direction& direction) {
+inline std::array<CLI::Option*, 2> add_direction(CLI::App& sub, properties::Direction& direction) {
   CLI::Option* up =
       sub.add_option("--maximize", direction.maximize, "Give the expected improvement on this target's highest value");
   CLI::Option* down = sub.add_option("--minimize", direction.minimize, "The same for its lowest value")->excludes(up);

@@ -4,7 +4,7 @@
 #include "commands/run_copies.hpp"
 #include "core/log.hpp"
 #include "core/terminal.hpp"
-#include "guards/diagnose.hpp"
+#include "errors/diagnose.hpp"
 #include "train/evaluation.hpp"
 
 namespace keel::commands {
@@ -61,8 +61,7 @@ run::Metrics evaluate_in_memory(const Job& job, train::Split split) {
     try {
       return train::evaluate(*job.task, job.runtime, job.settings.guards, split, rows);
     } catch (const std::exception& error) {
-      if (rows == 1 || job.settings.config.is_overridden("train.eval_batch_size") ||
-          guards::diagnose(error).guard != "out_of_memory")
+      if (rows == 1 || job.settings.config.is_overridden("train.eval_batch_size") || !errors::is_out_of_memory(error))
         throw;
     }
   }

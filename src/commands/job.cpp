@@ -5,7 +5,7 @@
 #include "commands/former_defaults.hpp"
 #include "core/log.hpp"
 #include "core/version.hpp"
-#include "guards/diagnose.hpp"
+#include "errors/diagnose.hpp"
 #include "kernels/common/launch.hpp"
 
 namespace keel::commands {
@@ -20,10 +20,10 @@ std::unique_ptr<train::Task> build_task(const Settings& settings, const Runtime&
     if (weights == Job::Weights::initialized) task->parameters().initialize(task->parameters().all());
     return task;
   } catch (const c10::Error& error) {
-    if (guards::diagnose(error).guard != "out_of_memory") throw;
+    if (!errors::is_out_of_memory(error)) throw;
     throw DeviceError(
         "out_of_memory: the model's weights alone do not fit into the ",
-        bytes_text(ops::memory(runtime.device(), true).capacity), " that ", ops::describe(runtime.device()),
+        bytes_text(platform::memory(runtime.device(), true).capacity), " that ", platform::describe(runtime.device()),
         " has for this process, and training takes four times their size. Free some memory, or use a smaller model");
   }
 }
@@ -206,7 +206,7 @@ int report_error(const std::exception& error) {
     log::error(error.what());
     return static_cast<int>(ExitCode::write);
   }
-  const Failure failure = guards::diagnose(error);
+  const Failure failure = errors::diagnose(error);
   log::error(failure.guard, ": ", failure.message);
   return static_cast<int>(failure.code);
 }

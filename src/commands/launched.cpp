@@ -3,7 +3,7 @@
 #include "commands/starting_weights.hpp"
 #include "core/log.hpp"
 #include "core/version.hpp"
-#include "guards/diagnose.hpp"
+#include "errors/diagnose.hpp"
 
 namespace keel::commands {
 namespace {
@@ -48,9 +48,9 @@ int as_rank(const Settings& settings, RuntimeOptions options,
   } catch (const std::exception& error) {
     if (!group.is_launched()) throw;
     const auto* own = dynamic_cast<const Error*>(&error);
-    if (const auto code = own != nullptr ? own->code() : guards::plain_error_code(error))
+    if (const auto code = own != nullptr ? own->code() : errors::plain_error_code(error))
       group.raise({.message = error.what(), .code = *code});
-    const Failure failure = guards::diagnose(error);
+    const Failure failure = errors::diagnose(error);
     group.raise({.message = concat(failure.guard, ": ", failure.message), .code = failure.code});
   }
 }

@@ -4,14 +4,14 @@
 #include "core/encoding.hpp"
 #include "core/process.hpp"
 #include "diagnostics/doctor_checks.hpp"
-#include "guards/error_catalog.hpp"
+#include "errors/error_catalog.hpp"
 
 namespace keel::diagnostics {
 namespace {
 
 int explain(const fs::path& file) {
   const auto known =
-      guards::recognize_error(decode_text(read_file(file == "-" ? "/dev/stdin" : file), file.string()).text);
+      errors::recognize_error(decode_text(read_file(file == "-" ? "/dev/stdin" : file), file.string()).text);
   if (!known) {
     std::cout << "keel does not know this error. The first error in a log is usually the cause; if there is an earlier "
                  "one, try that.\n";

@@ -14,11 +14,11 @@ namespace {
 int check_machine(const Runtime& runtime) {
   const c10::Device device = runtime.device();
   for (const auto& [name, value] : describe_environment(device)) std::cout << name << ": " << value << "\n";
-  std::cout << "wsl2: " << (ops::is_wsl() ? "yes; there, running out of GPU memory may show as an NVML assert" : "no")
-            << "\n";
-  std::cout << "free memory: " << bytes_text(ops::memory(device, true).capacity) << "\n";
+  std::cout << "wsl2: "
+            << (platform::is_wsl() ? "yes; there, running out of GPU memory may show as an NVML assert" : "no") << "\n";
+  std::cout << "free memory: " << bytes_text(platform::memory(device, true).capacity) << "\n";
   if (device.is_cpu() && runtime.options().device == "auto" && gpu::driver_version() != "none") {
-    ops::open_device("cuda");  // A driver without a usable GPU is a fault, and this says which.
+    platform::open_device("cuda");  // A driver without a usable GPU is a fault, and this says which.
   }
   const at::Tensor ones = at::ones({64, 64}, device);
   if (at::matmul(ones, ones).mean().item<double>() != 64) throw CheckError("a matrix product gives the wrong result");
@@ -83,7 +83,7 @@ int check_training(const std::vector<fs::path>& configs, const RuntimeOptions& o
       }
     }
     std::cout << "forward and backward at " << join(sizes, " and ") << "; memory peaked at "
-              << bytes_text(ops::memory(models.front().job.runtime.device()).peak) << "\n"
+              << bytes_text(platform::memory(models.front().job.runtime.device()).peak) << "\n"
               << std::flush;
   }
   return 0;

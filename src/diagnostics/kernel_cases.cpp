@@ -6,11 +6,11 @@
 #include "ops/autograd.hpp"
 #include "ops/compression.hpp"
 #include "ops/cross_entropy.hpp"
-#include "ops/device.hpp"
 #include "ops/linear.hpp"
 #include "ops/matvec.hpp"
 #include "ops/rope.hpp"
 #include "ops/short_attention.hpp"
+#include "platform/device.hpp"
 
 namespace keel::diagnostics {
 
@@ -61,7 +61,7 @@ at::Tensor chosen_blocks(const AttentionProblem& problem, const ops::Tensors& in
 
 ops::Disagreement compare_attention(AttentionCase which, const AttentionProblem& problem) {
   // Poison implies deterministic mode, in which full attention would not be cuDNN.
-  const ops::NumericMode poisoned(false, which != AttentionCase::full);
+  const platform::NumericMode poisoned(false, which != AttentionCase::full);
   const ops::Tensors inputs = random_attention_inputs(which, problem);
   at::Tensor blocks;
   if (which == AttentionCase::sparse) {
@@ -82,7 +82,7 @@ ops::Disagreement compare_attention(AttentionCase which, const AttentionProblem&
 }
 
 void check_pointwise(int64_t rows, int64_t width, const at::TensorOptions& options) {
-  const ops::NumericMode poisoned(false, true);
+  const platform::NumericMode poisoned(false, true);
   constexpr ops::Backend kChecked = ops::Backend::checked;
   const at::Tensor residual = at::randn({rows, width}, options.dtype(at::kFloat));
   const at::Tensor weight = at::randn({width}, residual.options());

@@ -42,12 +42,12 @@ int attempt_here(const ReplayCommand& command, const CrashReport& report, const 
   training.replayed_rollbacks = report.rollbacks;
   training.stop_after = step + (is_slow(report.failure.guard) ? training.guards.memory_growth_steps + 2 : 0);
   // A divergence goes on through the run's own batches, and may have been found at its last step.
-  const bool is_divergence = report.failure.guard == "divergence";
+  const bool is_divergence = report.failure.cause() == Cause::divergence;
   if (!is_divergence) training.train.steps = std::max(training.train.steps, *training.stop_after);
   if (report.micro_batch_rows < training.train.batch_size) training.micro_batch_rows = report.micro_batch_rows;
 
   const fs::path batch_file = command.bundle / "batch.safetensors";
-  if (fs::exists(batch_file) && report.failure.phase != "evaluation" && !is_divergence) {
+  if (fs::exists(batch_file) && report.failure.stage != Stage::evaluation && !is_divergence) {
     training.replayed_batch =
         nn::Batch::of(nn::from_safetensors(MappedFile(batch_file).bytes(), batch_file), batch_file);
   }

@@ -8,7 +8,7 @@
 
 #include "distributed/collectives.hpp"
 #include "distributed/watch.hpp"
-#include "ops/gpu.hpp"
+#include "platform/gpu.hpp"
 
 namespace keel::distributed {
 namespace {

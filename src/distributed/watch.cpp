@@ -19,12 +19,12 @@ Failure lost_rank(int rank, const std::string& how) {
 }
 
 std::vector<uint8_t> serialized(const Failure& f) {
-  return Message::to_cbor(Message::array({f.guard, f.message, f.code, f.step, f.phase, *f.rank}));
+  return Message::to_cbor(Message::array({f.guard, f.message, f.code, f.step, f.stage, *f.rank}));
 }
 
 Failure deserialized(const std::vector<uint8_t>& bytes) {
   const Message m = Message::from_cbor(bytes);
-  return {.guard = m[0], .message = m[1], .code = m[2], .step = m[3], .phase = m[4], .rank = m[5].get<int>()};
+  return {.guard = m[0], .message = m[1], .code = m[2], .step = m[3], .stage = m[4], .rank = m[5].get<int>()};
 }
 
 [[noreturn]] void wait_for_the_end() {
@@ -34,7 +34,7 @@ Failure deserialized(const std::vector<uint8_t>& bytes) {
 }  // namespace
 
 std::string describe(const Failure& failure) {
-  if (failure.guard == kRankLost) return concat("rank ", *failure.rank, " is lost: ", failure.message);
+  if (failure.cause() == Cause::rank_lost) return concat("rank ", *failure.rank, " is lost: ", failure.message);
   return failure.guard.empty() ? concat("on rank ", *failure.rank, ": ", failure.message) : failure.text();
 }
 
@@ -147,7 +147,7 @@ void Watch::end_process(const Failure& failure, bool store_answers) {
   const auto await = [&](const char* counter, int64_t count, int64_t rounds) {
     while (store_->add(counter, 0) < count && rounds-- > 0) std::this_thread::sleep_for(kRound);
   };
-  const bool is_lost = failure.guard == kRankLost;
+  const bool is_lost = failure.cause() == Cause::rank_lost;
   if (store_answers && launch_.rank == 0) {
     store_->add("reported", 1);
     await("warned", launch_.size - (is_lost ? 2 : 1), kShortPatience);

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "guards/event.hpp"
-#include "ops/gpu.hpp"
+#include "platform/gpu.hpp"
 
 namespace keel::guards {
 namespace {

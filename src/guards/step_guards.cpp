@@ -8,16 +8,12 @@
 namespace keel::guards {
 
 StepGuards::StepGuards(std::vector<nn::Parameter> parameters, const GuardConfig& config, Monitors monitors,
-                       std::optional<LossScaleConfig> loss_scale)
+                       GradientCheck check_gradients)
     : parameters_(std::move(parameters)),
       config_(config),
       monitors_(std::move(monitors)),
-      loss_scale_(loss_scale),
+      check_gradients_(std::move(check_gradients)),
       stopped_(at::zeros({}, at::dtype(at::kBool).device(parameters_.at(0).value.device()))) {}
-
-at::Tensor StepGuards::loss_scale(Checks& checks) const {
-  return loss_scale_ ? guards::loss_scale(checks, *loss_scale_).clone() : at::ones({}, stopped_.device());
-}
 
 void StepGuards::attach_monitors(nn::Pass& pass) const {
   for (const auto& monitor : monitors_) monitor->attach(pass);
@@ -34,11 +30,7 @@ Decision StepGuards::end_step(Checks& checks, const at::Tensor& loss, const ops:
   const at::Tensor norms = at::stack(at::_foreach_norm(gradients)).to(at::kFloat) / scale;
   const at::Tensor norm = norms.norm();
   const at::Tensor non_finite = check_loss(checks, config_, loss, norm);
-  if (loss_scale_) {
-    check_overflow(checks, config_, *loss_scale_, non_finite, norms, parameters_);
-  } else {
-    check_gradients(checks, config_, non_finite, norms, parameters_);
-  }
+  check_gradients_(checks, config_, non_finite, norms, parameters_);
   check_spikes(checks, config_, loss, norm);
   if (all_reduce_flags) all_reduce_flags();
   check_skipped_run(checks, config_);

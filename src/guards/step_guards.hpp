@@ -1,6 +1,6 @@
 #pragma once
 
-#include "guards/loss_scale.hpp"
+#include "guards/config.hpp"
 #include "guards/monitor.hpp"
 
 namespace keel::guards {
@@ -12,21 +12,22 @@ struct Decision {
   at::Tensor gradient_norms;  ///< Of each parameter.
 };
 
+/// What judges gradients that are not finite. `norms` has that of each of the `weights`.
+using GradientCheck = std::function<void(Checks&, const GuardConfig&, const at::Tensor& non_finite,
+                                         const at::Tensor& norms, const std::vector<nn::Parameter>& weights)>;
+
 /// The guards that every training step has, and the state that they carry from step to step. keel's trainer and the
 /// installed api::Guards both run on it. Nothing here waits for the device.
 class StepGuards {
  public:
-  /// `parameters` are the trainable ones. With a `loss_scale`, as in fp16, gradients that overflow lower the scale.
+  /// `parameters` are the trainable ones.
   StepGuards(std::vector<nn::Parameter> parameters, const GuardConfig& config, Monitors monitors,
-             std::optional<LossScaleConfig> loss_scale = std::nullopt);
+             GradientCheck check_gradients);
 
   [[nodiscard]] const GuardConfig& config() const { return config_; }
   [[nodiscard]] const std::vector<nn::Parameter>& parameters() const { return parameters_; }
 
   Checks begin_step() { return {stopped_.device(), state_}; }
-
-  /// What this step multiplies its loss by; 1 without loss scaling.
-  [[nodiscard]] at::Tensor loss_scale(Checks& checks) const;
 
   void attach_monitors(nn::Pass& pass) const;
   /// After the forward pass. Returns the monitors' metrics.
@@ -54,7 +55,7 @@ class StepGuards {
   std::vector<nn::Parameter> parameters_;
   GuardConfig config_;
   Monitors monitors_;
-  std::optional<LossScaleConfig> loss_scale_;
+  GradientCheck check_gradients_;
   nn::TensorMap state_;
   at::Tensor stopped_;
 };

@@ -5,8 +5,8 @@
 
 #include "core/error.hpp"
 #include "ops/branch.hpp"
-#include "ops/device.hpp"
 #include "ops/short_attention.hpp"
+#include "platform/device.hpp"
 
 namespace keel::ops {
 namespace {
@@ -69,7 +69,7 @@ at::Tensor heads_first(const at::Tensor& x, int64_t batch) { return x.unflatten(
 
 /// What cuDNN takes depends on the GPU, on its own version and on LibTorch's, so LibTorch is asked.
 const char* cudnn_obstacle(const at::Tensor& q, const KeyValue& keys, int64_t batch, bool packed_or_cached) {
-  if (packed_or_cached || NumericMode::deterministic())
+  if (packed_or_cached || platform::NumericMode::deterministic())
     return "cuDNN has no packed documents and no deterministic mode";
   if (!gpu::cudnn_takes_attention(heads_first(q, batch), heads_first(keys.k, batch), heads_first(keys.v, batch)))
     return "this LibTorch does not give cuDNN such heads on this GPU";

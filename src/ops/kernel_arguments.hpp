@@ -4,7 +4,7 @@
 
 #include "core/error.hpp"
 #include "kernels/common/launch.hpp"
-#include "ops/gpu.hpp"
+#include "platform/gpu.hpp"
 
 // From tensors to what the kernels take.
 namespace keel::ops {

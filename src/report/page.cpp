@@ -7,7 +7,7 @@ namespace keel::report {
 
 std::string page(std::string_view json) {
   std::string script(resource("src/report/page.js").value());
-  script += resource("src/predict/errors.js").value();
+  script += resource("src/properties/errors.js").value();
   for (const commands::TaskSpec* task : commands::registered_tasks()) script += task->report_script;
   script += "drawPage();\n";
   // In JSON a '<' can only be within a string, and there it could end the script element.

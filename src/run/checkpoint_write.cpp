@@ -2,7 +2,7 @@
 
 #include <ATen/ATen.h>
 
-#include "ops/device.hpp"
+#include "platform/device.hpp"
 
 namespace keel::run {
 namespace {
@@ -49,7 +49,7 @@ nn::LazyTensors host_copies(const nn::LazyTensors& tensors) {
 
 CheckpointWrite::CheckpointWrite(const fs::path& folder, const TrainState& state) : step_(state.progress.step) {
   const int64_t bytes = bytes_of(state.model) + bytes_of(state.training);
-  if (bytes < kLeastCopied || bytes > std::min(kMostCopied, ops::memory(c10::kCPU, true).capacity / 2)) {
+  if (bytes < kLeastCopied || bytes > std::min(kMostCopied, platform::memory(c10::kCPU, true).capacity / 2)) {
     write_checkpoint(folder, state);
     return;
   }

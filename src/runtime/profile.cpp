@@ -6,7 +6,7 @@
 
 #include "core/error.hpp"
 #include "core/json.hpp"
-#include "ops/device.hpp"
+#include "platform/device.hpp"
 
 namespace keel {
 
@@ -24,7 +24,7 @@ Profile::~Profile() {
 }
 
 void Profile::save(const fs::path& file) {
-  ops::synchronize(device_);
+  platform::synchronize(device_);
   recording_ = false;
   StagedPath staged(file);
   torch::autograd::profiler::disableProfiler()->save(staged.path());

@@ -45,9 +45,9 @@ c10::ScalarType usual_precision(c10::Device device) {
 /// When the card is full, WSL's driver goes on in system memory. A run then crawls instead of failing.
 void keep_to_the_card(c10::Device device) {
   constexpr int64_t kReserve = 256 << 20;  // For what is not a tensor: kernels that load later, and graphs.
-  ops::limit_memory(device, INT64_MAX);
-  const int64_t cap = std::max<int64_t>(ops::memory(device, true).capacity - kReserve, 1 << 20);
-  ops::limit_memory(device, cap);
+  platform::limit_memory(device, INT64_MAX);
+  const int64_t cap = std::max<int64_t>(platform::memory(device, true).capacity - kReserve, 1 << 20);
+  platform::limit_memory(device, cap);
   log::info("WSL2 would spill into system memory, so tensors are capped at the card's free ", bytes_text(cap),
             "; --memory-limit sets another cap");
 }
@@ -62,7 +62,7 @@ std::vector<std::pair<std::string, std::string>> describe_environment(c10::Devic
   const bool has_cudnn = device.is_cuda() && at::detail::getCUDAHooks().hasCuDNN();
   return {{"keel", version()},
           {"libtorch", TORCH_VERSION},
-          {"device", ops::describe(device)},
+          {"device", platform::describe(device)},
           {"cuda_runtime", gpu::runtime_version()},
           {"cuda_driver", gpu::driver_version()},
           {"cudnn", has_cudnn ? std::to_string(at::detail::getCUDAHooks().versionCuDNN()) : "not in use"},
@@ -71,7 +71,7 @@ std::vector<std::pair<std::string, std::string>> describe_environment(c10::Devic
 
 Runtime::Runtime(const RuntimeOptions& options, std::optional<c10::ScalarType> precision)
     : options_(with_environment(options)),
-      device_(ops::open_device(device_name(options))),
+      device_(platform::open_device(device_name(options))),
       precision_(options.no_amp ? c10::kFloat : precision.value_or(usual_precision(device_))),
       numeric_mode_(options.deterministic, options.poison_memory),
       anomaly_detection_(options.detect_anomaly) {
@@ -85,7 +85,7 @@ Runtime::Runtime(const RuntimeOptions& options, std::optional<c10::ScalarType> p
     why_reference_ = "the kernels need compute capability 8.0";
   }
   require(options.backend != "cuda" || why_reference_.empty(), "--backend cuda: ", why_reference_,
-          ", and this run has ", ops::describe(device_), " and ", precision_name(precision_));
+          ", and this run has ", platform::describe(device_), " and ", precision_name(precision_));
   if (options.backend == "reference") why_reference_ = "as asked";
   if (why_reference_.empty()) backend_ = options_.check_kernels ? ops::Backend::checked : ops::Backend::cuda;
   if (options_.check_kernels && backend_ == ops::Backend::reference)
@@ -99,8 +99,8 @@ Runtime::Runtime(const RuntimeOptions& options, std::optional<c10::ScalarType> p
   if (backend_ == ops::Backend::checked) why_no_graphs_ = "each kernel is checked";
 
   if (!options.memory_limit.empty()) {
-    ops::limit_memory(device_, parse_bytes(options.memory_limit));
-  } else if (device_.is_cuda() && ops::is_wsl()) {
+    platform::limit_memory(device_, parse_bytes(options.memory_limit));
+  } else if (device_.is_cuda() && platform::is_wsl()) {
     keep_to_the_card(device_);
   }
 }
@@ -111,7 +111,7 @@ void Runtime::use_reference(const std::string& reason) {
 }
 
 std::string Runtime::describe() const {
-  return concat("device ", ops::describe(device_), ", precision ", precision_name(precision_), ", backend ",
+  return concat("device ", platform::describe(device_), ", precision ", precision_name(precision_), ", backend ",
                 backend_name(), why_reference_.empty() ? "" : " (" + why_reference_ + ")", ", graphs ",
                 uses_graphs() ? "on" : "off (" + why_no_graphs_ + ")");
 }

@@ -3,7 +3,7 @@
 #include "nn/pass.hpp"
 #include "ops/autocast.hpp"
 #include "ops/autograd.hpp"
-#include "ops/device.hpp"
+#include "platform/device.hpp"
 #include "runtime/options.hpp"
 
 namespace keel {
@@ -47,7 +47,7 @@ class Runtime {
   ops::Backend backend_ = ops::Backend::reference;
   std::string why_reference_;
   std::string why_no_graphs_;
-  ops::NumericMode numeric_mode_;
+  platform::NumericMode numeric_mode_;
   ops::AnomalyDetection anomaly_detection_;
 };
 

@@ -86,7 +86,9 @@ std::vector<guards::Event> Agreement::gather_events(StepResult result) {
   }
   std::vector<guards::Event> events;
   for (auto& [event, ranks] : merged_events(all)) {
-    const std::vector<int>& suspects = guards::checks_sum_over_ranks(event.guard) ? not_finite : ranks;
+    const Cause cause = cause_of(event.guard);  // These two check sums, so all ranks see what one of them has caused.
+    const std::vector<int>& suspects =
+        cause == Cause::non_finite_loss || cause == Cause::non_finite_gradient ? not_finite : ranks;
     if (!suspects.empty() && std::ssize(suspects) < group_.world_size()) {
       event.rank = suspects[0];
       if (suspects.size() > 1) event.message += concat(" (and on ", suspects.size() - 1, " more of the ranks)");

@@ -36,7 +36,7 @@ TrainConfig TrainConfig::read(Config& config) {
   optimizer.clip = config.number("train.clip", optimizer.clip, kNonNegative);
   optimizer.momentum = config.number("train.muon.momentum", optimizer.momentum, kBelowOne);
   optimizer.adamw_lr_factor = config.number("train.muon.adamw_lr_factor", optimizer.adamw_lr_factor, kPositive);
-  c.loss_scale = guards::LossScaleConfig::read(config);
+  c.loss_scale = precision::LossScaleConfig::read(config);
 
   c.log_every = config.integer("train.log_every", c.log_every, 1);
   c.eval_every = config.integer("train.eval_every", c.eval_every, 0);

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "core/config.hpp"
-#include "guards/loss_scale.hpp"
 #include "optim/optimizer.hpp"
 #include "optim/schedule.hpp"
+#include "precision/loss_scale.hpp"
 
 namespace keel::train {
 
@@ -22,7 +22,7 @@ struct TrainConfig {
 
   optim::Schedule schedule;
   optim::OptimizerConfig optimizer;
-  guards::LossScaleConfig loss_scale;
+  precision::LossScaleConfig loss_scale;
 
   int64_t log_every = 50;
   int64_t eval_every = 500;

@@ -5,7 +5,7 @@
 
 #include <thread>
 
-#include "ops/device.hpp"
+#include "platform/device.hpp"
 
 namespace keel::train {
 namespace {
@@ -77,7 +77,7 @@ std::vector<Fault> common_faults() {
       // An activation that grows with the micro-batch, and is half as large again as the memory.
       in_forward("oom",
                  [](Loss loss, Rows batch, Context c) {
-                   const int64_t per_row = ops::memory(loss.device(), true).capacity / c.batch_size * 3 / 2;
+                   const int64_t per_row = platform::memory(loss.device(), true).capacity / c.batch_size * 3 / 2;
                    std::ignore = loss.storage().allocator()->allocate(per_row * batch.rows);
                    return loss;
                  }),

@@ -2,7 +2,7 @@
 
 #include <c10/util/ScopeExit.h>
 
-#include "guards/diagnose.hpp"
+#include "errors/diagnose.hpp"
 
 namespace keel::train {
 namespace {
@@ -21,16 +21,16 @@ std::optional<int64_t> shrink_until_it_runs(Step& step, const nn::Batch& host_ba
   for (int64_t rows = most; rows > 0; --rows) {
     if (host_batch.rows % rows != 0) continue;
     if (device.is_cuda()) gpu::release_cached_memory();
-    ops::reset_peak_memory(device);
+    platform::reset_peak_memory(device);
     step.micro_batch_rows = rows;
     try {
       // Two micro-batches, since the second runs beside the first one's gradients.
       step.dry_run(host_batch.slice(0, 2 * rows).to(device));
-      const gpu::Memory used = ops::memory(device, true);
+      const gpu::Memory used = platform::memory(device, true);
       // That leaves room for batches, the optimizer and a graph.
       if (rows == 1 || used.peak <= used.capacity / 10 * 8) return used.peak;
     } catch (const std::exception& error) {
-      if (guards::diagnose(error).guard != "out_of_memory") throw;
+      if (!errors::is_out_of_memory(error)) throw;
       rows = rows / 2 + 1;  // Next: at most half as many.
     }
   }
@@ -40,11 +40,11 @@ std::optional<int64_t> shrink_until_it_runs(Step& step, const nn::Batch& host_ba
 }  // namespace
 
 void require_memory(const nn::Parameters& parameters) {
-  const int64_t capacity = ops::memory(parameters.device(), true).capacity;
+  const int64_t capacity = platform::memory(parameters.device(), true).capacity;
   if (training_state_bytes(parameters) <= capacity) return;
   throw DeviceError("out of memory before step 1: weights, gradients and optimizer state need ",
-                    bytes_text(training_state_bytes(parameters)), ", and ", ops::describe(parameters.device()), " has ",
-                    bytes_text(capacity), " for this process. Free some, or use a smaller model");
+                    bytes_text(training_state_bytes(parameters)), ", and ", platform::describe(parameters.device()),
+                    " has ", bytes_text(capacity), " for this process. Free some, or use a smaller model");
 }
 
 MemoryFit find_fitting_micro_batch(Step& step, const nn::Parameters& parameters, const nn::Batch& host_batch) {
@@ -54,7 +54,7 @@ MemoryFit find_fitting_micro_batch(Step& step, const nn::Parameters& parameters,
     step.recomputes = recomputed;
   });
   const std::string shortage =
-      concat("Of ", bytes_text(ops::memory(parameters.device(), true).capacity),
+      concat("Of ", bytes_text(platform::memory(parameters.device(), true).capacity),
              ", weights, gradients and optimizer state take ", bytes_text(training_state_bytes(parameters)),
              "; the rest does not hold the activations of ", failed_rows, failed_rows == 1 ? " row" : " rows");
   std::optional<int64_t> peak = shrink_until_it_runs(step, host_batch, failed_rows / 2);

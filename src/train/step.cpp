@@ -6,11 +6,11 @@
 #include "core/log.hpp"
 #include "core/random.hpp"
 #include "guards/amp.hpp"
-#include "guards/fp8_scales.hpp"
 #include "guards/host_sync.hpp"
 #include "guards/non_finite.hpp"
 #include "guards/size_probe.hpp"
-#include "ops/phase.hpp"
+#include "platform/phase.hpp"
+#include "precision/fp8_scales.hpp"
 #include "train/recovery.hpp"
 
 namespace keel::train {
@@ -39,7 +39,7 @@ void require_fp8_support(const nn::Parameters& parameters, const Runtime& runtim
   require(is_simulated || gpu::properties(runtime.device()).capability >= 89,
           "train.precision=fp8 needs compute capability 8.9, "
           "and this run has ",
-          ops::describe(runtime.device()), "; use bf16");
+          platform::describe(runtime.device()), "; use bf16");
   const bool is_wide = std::ranges::any_of(parameters.all(), [](const nn::Parameter& weight) {
     return weight.kind == nn::Kind::matrix && std::ranges::min(weight.value.sizes()) >= kLeastFp8Width;
   });
@@ -63,7 +63,7 @@ struct Step::Output {
   std::vector<nn::LogitReading> logits;
   std::function<guards::Sizes(const guards::Record&, guards::Record::Values)> read_sizes;
   double forward_flops = 0;
-  std::unique_ptr<guards::Fp8Scales> fp8;
+  std::unique_ptr<precision::Fp8Scales> fp8;
 
   // With several ranks.
   at::Tensor own_part_is_finite;
@@ -79,8 +79,8 @@ Step::Step(Task& task, const Runtime& runtime, const TrainConfig& config, const 
       group_(group),
       weights_(nn::weights_of(task.parameters().trainable())),
       optimizer_(task.parameters().trainable(), config.optimizer, runtime.backend()),
-      guards_(task.parameters().trainable(), guards, task.monitors(),
-              runtime.precision() == at::kHalf ? std::optional(config.loss_scale) : std::nullopt),
+      loss_scale_(runtime.precision() == at::kHalf ? std::optional(config.loss_scale) : std::nullopt),
+      guards_(task.parameters().trainable(), guards, task.monitors(), precision::overflow_check(loss_scale_)),
       gradients_(group, task.parameters().trainable(), static_cast<int64_t>(config.bucket_mib * 0x1p20)) {
   config_.fp8 &= !runtime.options().no_amp;
   if (config_.fp8) require_fp8_support(task.parameters(), runtime);
@@ -96,7 +96,7 @@ nn::Batch Step::host_batch(int64_t step, const run::Rollbacks& rollbacks) const 
 
 void Step::seed(int64_t step) const {
   const uint64_t stream = kDropoutStream + (static_cast<uint64_t>(group_.rank()) << 32);
-  ops::seed(runtime_.device(), Random({config_.seed, stream, static_cast<uint64_t>(step)}).next());
+  platform::seed(runtime_.device(), Random({config_.seed, stream, static_cast<uint64_t>(step)}).next());
 }
 
 IssuedStep Step::issue(const nn::Batch& batch, bool first_of_its_kind) {
@@ -113,7 +113,7 @@ IssuedStep Step::issue(const nn::Batch& batch, bool first_of_its_kind) {
   const auto checks = std::make_shared<guards::Checks>(guards_.begin_step());
   Output output = forward_and_backward(batch, *checks, watch_waits);
   if (group_.is_launched()) all_reduce(output, batch.rows);
-  const guards::Decision decision = ops::in_phase("guards", [&] {
+  const guards::Decision decision = platform::in_phase("guards", [&] {
     if (output.fp8)
       output.fp8->check(*checks, guards_.config(), [&](const at::Tensor& x) {
         if (group_.is_launched()) group_.all_reduce(x);
@@ -125,14 +125,14 @@ IssuedStep Step::issue(const nn::Batch& batch, bool first_of_its_kind) {
   if (guards_.config().divergence != guards::Action::off)
     output.read_sizes =
         guards::probe_sizes(checks->record(), guards_.parameters(), decision.gradient_norms, output.logits);
-  ops::in_phase("optimizer", [&] {
+  platform::in_phase("optimizer", [&] {
     optimizer_.step(output.gradients, output.scale, decision.gradient_norm, batch.at("lr"), decision.rejected);
   });
   return record(checks, batch, output, decision);
 }
 
 nn::Batch Step::own_shard(nn::Batch batch, guards::Checks& checks) const {
-  ops::in_phase("batch guards", [&] { task_.prepare(batch, checks, guards_.config()); });
+  platform::in_phase("batch guards", [&] { task_.prepare(batch, checks, guards_.config()); });
   const distributed::Shard shard = group_.shard(batch.rows);
   return batch.slice(shard.first, shard.count);
 }
@@ -145,8 +145,8 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
   guards::check_autocast(checks, policies, {device.type(), at::kFloat, true}, "at the start of the step");
   const nn::Batch shard = own_shard(batch, checks);
 
-  Output total{.scale = guards_.loss_scale(checks)};
-  if (config_.fp8) total.fp8 = std::make_unique<guards::Fp8Scales>(checks, task_.parameters().all());
+  Output total{.scale = precision::loss_scale(checks, loss_scale_, device)};
+  if (config_.fp8) total.fp8 = std::make_unique<precision::Fp8Scales>(checks, task_.parameters().all());
   const auto release = c10::make_scope_exit([&] { gradients_.clear(); });
   for (int64_t row = 0; row < shard.rows; row += micro_batch_rows) {
     const bool is_first = row == 0;
@@ -160,7 +160,7 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
     std::optional<guards::CastProbe> cast_probe;
     LossOutput forward;
     {
-      const ops::Phase phase("forward");
+      const platform::Phase phase("forward");
       const ops::Autocast autocast(runtime_.autocast());
       if (is_first) cast_probe.emplace(checks, policies, guards_.parameters(), runtime_.autocast());
       std::optional<guards::HostSyncWatch> watch;
@@ -175,7 +175,7 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
       total.monitored = guards_.check_monitors(checks);
     }
 
-    ops::Tensors gradients = ops::in_phase("backward", [&] {
+    ops::Tensors gradients = platform::in_phase("backward", [&] {
       return gradients_.backward(forward.loss, total.scale, is_first, row + micro_batch_rows >= shard.rows);
     });
     guards::check_gradients_exist(checks, is_first ? policies : guards::GuardConfig::none(), guards_.parameters(),
@@ -186,14 +186,14 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
     forward = {};  // With it go the last references to this pass's casts, other than the cache's.
     if (is_first) cast_probe->check_cleared(checks);
   }
-  auto [gradients, own_are_finite] = ops::in_phase("summing over ranks", [&] { return gradients_.finish(); });
+  auto [gradients, own_are_finite] = platform::in_phase("summing over ranks", [&] { return gradients_.finish(); });
   total.gradients = std::move(gradients);
   if (group_.is_launched()) total.own_part_is_finite = own_are_finite & total.loss.isfinite();
   return total;
 }
 
 void Step::all_reduce(Output& output, int64_t rows) {
-  const ops::Phase phase("summing over ranks");
+  const platform::Phase phase("summing over ranks");
   output.sums = added_by_name(output.sums);
   std::vector figures{&output.loss};
   for (auto& [name, sum] : output.sums) figures.push_back(&sum);
@@ -225,7 +225,7 @@ at::Tensor Step::all_reduce_flags(guards::Checks& checks, const nn::Batch& batch
 
 IssuedStep Step::record(const std::shared_ptr<guards::Checks>& checks, const nn::Batch& batch, const Output& output,
                         const guards::Decision& decision) const {
-  const ops::Phase phase("record");
+  const platform::Phase phase("record");
   nn::NamedTensors scalars{{"loss", output.loss}, {"lr", batch.at("lr")}, {"gradient_norm", decision.gradient_norm}};
   if (runtime_.precision() == at::kHalf) scalars.emplace_back("loss_scale", output.scale);
   nn::NamedTensors flags{{"rejected", decision.rejected}};

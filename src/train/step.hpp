@@ -90,6 +90,7 @@ class Step {
   distributed::ProcessGroup& group_;
   std::vector<nn::Weight*> weights_;  // The trainable ones.
   optim::Optimizer optimizer_;
+  std::optional<precision::LossScaleConfig> loss_scale_;  // In fp16.
   guards::StepGuards guards_;
   distributed::Gradients gradients_;
 };

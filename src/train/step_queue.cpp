@@ -8,7 +8,7 @@
 #include <cstring>
 #include <deque>
 
-#include "ops/repeated_work.hpp"
+#include "platform/repeated_work.hpp"
 
 namespace keel::train {
 namespace {
@@ -87,7 +87,7 @@ bool StepQueue::is_empty() const { return state_->pending.empty(); }
 int64_t StepQueue::graph_replays() const { return state_->replays; }
 
 void StepQueue::reset() {
-  ops::synchronize(state_->device);
+  platform::synchronize(state_->device);
   state_->issued = {};
   state_->work.reset();
   state_->inputs = {};

@@ -19,9 +19,9 @@ Watchdog::~Watchdog() {
   thread_.join();
 }
 
-void Watchdog::enter(int64_t step, const char* phase) {
+void Watchdog::enter(int64_t step, Stage stage) {
   const std::scoped_lock lock(mutex_);
-  position_ = {step, phase};
+  position_ = {step, stage};
   entered_ = std::chrono::steady_clock::now();
   reported_ = false;
 }
@@ -46,7 +46,7 @@ void Watchdog::watch() {
     beat(position, idle.count());
     lock.lock();
   } while (!wake_.wait_for(lock, period, [&] { return finished_; }));
-  beat({position_.step, "ended"}, 0);
+  beat({position_.step, Stage::ended}, 0);
 }
 
 void Watchdog::beat(const Position& position, double idle_seconds) {
@@ -56,7 +56,7 @@ void Watchdog::beat(const Position& position, double idle_seconds) {
   json.update({{"time", std::time(nullptr)},
                {"pid", getpid()},
                {"step", position.step},
-               {"phase", position.phase},
+               {"phase", stage_name(position.stage)},
                {"seconds_in_phase", idle_seconds}});
   try {
     write_file(*folder / "heartbeat.json", json_text(json));

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <thread>
 
+#include "core/failure.hpp"
 #include "core/files.hpp"
 #include "run/run_folder.hpp"
 
@@ -16,15 +17,15 @@ class Watchdog : NonCopyable {
  public:
   struct Position {
     int64_t step = 0;
-    std::string phase;
+    Stage stage = Stage::starting;
   };
 
-  /// `on_stall` runs on the watchdog's thread, once for each phase that lasts `seconds`. Until it returns, the
-  /// training thread cannot enter another phase. Without a `run` there is no file.
+  /// `on_stall` runs on the watchdog's thread, once for each stage that lasts `seconds`. Until it returns, the
+  /// training thread cannot enter another stage. Without a `run` there is no file.
   Watchdog(const run::RunWriter* run, double seconds, std::function<void(const Position&)> on_stall);
   ~Watchdog();
 
-  void enter(int64_t step, const char* phase);
+  void enter(int64_t step, Stage stage);
   [[nodiscard]] Position position();
 
  private:
@@ -36,7 +37,7 @@ class Watchdog : NonCopyable {
   std::function<void(const Position&)> on_stall_;
   std::mutex mutex_;
   std::condition_variable wake_;
-  Position position_{0, "starting"};
+  Position position_;
   std::chrono::steady_clock::time_point entered_ = std::chrono::steady_clock::now();
   bool reported_ = false;
   bool finished_ = false;

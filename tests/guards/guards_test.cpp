@@ -1,8 +1,8 @@
 #include <ATen/autocast_mode.h>
 
+#include "errors/diagnose.hpp"
+#include "errors/error_catalog.hpp"
 #include "guards/collapse.hpp"
-#include "guards/diagnose.hpp"
-#include "guards/error_catalog.hpp"
 #include "guards/gates.hpp"
 #include "guards/memory_growth.hpp"
 #include "support/jobs.hpp"
@@ -149,7 +149,7 @@ TEST(PosteriorCollapse, NeedsAnEmptyLatentThatTheDecoderIgnores) {
 
 TEST(ErrorCatalog, NamesTheCauseAndNotItsEcho) {
   const auto name = [](const char* text) -> std::string {
-    const auto known = guards::recognize_error(text);
+    const auto known = errors::recognize_error(text);
     return known ? known->name : "unknown";
   };
   EXPECT_EQ(name("CUDA error: CUBLAS_STATUS_EXECUTION_FAILED\nCUDA error: device-side\n  assert triggered"),
@@ -157,7 +157,7 @@ TEST(ErrorCatalog, NamesTheCauseAndNotItsEcho) {
   EXPECT_EQ(name("CUDA error: unspecified launch failure"), "illegal_access");
   EXPECT_EQ(name("ValueError: no such column"), "unknown");
   const Failure hidden =
-      guards::diagnose(std::runtime_error("NVML_SUCCESS == r INTERNAL ASSERT FAILED at CUDACachingAllocator.cpp:830"));
+      errors::diagnose(std::runtime_error("NVML_SUCCESS == r INTERNAL ASSERT FAILED at CUDACachingAllocator.cpp:830"));
   EXPECT_THAT(hidden.message, HasSubstr("probably out of memory"));
   EXPECT_EQ(hidden.code, ExitCode::device);
 }

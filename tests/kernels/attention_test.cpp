@@ -124,7 +124,7 @@ TEST_P(AttentionKernels, SlabsMayEndAnywhereAndQueriesMayChooseNothing) {
   const at::Tensor blocks = ops::choose_blocks(x[0], {compressed[1], compressed[2]}, problem.sparse, problem.documents,
                                                ops::Backend::reference);
   blocks.slice(0, 0, 1500, 7).fill_(-1);
-  const ops::NumericMode poisoned(false, true);
+  const platform::NumericMode poisoned(false, true);
   for (const int64_t slab : {100, 777}) {
     const auto kernel = [&](const ops::Tensors& in) {
       return ops::Tensors{ops::kernel_attention(in[0], {{.keys = {in[1], in[2]}, .blocks = blocks, .slab = slab}}, {},
@@ -346,7 +346,8 @@ TEST_P(AttentionKernels, BadIndicesAreReportedAndNotFollowed) {
 }
 
 TEST_P(AttentionKernels, OffsetsPast32Bits) {
-  if (emulated() || ops::memory(device, true).capacity < int64_t{40} << 30) GTEST_SKIP() << "needs a GPU with 40 GiB";
+  if (emulated() || platform::memory(device, true).capacity < int64_t{40} << 30)
+    GTEST_SKIP() << "needs a GPU with 40 GiB";
   const int64_t length = 2048;
   const diagnostics::AttentionProblem all{{64, 4, 128, 128}, {}, plain(129, length), at::kBFloat16};
   const ops::Tensors x = ops::detached_leaves(diagnostics::random_attention_inputs(AttentionCase::sparse, all));

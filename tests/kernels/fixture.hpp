@@ -12,8 +12,8 @@ class Kernels : public ::testing::TestWithParam<int> {
  protected:
   void SetUp() override {
     if (!emulated() && gpu::count() == 0) GTEST_SKIP() << "needs a GPU";
-    device = ops::open_device(emulated() ? "cpu" : "cuda");
-    ops::seed(device, 1);
+    device = platform::open_device(emulated() ? "cpu" : "cuda");
+    platform::seed(device, 1);
   }
 
   template <typename T>

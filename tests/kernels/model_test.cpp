@@ -54,7 +54,7 @@ TEST_P(ModelKernels, LoraWithTokensTrainsWhatItValidatesAndWhatTheReferenceCompu
       parameters.use_lora(shape.lora, dtype);
       const models::CausalLm model(parameters, shape, 250);
       const ops::Tensors trained = parameters.trainable_under("");
-      ops::seed(device, 2);
+      platform::seed(device, 2);
       for (const at::Tensor& weight : trained) weight.detach().normal_(0, 0.05);
       const ops::Autocast autocast({device.type(), dtype, true});
       const nn::Pass training{backend, dtype, true};
@@ -147,7 +147,7 @@ TEST_P(ModelKernels, AdamWEqualsLibTorchsKeepsItsCopiesCurrentAndRejectsWithoutA
     const at::Tensor copy =
         (ops::Autocast({device.type(), at::kBFloat16, true}), copied->read({ops::Backend::cuda, at::kBFloat16}));
     const at::Tensor one = at::ones({}, device);
-    ops::seed(device, 1);
+    platform::seed(device, 1);
     for (const bool rejected : {false, true, false}) {
       ops::Tensors gradients;
       for (const at::Tensor& weight : weights) gradients.push_back(at::randn_like(weight) * (rejected ? NAN : 1));

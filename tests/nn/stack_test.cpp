@@ -121,12 +121,12 @@ TEST(Decoder, GradientsMatchFiniteDifferencesWithAndWithoutCheckpointing) {
 }
 
 TEST(Decoder, CheckpointingKeepsLessForTheBackwardPass) {
-  const c10::Device cpu = ops::open_device("cpu");
+  const c10::Device cpu = platform::open_device("cpu");
   const auto kept = [&](bool recompute) {
     const SmallDecoder model(kAttentions[2], recompute);
-    const int64_t before = ops::memory(cpu).allocated;
+    const int64_t before = platform::memory(cpu).allocated;
     const at::Tensor out = model(random_doubles({4, 100, 12}));
-    return ops::memory(cpu).allocated - before;
+    return platform::memory(cpu).allocated - before;
   };
   EXPECT_LT(4 * kept(true), kept(false));
 }

@@ -180,15 +180,15 @@ TEST(AttentionReference, CompressionOfWholeStridesNeedsNoGathering) {
 }
 
 TEST(AttentionReference, MemoryGrowsLinearlyWithTheLength) {
-  const c10::Device cpu = ops::open_device("cpu");
+  const c10::Device cpu = platform::open_device("cpu");
   const auto peak = [&](int64_t length) {
     const auto problem = problem_of(length);
-    const int64_t before = ops::memory(cpu).allocated;
-    ops::reset_peak_memory(cpu);
+    const int64_t before = platform::memory(cpu).allocated;
+    platform::reset_peak_memory(cpu);
     const ops::Tensors x = ops::detached_leaves(diagnostics::random_attention_inputs(AttentionCase::window, problem));
     const at::Tensor out = diagnostics::run_attention(AttentionCase::window, problem, x, {}, kReference);
     ops::gradients({out}, x, {at::ones_like(out)});
-    return ops::memory(cpu).peak - before;
+    return platform::memory(cpu).peak - before;
   };
   const int64_t small = peak(1000);
   EXPECT_GT(small, 0);

@@ -101,13 +101,13 @@ TEST(CrossEntropy, ChunksGiveThePlainLossAndGradientsAndIgnorePadding) {
 }
 
 TEST(CrossEntropy, NeverHoldsAllLogits) {
-  const c10::Device cpu = ops::open_device("cpu");
+  const c10::Device cpu = platform::open_device("cpu");
   const ops::Tensors x = ops::detached_leaves({at::randn({2048, 8}), at::randn({2048, 8})});
-  const int64_t before = ops::memory(cpu).allocated;
-  ops::reset_peak_memory(cpu);
+  const int64_t before = platform::memory(cpu).allocated;
+  platform::reset_peak_memory(cpu);
   const at::Tensor losses = ops::linear_cross_entropy(x[0], x[1], at::zeros({2048}, at::kLong), 2048, 1 << 17);
   ops::gradients({losses}, x, {at::ones_like(losses)});
-  EXPECT_LT(ops::memory(cpu).peak - before, 2048 * 2048);  // A quarter of them.
+  EXPECT_LT(platform::memory(cpu).peak - before, 2048 * 2048);  // A quarter of them.
 }
 
 TEST(Autocast, LeavingTheOutermostScopeForgetsOldWeights) {
@@ -123,7 +123,7 @@ TEST(Autocast, LeavingTheOutermostScopeForgetsOldWeights) {
 }
 
 TEST(NumericMode, PoisonFillsNewTensors) {
-  const ops::NumericMode poisoned(false, true);
+  const platform::NumericMode poisoned(false, true);
   EXPECT_TRUE(at::empty({100}).isnan().all().item<bool>());
 }
 

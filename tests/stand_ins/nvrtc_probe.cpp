@@ -4,7 +4,7 @@
 #include <dlfcn.h>
 
 #include "core/files.hpp"
-#include "ops/nvrtc.hpp"
+#include "platform/nvrtc.hpp"
 
 int main() {
   keel::gpu::preload_nvrtc_builtins();

@@ -3,7 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "ops/autograd.hpp"
-#include "ops/device.hpp"
+#include "platform/device.hpp"
 #include "support/files.hpp"
 
 namespace keel::testing {

@@ -148,7 +148,7 @@ TEST(WeightCopiesOnGpu, AChangeThatRaisesNoVersionIsAStaleCast) {
 }
 
 TEST_P(TrainingStep, MuonRejectsAGradientOfNanWithoutChangingEvenTheSignOfAZero) {
-  const c10::Device device = ops::open_device(GetParam());
+  const c10::Device device = platform::open_device(GetParam());
   nn::Parameters parameters(device, 1);
   const at::Tensor matrix = parameters.add("m", {8, 16}, {0, 1}, nn::Kind::matrix).detach();
   optim::Optimizer optimizer(parameters.trainable(), {.algorithm = optim::Algorithm::muon});
@@ -171,7 +171,7 @@ TEST(Schedule, WsdWarmsUpStaysAndThenFallsInAStraightLine) {
 }
 
 TEST_P(TrainingStep, TheOptimizerIsClippedAdamW) {
-  const c10::Device device = ops::open_device(GetParam());
+  const c10::Device device = platform::open_device(GetParam());
   nn::Parameters parameters(device, 1);
   const ops::Tensors values{parameters.add("m", {5}, {0, 1}, nn::Kind::matrix),
                             parameters.add("v", {5}, {0, 1}, nn::Kind::bias)};
@@ -199,11 +199,11 @@ TEST_P(TrainingStep, EvaluationMemoryIsFlatFrom10To1000Batches) {
         trial(kSmallLm, {"data.sequence_length=4", "model.layers=1", "model.attention=window",
                          "data.validation_share=0.5", concat("data.validation_tokens=", 4 * batches + 1)});
     const c10::Device device = model.job.runtime.device();
-    ops::reset_peak_memory(device);
+    platform::reset_peak_memory(device);
     EXPECT_EQ(train::evaluate(*model.job.task, model.job.runtime, model.job.settings.guards, train::Split::val, 1)
                   .number("tokens"),
               4 * batches);
-    return ops::memory(device).peak - ops::memory(device).allocated;
+    return platform::memory(device).peak - platform::memory(device).allocated;
   };
   EXPECT_EQ(peak(10), peak(1000));
 }

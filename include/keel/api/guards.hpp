@@ -42,7 +42,7 @@ class Guards {
   void gates(const std::string& layer, const at::Tensor& gates, const at::Tensor& input);
 
   /// Ends a step, after backward() and before the optimizer: missing_gradient, non_finite_loss, non_finite_gradient,
-  /// loss_spike, gradient_spike and skipped_steps. Gradients must not carry a loss scale.
+  /// loss_spike, gradient_spike, skipped_steps, stale_cast and divergence. Gradients must not carry a loss scale.
   Judgement judge(const at::Tensor& loss);
 
  private:

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "ops/repeated_work.hpp"
+#include "platform/repeated_work.hpp"
 #include "runtime/runtime.hpp"
 
 namespace keel::forecasting {

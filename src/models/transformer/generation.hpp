@@ -2,7 +2,7 @@
 
 #include "models/transformer/causal_lm.hpp"
 #include "nn/sampling.hpp"
-#include "ops/repeated_work.hpp"
+#include "platform/repeated_work.hpp"
 #include "runtime/runtime.hpp"
 
 namespace keel::models {

@@ -2,13 +2,13 @@
 
 #include "chem/vocabulary.hpp"
 #include "models/vae/model.hpp"
-#include "ops/phase.hpp"
+#include "platform/phase.hpp"
 
 namespace keel::models {
 
 at::Tensor FormulaDecoder::roll_out(const at::Tensor& tokens, const at::Tensor& replace, const nn::Memory& memory,
                                     const nn::Pass& pass) const {
-  const ops::Phase phase("rollout");
+  const platform::Phase phase("rollout");
   const at::NoGradGuard no_gradients;
   const nn::Pass inference = pass.inference();
   const std::optional<ops::RolloutBlocks> blocks =

@@ -6,7 +6,7 @@
 
 #include "core/log.hpp"
 #include "data/table/cells.hpp"
-#include "guards/diagnose.hpp"
+#include "errors/diagnose.hpp"
 
 namespace keel::tasks::forecast {
 namespace {
@@ -17,7 +17,7 @@ auto on_whole_table(const std::string& source, const Work& work) {
   try {
     return work();
   } catch (const std::exception& error) {
-    if (guards::plain_error_code(error) || guards::diagnose(error).guard != "out_of_memory") throw;
+    if (errors::plain_error_code(error) || !errors::is_out_of_memory(error)) throw;
     throw table::too_large_for_memory(source);
   }
 }

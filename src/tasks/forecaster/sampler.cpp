@@ -4,7 +4,7 @@
 
 #include "core/log.hpp"
 #include "core/random.hpp"
-#include "guards/diagnose.hpp"
+#include "errors/diagnose.hpp"
 
 namespace keel::tasks::forecast {
 namespace {
@@ -80,7 +80,7 @@ void Sampler::shrink(int64_t failed_origins) {
   if (device.is_cuda()) gpu::release_cached_memory();
   if (failed_origins == 1 && paths_at_once_ == 1) {
     throw DeviceError("out_of_memory: the model, its history and one path at a time do not fit into the ",
-                      bytes_text(ops::memory(device, true).capacity), " that ", ops::describe(device),
+                      bytes_text(platform::memory(device, true).capacity), " that ", platform::describe(device),
                       " has for this process. Free some memory, or lower --paths, --horizon or model.context, or "
                       "choose fewer --targets");
   }
@@ -108,7 +108,7 @@ void Sampler::forecast(const Dataset& data, const at::Tensor& origins,
     try {
       done = forecast_together(data, origins.narrow(0, first, count), rows);
     } catch (const c10::Error& error) {
-      if (guards::diagnose(error).guard != "out_of_memory") throw;
+      if (!errors::is_out_of_memory(error)) throw;
       shrink(count);
       continue;
     }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "predict/commands.hpp"
+#include "properties/commands.hpp"
 
 namespace keel::tasks::vae {
 
@@ -25,7 +25,7 @@ struct CandidateOptions {
 
   fs::path predictor;                 ///< The run that `target` and `direction` speak of, if not the VAE itself.
   std::optional<std::string> target;  ///< NAME=VALUE
-  predict::Direction direction;
+  properties::Direction direction;
   Strings conditions;  ///< Each NAME=VALUE.
 };
 

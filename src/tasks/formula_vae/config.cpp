@@ -36,7 +36,7 @@ ScheduledSampling read_sampling(Config& config) {
 }
 
 DataConfig read_data(Config& config, const VaeModelConfig& model) {
-  DataConfig data{predict::TableSource::read(config, chem::TableOptions::read(config))};
+  DataConfig data{properties::TableSource::read(config, chem::TableOptions::read(config))};
   data.random_share = config.number("data.random_share", data.random_share, kBelowOne);
   data.rare_share = config.number("data.rare_share", data.rare_share, kUnitInterval);
   data.table.max_elements = static_cast<int>(model.max_elements);

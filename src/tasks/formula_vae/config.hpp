@@ -1,7 +1,7 @@
 #pragma once
 
 #include "models/vae/config.hpp"
-#include "predict/formula_task.hpp"
+#include "properties/formula_task.hpp"
 
 namespace keel::tasks::vae {
 
@@ -35,7 +35,7 @@ struct ScheduledSampling {
   [[nodiscard]] double forcing_ratio(int64_t step) const;
 };
 
-struct DataConfig : predict::TableSource {
+struct DataConfig : properties::TableSource {
   double random_share = 0;  ///< Of each training batch.
   double rare_share = 0;    ///< Of the random formulas.
 };

@@ -7,7 +7,7 @@
 namespace keel::tasks::vae {
 
 int execute(const EncodeCommand& command, const RuntimeOptions& options) {
-  const commands::TrainedModel trained(predict::without_input_settings(command.model), options);
+  const commands::TrainedModel trained(properties::without_input_settings(command.model), options);
   const TrainedVae run(trained);
   const chem::Table table = chem::read_queries(command.table, command.model.overrides, run.config.data.table);
   const at::Tensor latents = run.model.latents(formulas_of(table.rows));

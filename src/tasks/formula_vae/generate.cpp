@@ -70,7 +70,7 @@ CandidateRequest candidate_request(const commands::GenerateCommand& command, con
 void print_candidates(const Formulas& formulas, const TrainedVae& run, const Steering& steering) {
   const bool has_tc = run.can_predict();
   if (!has_tc) log::warning("the run was trained without any Tc, so none is predicted");
-  const predict::Predictions predictions = has_tc ? run.predict(rows_of(formulas)) : predict::Predictions();
+  const properties::Predictions predictions = has_tc ? run.predict(rows_of(formulas)) : properties::Predictions();
   const Strings steered_cells = steering.cells(formulas);
   const char* note = run.is_synthetic() ? "a model's guess from synthetic data" : "a model's guess";
 
@@ -88,7 +88,7 @@ void print_candidates(const Formulas& formulas, const TrainedVae& run, const Ste
     const bool is_new_set = !run.known.has_element_set(formula);
     const auto [nearest, distance] = run.known.nearest(formula);
     std::cout << concat(std::boolalpha, chem::to_string(formula),
-                        has_tc ? predict::prediction_cells(run.table, predictions, i) : ",,,", ",", is_new, ",",
+                        has_tc ? properties::prediction_cells(run.table, predictions, i) : ",,,", ",", is_new, ",",
                         is_new_set, ",", chem::to_string(nearest->formula), ",", fixed(distance, 4), ",",
                         nearest->value() ? shortest(nearest->values[0]) : "", ",",
                         chem::charge_balance_name(chem::charge_balance(formula)), ",",
@@ -116,7 +116,7 @@ void generate_formulas(const commands::GenerateCommand& command, const Candidate
   if (own.target || own.direction.maximize || own.direction.minimize)
     require_at_most(kMostTargetedCandidates, " with a target");
   require_at_most(kMostCandidates, "");
-  const commands::TrainedModel trained(predict::in_full_precision(command.model), options);
+  const commands::TrainedModel trained(properties::in_full_precision(command.model), options);
   const TrainedVae run(trained);
   const CandidateRequest request = candidate_request(command, own, run);
   const Steering steering(run, own, request.decoding.rules, options);

@@ -1,6 +1,6 @@
 #include <ATen/ATen.h>
 
-#include "predict/error_figures.hpp"
+#include "properties/error_figures.hpp"
 #include "tasks/formula_vae/spec.hpp"
 #include "tasks/formula_vae/trained_vae.hpp"
 
@@ -57,7 +57,7 @@ Json formula_figures(const commands::TrainedModel& trained, chem::Split split) {
   chem::Rows rows = run.table.rows;
   std::erase_if(rows, [&](const chem::Row& row) { return row.split != split; });
   require(!rows.empty(), "the data has no ", chem::split_name(split), " part");
-  Json json = {{"predictions", predict::error_points(run, 0, split)}, {"map", latent_map(run)}};
+  Json json = {{"predictions", properties::error_points(run, 0, split)}, {"map", latent_map(run)}};
   json.update(reconstructions(run, rows));
   return json;
 }
@@ -65,7 +65,7 @@ Json formula_figures(const commands::TrainedModel& trained, chem::Split split) {
 }  // namespace
 
 Json report_data(const fs::path& run, const std::string& split, const RuntimeOptions& options) {
-  return {{"formulas", predict::figures_or_problem(run, split, options, formula_figures)}};
+  return {{"formulas", properties::figures_or_problem(run, split, options, formula_figures)}};
 }
 
 }  // namespace keel::tasks::vae

@@ -1,4 +1,4 @@
-// The formula VAE's part of the report. src/report/page.js and src/predict/errors.js have the helpers.
+// The formula VAE's part of the report. src/report/page.js and src/properties/errors.js have the helpers.
 
 function drawMap(grid, map) {
   const measured = map.filter((point) => point.tc != null).sort((a, b) => b.tc - a.tc);

@@ -2,7 +2,7 @@
 
 #include "chem/stored_table.hpp"
 #include "core/resources.hpp"
-#include "predict/scores.hpp"
+#include "properties/scores.hpp"
 #include "tasks/formula_vae/task.hpp"
 
 namespace keel::tasks::vae {
@@ -37,7 +37,7 @@ const keel::commands::TaskSpec& keel::tasks::formula_vae_spec() {
       .source_keys = {"data.path", "data.encoding", "data.tc_column", "data.decimal"},
       .add_commands = vae::add_commands,
       .starter_config = resource("src/tasks/formula_vae/starter.yaml").value(),
-      .test_metrics = predict::held_out_metrics,
+      .test_metrics = properties::held_out_metrics,
       .report_data = vae::report_data,
       .report_script = resource("src/tasks/formula_vae/report.js").value(),
       .trial = vae::trial,

@@ -27,7 +27,7 @@ Steering::Steering(const TrainedVae& vae, const CandidateOptions& options, const
                    const RuntimeOptions& runtime)
     : vae_(vae) {
   if (!options.predictor.empty()) {
-    other_.emplace(other_model_.emplace(predict::in_full_precision({options.predictor}), runtime));
+    other_.emplace(other_model_.emplace(properties::in_full_precision({options.predictor}), runtime));
     require(other_->can_predict(), "--predictor: that run was trained without any Tc");
     read_conditions(options.conditions);
   }
@@ -36,7 +36,7 @@ Steering::Steering(const TrainedVae& vae, const CandidateOptions& options, const
     const auto [name, value] = name_and_value(*options.target, "--target");
     aim_at(name, value, "--target");
   }
-  improvement_ = predict::Improvement::of(predictor(), options.direction, [&](const chem::Formula& formula) {
+  improvement_ = properties::Improvement::of(predictor(), options.direction, [&](const chem::Formula& formula) {
     const chem::ElementSet elements = chem::elements_of(formula);
     return (rules.required & ~elements).none() && (rules.forbidden & elements).none();
   });
@@ -70,14 +70,14 @@ void Steering::aim_at(const std::string& name, double value, const char* flag) {
   }
 }
 
-predict::Predictions Steering::predictions(const Formulas& formulas) const {
+properties::Predictions Steering::predictions(const Formulas& formulas) const {
   chem::Rows rows = rows_of(formulas);
   for (chem::Row& row : rows) row.conditions = conditions_;
   return predictor().predict(rows);
 }
 
 std::vector<double> Steering::costs(const Formulas& formulas) const {
-  const predict::Predictions all = predictions(formulas);
+  const properties::Predictions all = predictions(formulas);
   std::vector<double> each(formulas.size());
   for (size_t i = 0; i < each.size(); ++i)
     each[i] = improvement_ ? -improvement_->log_expected(all, i) : std::abs(all[target_][i].value - wanted_.value());
@@ -92,7 +92,7 @@ void Steering::log_result(double least, double greatest) const {
 }
 
 Strings Steering::columns() const {
-  Strings names = other_ ? predict::prediction_columns(other_->table) : Strings();
+  Strings names = other_ ? properties::prediction_columns(other_->table) : Strings();
   // The VAE's own columns have these names already.
   for (std::string& name : names) name.insert(0, name.starts_with("tc_") ? "predictor_" : "");
   if (improvement_) names.emplace_back("expected_improvement");
@@ -102,9 +102,9 @@ Strings Steering::columns() const {
 Strings Steering::cells(const Formulas& formulas) const {
   Strings lines(formulas.size());
   if (columns().empty()) return lines;
-  const predict::Predictions all = predictions(formulas);
+  const properties::Predictions all = predictions(formulas);
   for (size_t i = 0; i < lines.size(); ++i) {
-    if (other_) lines[i] = predict::prediction_cells(other_->table, all, i);
+    if (other_) lines[i] = properties::prediction_cells(other_->table, all, i);
     if (improvement_) lines[i] += concat(",", improvement_->expected(all, i));
   }
   return lines;

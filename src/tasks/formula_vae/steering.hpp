@@ -1,6 +1,6 @@
 #pragma once
 
-#include "predict/improvement.hpp"
+#include "properties/improvement.hpp"
 #include "tasks/formula_vae/commands.hpp"
 #include "tasks/formula_vae/trained_vae.hpp"
 
@@ -13,7 +13,7 @@ class Steering : NonCopyable {
   Steering(const TrainedVae& vae, const CandidateOptions& options, const chem::FormulaRules& rules,
            const RuntimeOptions& runtime);
 
-  [[nodiscard]] const predict::TrainedPredictor& predictor() const { return other_ ? *other_ : vae_; }
+  [[nodiscard]] const properties::TrainedPredictor& predictor() const { return other_ ? *other_ : vae_; }
   [[nodiscard]] bool has_goal() const { return wanted_ || improvement_; }
   [[nodiscard]] bool seeks_improvement() const { return improvement_.has_value(); }
 
@@ -29,15 +29,15 @@ class Steering : NonCopyable {
  private:
   void read_conditions(const Strings& settings);
   void aim_at(const std::string& name, double value, const char* flag);
-  [[nodiscard]] predict::Predictions predictions(const Formulas& formulas) const;
+  [[nodiscard]] properties::Predictions predictions(const Formulas& formulas) const;
 
-  const predict::TrainedPredictor& vae_;
+  const properties::TrainedPredictor& vae_;
   std::optional<commands::TrainedModel> other_model_;
-  std::optional<predict::TrainedPredictor> other_;
+  std::optional<properties::TrainedPredictor> other_;
   std::vector<double> conditions_;
   size_t target_ = 0;
   std::optional<double> wanted_;
-  std::optional<predict::Improvement> improvement_;
+  std::optional<properties::Improvement> improvement_;
 };
 
 }  // namespace keel::tasks::vae

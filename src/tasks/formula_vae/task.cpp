@@ -124,19 +124,19 @@ train::Sums VaeTask::evaluate(const nn::Batch& batch, const nn::Pass& pass) cons
   return evaluation_sums(model_, config_, batch, pass);
 }
 
-predict::Estimates VaeTask::estimate(std::span<const chem::Row> rows, const Runtime& runtime) const {
-  return predict::estimate_in_batches(rows, 1, runtime, [&](std::span<const chem::Row> some) {
+properties::Estimates VaeTask::estimate(std::span<const chem::Row> rows, const Runtime& runtime) const {
+  return properties::estimate_in_batches(rows, 1, runtime, [&](std::span<const chem::Row> some) {
     const nn::Batch batch = with_tc_fields(composition_batch(some), some, true);
     return model_.tc_with_uncertainty(batch.to(runtime.device()), runtime.pass(false)).unsqueeze(1);
   });
 }
 
-std::optional<predict::SideAnswer> VaeTask::side_answer(std::span<const chem::Row> rows,
-                                                        const chem::Rows& trained_on) const {
+std::optional<properties::SideAnswer> VaeTask::side_answer(std::span<const chem::Row> rows,
+                                                           const chem::Rows& trained_on) const {
   constexpr size_t kRowsAtOnce = 1 << 14;
   const int64_t negatives = std::ranges::count_if(trained_on, std::not_fn(superconducts));
   if (!model_.superconducts || !model_.tc_predictor || negatives == 0) return std::nullopt;
-  predict::SideAnswer answer{
+  properties::SideAnswer answer{
       "superconducts_probability",
       concat("the chance that the table would give such a formula a Tc. Its negative examples are the ",
              with_commas(negatives), " training rows with a Tc of 0 or none. They need not have been measured, ",
@@ -189,7 +189,7 @@ void VaeTask::show_samples(const Runtime& runtime, const fs::path& run, std::ost
   const nn::Pass pass = runtime.pass(false);
   const nn::Batch batch = to_batch(examples, config_.model).to(runtime.device());
   const at::Tensor tokens = model_.decoder.greedy_decode(model_.encode(batch, pass).mean, pass).cpu();
-  const std::vector<predict::Estimate> tc = estimate(examples, runtime)[0];
+  const std::vector<properties::Estimate> tc = estimate(examples, runtime)[0];
 
   const auto print = [&](const std::string& given, const std::string& decoded, const char* event,
                          const std::string& measured, const std::string& predicted) {

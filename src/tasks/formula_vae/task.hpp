@@ -5,7 +5,7 @@
 
 namespace keel::tasks::vae {
 
-class VaeTask final : public predict::FormulaTask {
+class VaeTask final : public properties::FormulaTask {
  public:
   VaeTask(const VaeConfig& config, nn::Parameters parameters);
 
@@ -23,9 +23,9 @@ class VaeTask final : public predict::FormulaTask {
   void prepare(nn::Batch& batch, guards::Checks& checks, const guards::GuardConfig& config) const override;
   [[nodiscard]] train::LossOutput forward(const nn::Batch& batch, const nn::Pass& pass) const override;
   [[nodiscard]] train::Sums evaluate(const nn::Batch& batch, const nn::Pass& pass) const override;
-  [[nodiscard]] predict::Estimates estimate(std::span<const chem::Row> rows, const Runtime& runtime) const override;
-  [[nodiscard]] std::optional<predict::SideAnswer> side_answer(std::span<const chem::Row> rows,
-                                                               const chem::Rows& trained_on) const override;
+  [[nodiscard]] properties::Estimates estimate(std::span<const chem::Row> rows, const Runtime& runtime) const override;
+  [[nodiscard]] std::optional<properties::SideAnswer> side_answer(std::span<const chem::Row> rows,
+                                                                  const chem::Rows& trained_on) const override;
 
   [[nodiscard]] run::Metrics summarize(const run::Totals& totals, bool evaluation) const override;
   [[nodiscard]] train::MetricNames metric_names() const override;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "predict/trained_predictor.hpp"
+#include "properties/trained_predictor.hpp"
 #include "tasks/formula_vae/inference.hpp"
 #include "tasks/formula_vae/spec.hpp"
 #include "tasks/formula_vae/task.hpp"
@@ -8,7 +8,7 @@
 namespace keel::tasks::vae {
 
 /// A trained VAE together with the table that it learned from.
-struct TrainedVae : predict::TrainedPredictor {
+struct TrainedVae : properties::TrainedPredictor {
   /// Throws an InputError if `trained` is no VAE, or its table cannot be had.
   explicit TrainedVae(const commands::TrainedModel& trained)
       : TrainedVae(trained, trained.task_as<VaeTask>(formula_vae_spec())) {}

@@ -18,7 +18,7 @@ int inject(const char* fault, const RuntimeOptions& options, const Strings& over
 }
 
 at::Tensor random_on(const RuntimeOptions& options, at::IntArrayRef shape) {
-  return at::randn(shape, ops::open_device(options.device));
+  return at::randn(shape, platform::open_device(options.device));
 }
 
 void look_up(const at::Tensor& table, const at::Tensor& ids) {
@@ -32,7 +32,7 @@ void look_up_large_id(const RuntimeOptions& options) {
 
 void follow_unwritten_offsets(const RuntimeOptions& options) {
   const at::Tensor keys = random_on(options, {128, 8});
-  const ops::NumericMode whatever_was_there(false, true);
+  const platform::NumericMode whatever_was_there(false, true);
   const at::Tensor offsets = at::empty({3}, keys.options().dtype(at::kInt));
   offsets[0].zero_();
   look_up(keys, offsets);

@@ -1,4 +1,4 @@
-// The property model's part of the report. src/report/page.js and src/predict/errors.js have the helpers.
+// The property model's part of the report. src/report/page.js and src/properties/errors.js have the helpers.
 
 // The run's names for a metric of any of its targets.
 const targetMetrics = (pattern) => [...new Set(runs.filter((run) => run.properties)

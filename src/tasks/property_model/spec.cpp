@@ -1,7 +1,7 @@
 #include "chem/stored_table.hpp"
 #include "core/resources.hpp"
-#include "predict/error_figures.hpp"
-#include "predict/scores.hpp"
+#include "properties/error_figures.hpp"
+#include "properties/scores.hpp"
 #include "tasks/property_model/task.hpp"
 
 namespace keel::tasks {
@@ -11,7 +11,8 @@ namespace {
 constexpr int64_t kUsualMembers = 4;
 
 commands::TaskBuilder read_config(Config& config) {
-  const predict::TableSource data = predict::TableSource::read(config, chem::TableOptions::read_properties(config));
+  const properties::TableSource data =
+      properties::TableSource::read(config, chem::TableOptions::read_properties(config));
   const models::PredictorConfig model = models::PredictorConfig::read(config, "model.", kUsualMembers);
   return [=](const Runtime& /*runtime*/, nn::Parameters parameters) {
     return std::make_unique<PropertyTask>(data, model, std::move(parameters));
@@ -23,7 +24,7 @@ commands::Trial trial(Config /*config*/, int64_t /*divisor*/) {  // NOLINT(perfo
 }
 
 Json target_figures(const commands::TrainedModel& trained, chem::Split split) {
-  const predict::TrainedPredictor run(trained);
+  const properties::TrainedPredictor run(trained);
   require(std::ranges::count(run.table.rows, split, &chem::Row::split) > 0, "the data has no ", chem::split_name(split),
           " part");
   Json targets = Json::array();
@@ -31,13 +32,13 @@ Json target_figures(const commands::TrainedModel& trained, chem::Split split) {
     targets.push_back({{"name", target.name},
                        {"unit", target.unit},
                        {"yes_no", target.is_yes_no},
-                       {"predictions", predict::error_points(run, targets.size(), split)}});
+                       {"predictions", properties::error_points(run, targets.size(), split)}});
   }
   return {{"targets", targets}};
 }
 
 Json report_data(const fs::path& run, const std::string& split, const RuntimeOptions& options) {
-  return {{"properties", predict::figures_or_problem(run, split, options, target_figures)}};
+  return {{"properties", properties::figures_or_problem(run, split, options, target_figures)}};
 }
 
 }  // namespace
@@ -53,7 +54,7 @@ const commands::TaskSpec& property_model_spec() {  // NOLINT(misc-use-internal-l
       // The loss is that of the networks alone, on the few rows that also calibrate the intervals.
       .last_is_best = true,
       .starter_config = resource("src/tasks/property_model/starter.yaml").value(),
-      .test_metrics = predict::held_out_metrics,
+      .test_metrics = properties::held_out_metrics,
       .report_data = property::report_data,
       .report_script = resource("src/tasks/property_model/report.js").value(),
       .trial = property::trial,

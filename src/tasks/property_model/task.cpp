@@ -14,7 +14,7 @@ double sum_of(const std::vector<double>& values) { return std::accumulate(values
 
 }  // namespace
 
-PropertyTask::PropertyTask(const predict::TableSource& data, const models::PredictorConfig& model,
+PropertyTask::PropertyTask(const properties::TableSource& data, const models::PredictorConfig& model,
                            nn::Parameters parameters)
     : FormulaTask(data),
       parameters_(std::move(parameters)),
@@ -76,8 +76,8 @@ train::Sums PropertyTask::evaluate(const nn::Batch& batch, const nn::Pass& pass)
   return sums;
 }
 
-predict::Estimates PropertyTask::estimate(std::span<const chem::Row> rows, const Runtime& runtime) const {
-  return predict::estimate_in_batches(rows, targets_, runtime, [&](std::span<const chem::Row> some) {
+properties::Estimates PropertyTask::estimate(std::span<const chem::Row> rows, const Runtime& runtime) const {
+  return properties::estimate_in_batches(rows, targets_, runtime, [&](std::span<const chem::Row> some) {
     return model_.estimate(batch_of(some, true).to(runtime.device()), runtime.pass(false));
   });
 }

@@ -1,14 +1,14 @@
 #pragma once
 
 #include "models/property/predictor.hpp"
-#include "predict/formula_task.hpp"
+#include "properties/formula_task.hpp"
 
 namespace keel::tasks::property {
 
 /// Training steps the predictor's networks. Its trees are grown before the first step.
-class PropertyTask final : public predict::FormulaTask {
+class PropertyTask final : public properties::FormulaTask {
  public:
-  PropertyTask(const predict::TableSource& data, const models::PredictorConfig& model, nn::Parameters parameters);
+  PropertyTask(const properties::TableSource& data, const models::PredictorConfig& model, nn::Parameters parameters);
 
   nn::Parameters& parameters() override { return parameters_; }
   [[nodiscard]] std::vector<train::Fault> faults() const override;
@@ -21,7 +21,7 @@ class PropertyTask final : public predict::FormulaTask {
   void prepare(nn::Batch& batch, guards::Checks& checks, const guards::GuardConfig& config) const override;
   [[nodiscard]] train::LossOutput forward(const nn::Batch& batch, const nn::Pass& pass) const override;
   [[nodiscard]] train::Sums evaluate(const nn::Batch& batch, const nn::Pass& pass) const override;
-  [[nodiscard]] predict::Estimates estimate(std::span<const chem::Row> rows, const Runtime& runtime) const override;
+  [[nodiscard]] properties::Estimates estimate(std::span<const chem::Row> rows, const Runtime& runtime) const override;
 
   [[nodiscard]] run::Metrics summarize(const run::Totals& totals, bool evaluation) const override;
   [[nodiscard]] train::MetricNames metric_names() const override;
