@@ -32,7 +32,7 @@ include(cmake/Layers.cmake)
 include(cmake/Resources.cmake)
 
 keel_layer(core PUBLIC Threads::Threads nlohmann_json::nlohmann_json
-           PRIVATE spdlog::spdlog yaml-cpp OpenSSL::Crypto ${UTF8PROC_LIBRARY})
+           PRIVATE spdlog::spdlog yaml-cpp OpenSSL::Crypto ${UTF8PROC_LIBRARY} ${CMAKE_DL_LIBS})
 target_compile_definitions(keel_core PRIVATE KEEL_VERSION="${PROJECT_VERSION}")
 keel_layer(data PUBLIC keel_core EXCEPT data/text/arrow/parquet_module.cpp
            PRIVATE ZLIB::ZLIB ${ZSTD_LIBRARY} ${CSV_LIBRARY} ${ONIGURUMA_LIBRARY} ${UTF8PROC_LIBRARY} ${CMAKE_DL_LIBS})

@@ -31,7 +31,7 @@ Table read_queries(const fs::path& file, std::vector<std::string> settings, cons
   if (of_run.amounts == Amounts::atomic_unless_named) of_amounts.emplace_back("data.amounts=auto");
   Config config = Config::parse("data: {tc_column: none}", "the command line", of_amounts + settings);
   TableOptions options = TableOptions::read(config);
-  require(of_run.of_tc || options.tc_column == "none", "--tc-column is for a formula VAE");
+  require(of_run.finds_tc || options.tc_column == "none", "--tc-column is for a formula VAE");
   options.zero_tc = ZeroTc::measured;
   options.max_elements = of_run.max_elements;
   options.max_tokens = of_run.max_tokens;

@@ -77,7 +77,7 @@ table::Schema formula_schema(const TableOptions& options) {
   return {.key = {{"formula", "data.formula_column", "--formula-column", options.formula_column, formula_name_rank},
                   looks_like_formula,
                   looks_like_compound},
-          .target = options.of_tc ? tc : property,
+          .target = options.finds_tc ? tc : property,
           .is_header = ElementColumns::is_header};
 }
 

@@ -21,6 +21,7 @@ struct HoldOut {
   int64_t folds = 5;      ///< Without a `fold` column.
   double val_share = 0.1;
   double test_share = 0.1;
+  bool takes_shares = false;  ///< Otherwise the parts follow from the element sets alone.
 };
 
 }  // namespace keel::chem

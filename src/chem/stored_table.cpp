@@ -6,8 +6,6 @@
 namespace keel::chem {
 namespace {
 
-/// Version 1 holds a table of Tc. Version 2 names its targets and conditions, and has their list in the place of Tc.
-constexpr Format kTcTableFormat{"keel-table", 1};
 constexpr Format kTableFormat{"keel-table", 2};
 
 std::vector<double> numbers_of(const Row& row) {
@@ -19,10 +17,8 @@ std::vector<double> numbers_of(const Row& row) {
 double number_or(const Json& json, double if_null) { return json.is_null() ? if_null : json.get<double>(); }
 
 /// [line, formula, numbers, part], and then the amounts if their digits round them, as they do 1/3. NaN becomes null.
-Json stored_row(const Row& row, bool of_tc) {
-  const std::vector<double> numbers = numbers_of(row);
-  Json fields = {row.line, to_string(row.formula), of_tc ? Json(numbers.empty() ? NAN : numbers[0]) : Json(numbers),
-                 split_name(row.split)};
+Json stored_row(const Row& row) {
+  Json fields = {row.line, to_string(row.formula), numbers_of(row), split_name(row.split)};
   if (std::ranges::any_of(row.formula, [](const Term& term) { return std::stod(term.digits) != term.amount; })) {
     Json& amounts = fields.emplace_back(Json::array());
     for (const Term& term : row.formula) amounts.push_back(term.amount);
@@ -43,7 +39,7 @@ Row restored_row(const Json& fields, const Table& table) {
     check((exact > 0) == (row.formula[i].amount > 0) && exact >= 0 && exact <= kMaxAmount);
     row.formula[i].amount = exact;
   }
-  const Json numbers = table.of_tc ? Json::array({fields.at(2)}) : fields.at(2);
+  const Json& numbers = fields.at(2);
   const size_t targets = table.targets.size();
   for (size_t i = 0; i < targets; ++i) row.values.push_back(number_or(numbers.at(i), NAN));
   for (size_t i = 0; i < table.conditions.size(); ++i) row.conditions.push_back(numbers.at(targets + i));
@@ -66,29 +62,22 @@ std::string table_fingerprint(const Table& table) {
 }
 
 void write_stored_table(const fs::path& file, const Table& table) {
-  Json json = (table.of_tc ? kTcTableFormat : kTableFormat).header();
-  if (!table.of_tc) {
-    for (const auto& [name, unit, is_yes_no, low] : table.targets)
-      json["targets"].push_back({{"name", name}, {"unit", unit}, {"yes_no", is_yes_no}, {"low", low}});
-    json["conditions"] = table.conditions;
-  }
+  Json json = kTableFormat.header();
+  for (const auto& [name, unit, is_yes_no, low] : table.targets)
+    json["targets"].push_back({{"name", name}, {"unit", unit}, {"yes_no", is_yes_no}, {"low", low}});
+  json["conditions"] = table.conditions;
   Json& rows = json["rows"];
-  for (const Row& row : table.rows) rows.push_back(stored_row(row, table.of_tc));
+  for (const Row& row : table.rows) rows.push_back(stored_row(row));
   write_file(file, json_text(json, -1) + "\n");
 }
 
 Table read_stored_table(const fs::path& file) {
-  Table table{.source = file.string(), .has_own_split = true};
+  Table table{.source = file.string(), .targets = {}, .has_own_split = true};
   const Json json = kTableFormat.parse(read_file(file), table.source);
   reading_fields(table.source, [&] {
-    table.of_tc = json.at("version") == kTcTableFormat.version;
-    if (!table.of_tc) {
-      table.targets.clear();
-      for (const Json& one : json.at("targets"))
-        table.targets.push_back(
-            {one.at("name"), one.at("unit"), one.at("yes_no"), number_or(one.at("low"), -HUGE_VAL)});
-      table.conditions = json.at("conditions");
-    }
+    for (const Json& one : json.at("targets"))
+      table.targets.push_back({one.at("name"), one.at("unit"), one.at("yes_no"), number_or(one.at("low"), -HUGE_VAL)});
+    table.conditions = json.at("conditions");
     for (const Json& fields : json.at("rows")) table.rows.push_back(restored_row(fields, table));
   });
   require(!table.rows.empty() && !table.targets.empty(), table.source, " is damaged: it has no rows or no targets");

@@ -18,7 +18,7 @@ std::string summarize(const Table& table) {
   for (size_t target = 0; target < table.targets.size(); ++target) {
     const int64_t count =
         std::ranges::count_if(table.rows, [&](const Row& row) { return row.value(target).has_value(); });
-    filled += concat(with_commas(count), " with ", table.of_tc ? "Tc" : table.targets[target].name, ", ");
+    filled += concat(with_commas(count), " with ", table.targets[target].title(), ", ");
   }
   std::string text =
       concat(table.source, ": ", with_commas(std::ssize(table.rows)), " rows kept, ", filled,

@@ -47,11 +47,11 @@ void log_choices(const Sheet& sheet, const Columns& columns, const TableOptions&
                                    : "formulas from " + column_label(sheet, columns.formula)};
   for (const ValueColumn& column : columns.targets) {
     const char* what = column.tc ? "Tc" : column.target.is_yes_no ? "yes or no" : "numbers";
-    choices.push_back(concat(what, " from ", column_label(sheet, column.index)));
+    if (column.index) choices.push_back(concat(what, " from ", column_label(sheet, *column.index)));
+    if (!column.index && !options.is_query) choices.push_back("no " + column.target.title());
   }
-  if (columns.targets.empty() && !options.is_query) choices.emplace_back("no Tc");
   for (const ValueColumn& column : columns.conditions)
-    choices.push_back("a condition from " + column_label(sheet, column.index));
+    choices.push_back("a condition from " + column_label(sheet, *column.index));
   if (columns.split) choices.push_back("split from " + column_label(sheet, *columns.split));
   if (columns.fold) choices.push_back("folds from " + column_label(sheet, *columns.fold));
   if (!columns.split && !columns.fold && !options.is_query) choices.emplace_back("split by element set");
@@ -60,7 +60,8 @@ void log_choices(const Sheet& sheet, const Columns& columns, const TableOptions&
 
 Columns choose_columns(const Sheet& sheet, const table::Schema& schema, const TableOptions& options) {
   Columns columns;
-  std::vector<size_t> targets = named_columns(sheet, "data.targets", options.is_query ? Strings() : options.targets);
+  const std::vector<size_t> targets =
+      named_columns(sheet, "data.targets", options.is_query ? Strings() : options.targets);
   const std::vector<size_t> conditions = named_columns(sheet, "data.conditions", options.conditions);
   std::vector<size_t> taken = targets;
   taken.insert(taken.end(), conditions.begin(), conditions.end());
@@ -79,15 +80,11 @@ Columns choose_columns(const Sheet& sheet, const table::Schema& schema, const Ta
     }
     if (!options.hold_out.test_fold.empty()) columns.split.reset();
   }
-  if (!options.of_tc && !options.is_query && targets.empty()) targets = {guess_property_column(sheet, taken)};
-  columns.targets = property_columns(sheet, options, targets);
+  columns.targets = target_columns(sheet, options, columns.formula, targets, taken);
   columns.conditions = property_columns(sheet, options, conditions);
-  if (const auto tc = options.of_tc ? find_tc_column(sheet, options, columns.formula) : std::nullopt)
-    columns.targets = {*tc};
-
   log_choices(sheet, columns, options);
-  for (const ValueColumn& column : columns.targets) taken.push_back(column.index);
-  if (!options.is_query) mention_unused_conditions(sheet, options, taken);
+  for (const ValueColumn& column : columns.targets) taken.push_back(column.index.value_or(columns.formula));
+  if (!options.is_query) mention_unused_conditions(sheet, taken);
   return columns;
 }
 
@@ -135,7 +132,6 @@ std::variant<Row, LeftOut> read_row(const Record& record, const Columns& columns
     if (!value) return leave_out(column.tc ? "bad_tc" : "bad_value", column.problem(record));
     row.values.push_back(*value);
   }
-  if (options.of_tc && row.values.empty()) row.values = {NAN};
   for (const ValueColumn& column : columns.conditions) {
     row.conditions.push_back(column.read(record).value_or(NAN));
     if (std::isnan(row.conditions.back())) return leave_out("bad_condition", column.problem(record));
@@ -155,10 +151,11 @@ std::variant<Row, LeftOut> read_row(const Record& record, const Columns& columns
   return row;
 }
 
-void add_row(Table& table, std::variant<Row, LeftOut> outcome, int64_t place, const TableOptions& options) {
+void add_row(Table& table, std::variant<Row, LeftOut> outcome, int64_t place, const Columns& columns,
+             const TableOptions& options) {
   std::visit([&](auto& either) { either.place = place; }, outcome);
   if (Row* row = std::get_if<Row>(&outcome)) {
-    if (options.of_tc && row->value() == 0.0 && options.zero_tc == ZeroTc::missing) {
+    if (columns.targets[0].zero_is_gap && row->value() == 0.0) {
       row->values[0] = NAN;
       ++table.unreported;
     }
@@ -184,11 +181,8 @@ Table read_table(const fs::path& path, const TableOptions& options) try {
   const Columns columns = choose_columns(sheet, schema, options);
   ParseOptions parse_options = parse_options_for(sheet, columns.formula, options);
 
-  Table table{.source = sheet.name, .of_tc = options.of_tc, .has_own_split = columns.split.has_value()};
-  if (!options.of_tc) {
-    table.targets.clear();
-    for (const ValueColumn& column : columns.targets) table.targets.push_back(column.target);
-  }
+  Table table{.source = sheet.name, .targets = {}, .has_own_split = columns.split.has_value()};
+  for (const ValueColumn& column : columns.targets) table.targets.push_back(column.target);
   for (const ValueColumn& column : columns.conditions) table.conditions.push_back(column.target.name);
   const int64_t copies = options.scan ? std::ssize(options.scan->values) : 1;
   require(!options.scan || copies * (sheet.rows.back().place - sheet.rows[0].place + 1) <= table::kMaxRows,
@@ -196,7 +190,7 @@ Table read_table(const fs::path& path, const TableOptions& options) try {
   for (const Record& record : sheet.rows) {
     for (int64_t copy = 0; copy < copies; ++copy) {
       if (options.scan) parse_options.variables[options.scan->variable] = options.scan->values[copy];
-      add_row(table, read_row(record, columns, parse_options, options), record.place * copies + copy, options);
+      add_row(table, read_row(record, columns, parse_options, options), record.place * copies + copy, columns, options);
     }
   }
   if (table.rows.empty()) throw InputError(describe(table, table.left_out[0]), "; no row of the file can be used");

@@ -54,7 +54,9 @@ struct TableOptions {
   /// For a file of formulas to answer for: every row is a training row, and `targets` are not read.
   bool is_query = false;
 
-  bool of_tc = true;  ///< Otherwise these two name the columns; without any target, one is found.
+  /// Whether the one target is Tc, in the column that `tc_column` or its name shows. Otherwise the next two name the
+  /// columns; without any target, one is found.
+  bool finds_tc = true;
   Strings targets;
   Strings conditions;
   table::Decimal decimal = table::Decimal::unknown;
@@ -66,6 +68,9 @@ struct TableOptions {
 
 /// A property that a model predicts.
 struct Target {
+  [[nodiscard]] bool is_tc() const { return name == "tc" && unit == "K"; }
+  [[nodiscard]] std::string title() const { return is_tc() ? "Tc" : name; }
+
   std::string name;
   std::string unit;
   bool is_yes_no = false;  ///< Its values are then 1 and 0.
@@ -110,7 +115,6 @@ struct Table {
   Rows rows;
   std::vector<LeftOut> left_out;
   int64_t unreported = 0;  ///< Rows whose Tc of 0 was read as none.
-  bool of_tc = true;
   std::vector<Target> targets = {tc_target()};
   Strings conditions;
   bool has_own_split = false;  ///< From a column, or from the run that stored the table.

@@ -47,7 +47,8 @@ TableOptions TableOptions::read(Config& config) {
 
 TableOptions TableOptions::read_properties(Config& config) {
   TableOptions options = read_shared_options(config);
-  options.of_tc = false;
+  options.finds_tc = false;
+  options.hold_out.takes_shares = true;
   const auto names = [&](const char* key) {
     Strings given = config.texts(key);
     config.check(given.size() <= kMostColumns, key, concat("the limit is ", kMostColumns, " columns"));

@@ -72,10 +72,26 @@ bool looks_like_condition(std::string_view name) {
                               has));
 }
 
+/// The column named "target", or else the only one with values besides those that are `taken`.
+size_t guess_property_column(const table::Sheet& sheet, const std::vector<size_t>& taken) {
+  if (const std::optional<size_t> column = find_named_column(sheet, "target")) return *column;
+  std::vector<size_t> columns = columns_with_values(sheet, taken);
+  std::erase_if(columns, [&](size_t column) {
+    const std::string name = lower_case(column_name(sheet, column));
+    return (sheet.header && table::is_among(table::name_key(name), {"", "unnamed0", "index", "id", "no", "year"})) ||
+           name.ends_with("_id") || name.ends_with(" id");
+  });
+  require(!columns.empty(), sheet.name, ": found no column of numbers or of yes and no to predict; name one with ",
+          "data.targets (--targets)");
+  require(columns.size() == 1, sheet.name, ": name what to predict with data.targets (--targets), from ",
+          column_labels(sheet, columns));
+  return columns[0];
+}
+
 }  // namespace
 
 std::optional<double> ValueColumn::read(const table::Record& record) const {
-  const std::string_view cell = record.cell(index);
+  const std::string_view cell = index ? record.cell(*index) : "";
   if (table::is_missing(cell)) return NAN;
   if (tc) {
     const bool takes_unit = unit_column && table::split_unit(cell).second.empty();
@@ -91,7 +107,7 @@ std::optional<double> ValueColumn::read(const table::Record& record) const {
 }
 
 std::string ValueColumn::problem(const table::Record& record) const {
-  const std::string_view cell = record.cell(index);
+  const std::string_view cell = record.cell(*index);
   if (tc) {
     return concat("expected a Tc from ", tc->low, " to below ", tc->high, " K, found '", cell,
                   unit_column ? concat(' ', record.cell(*unit_column)) : "", "'",
@@ -101,32 +117,26 @@ std::string ValueColumn::problem(const table::Record& record) const {
                 target.unit, " for '", target.name, "', found '", cell, "'");
 }
 
-std::optional<ValueColumn> find_tc_column(const table::Sheet& sheet, const TableOptions& options, size_t key_column) {
+std::vector<ValueColumn> target_columns(const table::Sheet& sheet, const TableOptions& options, size_t key_column,
+                                        const std::vector<size_t>& named, const std::vector<size_t>& taken) {
+  if (!options.finds_tc)
+    return property_columns(sheet, options, named.empty() ? std::vector{guess_property_column(sheet, taken)} : named);
   const table::Schema schema = formula_schema(options);
   const std::optional<table::TargetColumn> found = find_target_column(sheet, schema, key_column);
-  if (!found) return std::nullopt;
-  return ValueColumn{found->index, tc_target(), {}, schema.target, found->scale, find_unit_column(sheet)};
+  if (!found) return {{.target = tc_target()}};
+  return {{found->index,
+           tc_target(),
+           {},
+           options.zero_tc == ZeroTc::missing,
+           schema.target,
+           found->scale,
+           find_unit_column(sheet)}};
 }
 
 std::vector<size_t> named_columns(const table::Sheet& sheet, const std::string& key, const Strings& names) {
   std::vector<size_t> columns;
   for (const std::string& name : names) columns.push_back(chosen_column(sheet, {.key = key, .chosen = name}));
   return columns;
-}
-
-size_t guess_property_column(const table::Sheet& sheet, const std::vector<size_t>& taken) {
-  if (const std::optional<size_t> column = find_named_column(sheet, "target")) return *column;
-  std::vector<size_t> columns = columns_with_values(sheet, taken);
-  std::erase_if(columns, [&](size_t column) {
-    const std::string name = lower_case(column_name(sheet, column));
-    return (sheet.header && table::is_among(table::name_key(name), {"", "unnamed0", "index", "id", "no", "year"})) ||
-           name.ends_with("_id") || name.ends_with(" id");
-  });
-  require(!columns.empty(), sheet.name, ": found no column of numbers or of yes and no to predict; name one with ",
-          "data.targets (--targets)");
-  require(columns.size() == 1, sheet.name, ": name what to predict with data.targets (--targets), from ",
-          column_labels(sheet, columns));
-  return columns[0];
 }
 
 std::vector<ValueColumn> property_columns(const table::Sheet& sheet, const TableOptions& options,
@@ -153,8 +163,7 @@ std::vector<ValueColumn> property_columns(const table::Sheet& sheet, const Table
   return found;
 }
 
-void mention_unused_conditions(const table::Sheet& sheet, const TableOptions& options,
-                               const std::vector<size_t>& taken) {
+void mention_unused_conditions(const table::Sheet& sheet, const std::vector<size_t>& taken) {
   std::vector<size_t> skipped = taken;
   for (size_t column = 0; column < sheet.width; ++column) {
     if (!looks_like_condition(column_name(sheet, column))) skipped.push_back(column);
@@ -162,8 +171,7 @@ void mention_unused_conditions(const table::Sheet& sheet, const TableOptions& op
   if (const std::vector<size_t> unused = columns_with_values(sheet, skipped); !unused.empty()) {
     log::warning(sheet.name, ": ", column_labels(sheet, unused),
                  " may be a condition of the measurement, and is not used",
-                 options.of_tc ? "; a property model takes such columns as data.conditions"
-                               : "; to make it an input, add it to data.conditions (--conditions)");
+                 "; a property model takes it as an input if you add it to data.conditions (--conditions)");
   }
 }
 

@@ -33,6 +33,8 @@ CommandLine::CommandLine() {
       "keel predict runs/supercon samples.csv > predictions.csv", predict_flags);
   add("cv", "Cross-validate a config on its table of formulas", "keel cv property --set data.path=gaps.csv", cv_flags);
   add("report", "Draw runs on one HTML page", "keel report runs/first runs/second --out report.html", report_flags);
+  add("import", "Turn a Hugging Face model into a run", "keel import SmolLM2-135M-Instruct --out runs/smol",
+      import_flags, false);
   add("init", "Write a commented config to start from", "keel init " + names.back() + " --out mine.yaml", init_flags,
       false)
       .first->get_option("TASK")

@@ -81,6 +81,20 @@ void cv_flags(CLI::App& sub, properties::CrossValidateCommand& c) {
   training_data_flags(sub, c.overrides);
 }
 
+void import_flags(CLI::App& sub, commands::ImportCommand& c) {
+  sub.add_option("DIR", c.folder, "A model's folder: config.json, safetensors and tokenizer.json")->required();
+  sub.add_option("--out", c.out, "The run to write; by default the folder's name under runs/");
+  sub.add_option("--attention", c.attention, "nsa starts the three branches from the dense weights")
+      ->check(CLI::IsMember({"full", "nsa"}))
+      ->capture_default_str();
+  sub.add_option("--data", c.data, "With nsa, a long text on which to measure what the chosen blocks hold")
+      ->check(CLI::ExistingPath);
+  sub.add_option("--tokenizer", c.tokenizer,
+                 "Another tokenizer.json; for more tokens, the table grows. For Kronos, its tokenizer's folder");
+  add_overrides(sub, c.overrides);
+  sub.add_flag("--overwrite", c.overwrite, "Replace the run that is in the folder");
+}
+
 void init_flags(CLI::App& sub, commands::InitCommand& c) {
   sub.add_option("TASK", c.task, "The task to configure")->required();
   sub.add_option("--out", c.out, "The file to write, by default TASK.yaml; - for standard output");

@@ -15,6 +15,7 @@ void eval_flags(CLI::App& sub, commands::EvalCommand& c);
 void generate_flags(CLI::App& sub, commands::GenerateCommand& c);
 void predict_flags(CLI::App& sub, properties::PredictCommand& c);
 void cv_flags(CLI::App& sub, properties::CrossValidateCommand& c);
+void import_flags(CLI::App& sub, commands::ImportCommand& c);
 void init_flags(CLI::App& sub, commands::InitCommand& c);
 void report_flags(CLI::App& sub, report::ReportCommand& c);
 void replay_flags(CLI::App& sub, diagnostics::ReplayCommand& c);

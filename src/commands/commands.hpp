@@ -58,6 +58,17 @@ struct GenerateCommand {
   bool no_cache = false;
 };
 
+struct ImportCommand {
+  fs::path folder;
+  fs::path out;
+  fs::path tokenizer;  ///< The folder's own if empty.
+  std::string attention = "full";
+  fs::path data;  ///< A text on which to measure a conversion to NSA.
+  Strings overrides;
+  bool overwrite = false;
+};
+int execute(const ImportCommand& command, const RuntimeOptions& options);
+
 struct InitCommand {
   std::string task;
   fs::path out;  ///< TASK.yaml if empty; "-" for standard output.

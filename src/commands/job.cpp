@@ -2,8 +2,8 @@
 
 #include <torch/headeronly/version.h>
 
-#include "commands/former_defaults.hpp"
 #include "core/log.hpp"
+#include "core/migrations.hpp"
 #include "core/version.hpp"
 #include "errors/diagnose.hpp"
 #include "kernels/common/launch.hpp"
@@ -46,22 +46,16 @@ nn::LazyTensors stored_base(const fs::path& folder) {
   return run::read_checkpoint(folder / run::kBaseFolder, run::CheckpointParts::model).model;
 }
 
-/// Loads a checkpoint's weights without their checksum, and returns its step. If they cannot be read, it
-/// returns nothing, and leaves it to the checked reading to say why.
-std::optional<int64_t> load_unchecked(const run::RunFolder& run, const std::string& which,
-                                      const nn::TensorMap& targets) {
+}  // namespace
+
+bool load_unchecked(const fs::path& checkpoint, const nn::TensorMap& targets) {
   try {
-    const std::optional<int64_t> step = run.likely_step(which);
-    if (!step) return std::nullopt;
-    const fs::path folder = run.checkpoint_folder(*step);
-    nn::load_state_dict(targets, run::unchecked_model(folder), folder);
-    return step;
+    nn::load_state_dict(targets, run::unchecked_model(checkpoint), checkpoint);
+    return true;
   } catch (const InputError&) {
-    return std::nullopt;
+    return false;
   }
 }
-
-}  // namespace
 
 const TaskSpec& read_task(Config& config) {
   const std::vector<const TaskSpec*> tasks = registered_tasks();
@@ -117,7 +111,8 @@ train::StepResult StepRunner::run(int64_t number, const nn::Batch& host_batch) {
 Config config_as_stored(const fs::path& folder) {
   const fs::path file = folder / "config.yaml";
   Config config = Config::load(file);
-  config.fall_back_on(former_defaults() + former_reading(), file);
+  migrate(config, file);
+  config.fall_back_on(former_reading(), file);
   return config;
 }
 
@@ -156,10 +151,9 @@ TrainedModel::TrainedModel(const ModelChoice& choice, const RuntimeOptions& opti
   if (settings.spec->check_model != nullptr) settings.spec->check_model(settings.config, stored_config(choice.run, {}));
   if (warm_up) warm_up(job);
   const nn::Parameters& parameters = job.task->parameters();
-  const std::optional<int64_t> loaded =
-      how == Job::Weights::shapes_only
-          ? std::nullopt
-          : load_unchecked(run, checkpoint_of_task(run, choice.checkpoint), parameters.state_dict());
+  const std::optional<int64_t> likely = run.likely_step(checkpoint_of_task(run, choice.checkpoint));
+  const bool is_loaded = how != Job::Weights::shapes_only && likely &&
+                         load_unchecked(run.checkpoint_folder(*likely), parameters.state_dict());
   const run::TrainState checkpoint = stored.get();
   step = checkpoint.progress.step;
   data_fingerprint = checkpoint.progress.data_fingerprint;
@@ -171,7 +165,7 @@ TrainedModel::TrainedModel(const ModelChoice& choice, const RuntimeOptions& opti
     weights.insert(checkpoint.model.begin(), checkpoint.model.end());
     return;
   }
-  if (loaded != step) nn::load_state_dict(parameters.state_dict(), checkpoint.model, source);
+  if (!is_loaded || likely != step) nn::load_state_dict(parameters.state_dict(), checkpoint.model, source);
   job.load_base(choice.run);
   log::info(source, " on ", job.runtime.describe());
 }

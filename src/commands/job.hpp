@@ -59,6 +59,9 @@ Config config_as_stored(const fs::path& folder);
 /// The same, using the task's copies that lie beside it.
 Config stored_config(const fs::path& folder, const Strings& overrides);
 
+/// Loads a checkpoint's weights without their checksum. If it returns false, the checked reading will say why.
+bool load_unchecked(const fs::path& checkpoint, const nn::TensorMap& targets);
+
 /// `which` checkpoint of `run`, with "best" as its task means it.
 std::string checkpoint_of_task(const run::RunFolder& run, const std::string& which);
 

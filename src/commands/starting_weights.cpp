@@ -52,8 +52,11 @@ Origin find_origin(const Settings& settings, const fs::path& earlier_run) {
   std::string loss = "holds other weights by now";
   try {
     Origin named = named_origin(settings);
-    if (kept.whole.empty() || (run::have_same_model(named.weights.whole, kept.whole) &&
-                               (kept.adapters.empty() || run::have_same_model(named.weights.adapters, kept.adapters))))
+    const auto is_kept = [](const fs::path& found, const fs::path& own) {
+      return own.empty() || run::model_checksum(found) == run::model_checksum(own);
+    };
+    if (kept.whole.empty() ||
+        (is_kept(named.weights.whole, kept.whole) && is_kept(named.weights.adapters, kept.adapters)))
       return named;
   } catch (const InputError&) {
     if (kept.whole.empty()) throw;
@@ -84,7 +87,11 @@ StartingWeights set_starting_weights(const Job& job, const fs::path& earlier_run
     return {};
   }
 
-  const Origin origin = find_origin(job.settings, earlier_run);
+  // The checksum of large weights takes longer than loading them, so the two run side by side.
+  std::future<Origin> checked = std::async(std::launch::async, find_origin, std::cref(job.settings), earlier_run);
+  const nn::TensorMap targets = adapts ? parameters.base() : parameters.state_dict();
+  const bool is_loaded = load_unchecked(job.settings.train.init_from, targets);
+  const Origin origin = checked.get();
   const auto& [whole, adapters] = origin.weights;
   if (!origin.run.empty()) compare_with_origin(job.settings, origin.run);
   config.check(adapts || adapters.empty(), "train.init_from",
@@ -92,13 +99,13 @@ StartingWeights set_starting_weights(const Job& job, const fs::path& earlier_run
                "them with keel export, and import the result");
   const std::string source = adapters.empty() ? whole : adapters;
   log::info("starting from the weights of ", source);
+  if (!is_loaded || !adapters.empty() || whole != job.settings.train.init_from)
+    nn::load_state_dict(adapters.empty() ? targets : parameters.state_dict(), origin.last.model, source);
   if (adapts && adapters.empty()) {
-    nn::load_state_dict(parameters.base(), origin.last.model, source);
     job.task->train_tokens({});  // They are added again, with the base's rows.
     parameters.initialize(parameters.trainable());
     return origin.weights;
   }
-  nn::load_state_dict(parameters.state_dict(), origin.last.model, source);
   if (adapts) job.load_base(whole.parent_path());
   job.task->start_from(origin.run.empty() ? std::nullopt : std::optional(origin.run));
   return origin.weights;

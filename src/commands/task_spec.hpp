@@ -28,6 +28,7 @@ enum class Split;
 
 namespace keel::commands {
 
+struct ImportCommand;
 struct TrainedModel;
 
 /// Builds the model into `parameters`, after checking that the runtime's backend supports it. It reads no data.
@@ -69,15 +70,6 @@ struct BenchSuite {
   void (*run)(bench::Bench&);
 };
 
-/// What `keel import` was given.
-struct ImportRequest {
-  fs::path folder;
-  fs::path tokenizer;
-  fs::path out;
-  Strings overrides;
-  bool overwrite = false;
-};
-
 /// All that the commands know of a task. Only the first three fields are needed.
 struct TaskSpec {
   std::string name;   ///< The config's `task`.
@@ -97,8 +89,8 @@ struct TaskSpec {
 
   /// Declares the task's own commands and flags.
   void (*add_commands)(cli::CommandLine& line) = nullptr;
-  /// Writes the run, if the folder holds a model of this task's, and says whether it does.
-  bool (*import_model)(const ImportRequest& request) = nullptr;
+  /// Writes the run, if the folder holds a model of this task's, and says whether it does. Tasks are asked in order.
+  bool (*import_model)(const ImportCommand& command, const RuntimeOptions& options) = nullptr;
   std::string_view starter_config;  ///< What `keel init` writes.
   /// What `keel eval` adds on rows that the run was not validated on.
   run::Metrics (*test_metrics)(const TrainedModel& model, train::Split split) = nullptr;

@@ -1,9 +1,9 @@
 #include "commands/training_settings.hpp"
 
-#include "commands/former_defaults.hpp"
 #include "commands/run_copies.hpp"
 #include "commands/shipped_configs.hpp"
 #include "commands/starting_weights.hpp"
+#include "core/migrations.hpp"
 
 namespace keel::commands {
 namespace {
@@ -46,7 +46,7 @@ TrainingSettings read_training_settings(const TrainCommand& command) {
   if (const fs::path holder = command.config.has_parent_path() ? command.config.parent_path() : ".";
       command.config.filename() == "config.yaml" && run::RunFolder::is_run(holder)) {
     if (!config.is_overridden("train.init_from")) earlier_run = holder;
-    config.fall_back_on(former_defaults(), command.config);
+    migrate(config, command.config);
     use_files_beside(config, holder);
   }
 

@@ -1,5 +1,7 @@
 #include "core/json.hpp"
 
+#include "core/migrations.hpp"
+
 namespace keel {
 
 Json parse_json(std::string_view text, const std::string& source) {
@@ -20,6 +22,7 @@ Json Format::parse(std::string_view text, const std::string& source) const {
           source, " is not a ", name, " file");
   require(json["version"].get<uint64_t>() <= static_cast<uint64_t>(version), source, " has version ", json["version"],
           " of its format, and this keel reads up to ", version, "; use a newer keel");
+  reading_fields(source, [&] { migrate(*this, json); });
   return json;
 }
 

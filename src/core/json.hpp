@@ -16,7 +16,7 @@ struct Format {
 
   [[nodiscard]] Json header() const { return {{"format", name}, {"version", version}}; }
 
-  /// Throws an InputError if `text` is not JSON of this format, or is of a later version.
+  /// In the present version. Throws an InputError if `text` is not JSON of this format, or is of a later version.
   [[nodiscard]] Json parse(std::string_view text, const std::string& source) const;
 };
 

@@ -37,11 +37,11 @@ struct ChildResult {
 /// `words` as a command for this program, under the name that the user called it by.
 std::string own_command(const std::string& words);
 
-/// Another program, with no input and with its output kept. It is killed if it is still running at destruction.
+/// Another program, with its output kept. It is killed if it is still running at destruction.
 class Child : NonCopyable {
  public:
-  /// `command` begins with the program's path.
-  explicit Child(const std::vector<std::string>& command);
+  /// `command` begins with the program's path. `input` is a file descriptor, or negative for no input.
+  explicit Child(const std::vector<std::string>& command, int input = -1);
   ~Child();
 
   void send(int signal) const;

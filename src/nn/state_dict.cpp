@@ -21,11 +21,14 @@ void require_same_tensors(const TensorMap& targets, const LazyTensors& stored, c
   for (const auto& [name, target] : targets) {
     require(stored.contains(name), source, " lacks the tensor '", name, "'");
     const LazyTensor& value = stored.at(name);
-    const bool is_narrowed = value.dtype == at::kFloat && at::isReducedFloatingType(target.scalar_type());
+    const auto is_weight = [](c10::ScalarType type) {
+      return type == at::kFloat || type == at::kBFloat16 || type == at::kHalf;
+    };
+    const bool converts = is_weight(value.dtype) && is_weight(target.scalar_type());
     const bool is_unsized = target.numel() == 0 && std::ssize(value.shape) == target.dim() &&
                             at::IntArrayRef(value.shape).slice(1) == target.sizes().slice(1);
-    require((value.shape == target.sizes() || is_unsized) && (value.dtype == target.scalar_type() || is_narrowed),
-            source, ": '", name, "' is ", value.dtype, " ", at::IntArrayRef(value.shape), ", but this model needs ",
+    require((value.shape == target.sizes() || is_unsized) && (value.dtype == target.scalar_type() || converts), source,
+            ": '", name, "' is ", value.dtype, " ", at::IntArrayRef(value.shape), ", but this model needs ",
             target.scalar_type(), " ", target.sizes());
   }
 }

@@ -31,7 +31,7 @@ struct LazyTensors : std::map<std::string, LazyTensor> {
   [[nodiscard]] TensorMap read_all() const;
 };
 
-/// Throws an InputError if a name, shape or type differs. A target of 16 bits may be stored in fp32.
+/// Throws an InputError if a name, shape or type differs. fp32, bf16 and fp16 convert into each other.
 /// A target without rows is a buffer whose size depends on the data, and takes any number.
 void require_same_tensors(const TensorMap& targets, const LazyTensors& stored, const std::string& source);
 

@@ -17,7 +17,6 @@ constexpr uint64_t kSyntheticSeed = 1;  // The table stays the same whatever tra
 chem::Table synthetic_rows(const TableSource& source) {
   require(source.synthetic_rows > 0, "data.path is missing: name a table of formulas, or set data.synthetic_rows");
   chem::Table table = chem::synthetic_table(source.synthetic_rows, kSyntheticSeed, source.table);
-  table.of_tc = source.table.of_tc;
   table.conditions = source.table.conditions;
   // For `doctor`, which tries any config on such rows.
   if (!source.table.targets.empty()) table.targets.clear();
@@ -32,7 +31,8 @@ chem::Table synthetic_rows(const TableSource& source) {
 chem::Table stored_rows(const TableSource& source) {
   chem::Table table = chem::read_stored_table(source.path);
   const chem::TableOptions& options = source.table;
-  require(table.of_tc == options.of_tc && table.targets.size() == std::max<size_t>(options.targets.size(), 1) &&
+  require((!options.finds_tc || table.targets[0].is_tc()) &&
+              table.targets.size() == std::max<size_t>(options.targets.size(), 1) &&
               table.conditions.size() == options.conditions.size(),
           table.source, " is the table of a run with another task, or other data.targets or data.conditions");
   log::info(table.source, " is a run's table, so its rows, values and split are taken as they are");
@@ -46,7 +46,7 @@ chem::Table stored_rows(const TableSource& source) {
 void hold_out(chem::Table& table, const chem::TableOptions& options) {
   if (!options.hold_out.test_fold.empty()) {
     chem::hold_out_fold(table, options.hold_out);
-  } else if (!options.of_tc) {
+  } else if (options.hold_out.takes_shares) {
     chem::hold_out_shares(table, options.hold_out);
   }
 }
@@ -98,7 +98,7 @@ void FormulaTask::use_table(chem::Table table, bool by_split) {
   }
   log::info(chem::summarize(table_));
   for (const chem::Row& row : table_.rows) {
-    if (!table_.of_tc && !row.has_any_value()) continue;  // A VAE still learns to write such a formula.
+    if (!learns_formulas() && !row.has_any_value()) continue;
     for (const chem::Split split : by_split ? std::vector{row.split} : std::vector{chem::Split::val, chem::Split::test})
       parts_.at(static_cast<size_t>(split)).push_back(row);
   }
@@ -107,11 +107,12 @@ void FormulaTask::use_table(chem::Table table, bool by_split) {
 std::string FormulaTask::load_data() {
   use_table(source_.load(), true);
   const chem::Rows& training = part(train::Split::train);
-  require(!training.empty() && !part(train::Split::val).empty(), table_.source, " has ", training.size(),
-          " training and ", part(train::Split::val).size(), " validation rows, and needs some of each. ",
-          table_.of_tc ? "One element set in ten goes to validation; add rows" : "Add compositions",
-          ", or a column 'split'");
-  for (size_t i = 0; !table_.of_tc && i < table_.targets.size(); ++i) {
+  require(
+      !training.empty() && !part(train::Split::val).empty(), table_.source, " has ", training.size(), " training and ",
+      part(train::Split::val).size(), " validation rows, and needs some of each. ",
+      source_.table.hold_out.takes_shares ? "Add compositions" : "One element set in ten goes to validation; add rows",
+      ", or a column 'split'");
+  for (size_t i = 0; !learns_formulas() && i < table_.targets.size(); ++i) {
     const auto first = std::ranges::find_if(training, [&](const chem::Row& row) { return row.value(i).has_value(); });
     const auto differs = [&](const chem::Row& row) { return row.value(i) && row.value(i) != first->value(i); };
     require(std::ranges::any_of(training, differs), table_.source, ": '", table_.targets[i].name,
@@ -128,7 +129,7 @@ void FormulaTask::load_evaluation_data(const fs::path& file, bool by_split) {
 }
 
 void FormulaTask::start_from(const std::optional<fs::path>& run) {
-  earlier_ = {.of_tc = table_.of_tc, .targets = table_.targets, .conditions = table_.conditions};
+  earlier_ = {.targets = table_.targets, .conditions = table_.conditions};
   for (const char* name : {chem::kStoredTable, chem::kEarlierTable}) {
     if (!run || !fs::exists(*run / name)) continue;
     chem::Table base = chem::read_stored_table(*run / name);
@@ -144,11 +145,11 @@ void FormulaTask::start_from(const std::optional<fs::path>& run) {
     if (row.split != chem::Split::train) held_out.insert(chem::composition_key(row.formula));
   }
   chem::Rows rows = part(train::Split::train);
-  std::vector<bool> known(table_.targets.size(), earlier_.rows.empty() && table_.of_tc);
+  std::vector<bool> known(table_.targets.size(), earlier_.rows.empty() && learns_formulas());
   for (const chem::Row& row : earlier_.rows) {
     if (row.split != chem::Split::train) continue;
     for (size_t i = 0; i < known.size(); ++i) known[i] = known[i] || row.value(i);
-    if ((table_.of_tc || row.has_any_value()) && !held_out.contains(chem::composition_key(row.formula)))
+    if ((learns_formulas() || row.has_any_value()) && !held_out.contains(chem::composition_key(row.formula)))
       rows.push_back(row);
   }
   fit(rows, known);

@@ -63,6 +63,9 @@ class FormulaTask : public train::Task {
   /// theirs, and `rows` include those of that run.
   virtual void fit(const chem::Rows& rows, const std::vector<bool>& known) = 0;
 
+  /// Whether a row without any value is of use, as it is to a model that learns to write formulas.
+  [[nodiscard]] virtual bool learns_formulas() const { return false; }
+
   [[nodiscard]] bool is_synthetic() const { return is_synthetic_; }
   /// "FILE, line N"
   [[nodiscard]] std::string place_of(int64_t line) const;

@@ -101,7 +101,7 @@ void TrainedPredictor::calibrate() const {
     std::vector<double> measured(rows.size());
     std::ranges::transform(rows, measured.begin(), [&](const chem::Row& row) { return row.values[target]; });
     calibration = Calibration::fit(task.estimate(rows, runtime).at(target), measured);
-    const std::string name = table.of_tc ? "Tc" : table.targets[target].name;
+    const std::string name = table.targets[target].title();
     if (calibration) {
       log::info("the 90% interval is calibrated on ", with_commas(std::ssize(rows)), " validation rows with ", name);
     } else {
@@ -150,9 +150,11 @@ Strings prediction_columns(const chem::Table& table) {
 }
 
 std::string prediction_cells(const chem::Table& table, const Predictions& predictions, size_t row) {
-  const auto cell = [&](double value) { return "," + (table.of_tc ? fixed(value, 3) : concat(value)); };
   std::string cells;
   for (size_t target = 0; target < predictions.size(); ++target) {
+    const auto cell = [&](double value) {
+      return "," + (table.targets[target].is_tc() ? fixed(value, 3) : concat(value));
+    };
     const Prediction& prediction = predictions[target].at(row);
     cells += cell(prediction.value);
     if (table.targets[target].is_yes_no) continue;

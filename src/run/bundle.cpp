@@ -66,7 +66,7 @@ CrashReport CrashReport::read(const fs::path& bundle) {
         .state_step = count("state_step", 0),
         .has_checkpoint = json.at("has_checkpoint"),
         .micro_batch_rows = count("micro_batch_rows", 1),
-        .rollbacks = rollbacks_from_json(json.value("rollbacks", Json::array()), file.string()),
+        .rollbacks = rollbacks_from_json(json.at("rollbacks"), file.string()),
         .injections = json.at("injections").get<std::vector<std::string>>(),
     };
     const Json& options = json.at("options");

@@ -30,8 +30,8 @@ std::string stored_checksum_line(const fs::path& folder, const std::string& name
 
 }  // namespace
 
-bool have_same_model(const fs::path& folder, const fs::path& other) {
-  return stored_checksum_line(folder, "model.safetensors") == stored_checksum_line(other, "model.safetensors");
+std::string model_checksum(const fs::path& folder) {
+  return stored_checksum_line(folder, "model.safetensors").substr(0, 64);
 }
 
 void link_model(const fs::path& original, const fs::path& folder) {

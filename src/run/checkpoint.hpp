@@ -29,8 +29,8 @@ TrainState read_checkpoint(const fs::path& folder, CheckpointParts parts);
 /// Its weights, which nothing may rely on until read_checkpoint() has passed.
 nn::LazyTensors unchecked_model(const fs::path& folder);
 
-/// Whether two checkpoints say that they hold the same weights.
-bool have_same_model(const fs::path& folder, const fs::path& other);
+/// The SHA-256 that a checkpoint states for its weights; empty if it has none.
+std::string model_checksum(const fs::path& folder);
 
 /// Makes `folder` a checkpoint with the weights of `original` alone. Its files are hard links where that is possible.
 void link_model(const fs::path& original, const fs::path& folder);

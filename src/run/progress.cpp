@@ -68,10 +68,6 @@ Progress progress_from_json(const Json& json, const std::string& source) {
   return reading_fields(source, [&] {
     Progress progress{step_in(json.at("step"), source), json.at("skipped_steps"), json.at("best_step"),
                       json.at("best_loss"), json.at("data_fingerprint")};
-    if (!json.contains("loss_trend")) {  // The first release kept none of the rest.
-      progress.healthy_step = progress.sane_rate_step = progress.step;
-      return progress;
-    }
     progress.loss_settings = json.at("loss_settings");
     progress.trend.count = step_in(json.at("loss_trend").at("count"), source);
     for (const auto& [name, field] : kTrendFields) progress.trend.*field = json.at("loss_trend").at(name);

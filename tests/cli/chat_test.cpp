@@ -137,10 +137,11 @@ TEST_F(Chat, CutAndEmptyConversationsAreCountedAndTheCacheNeedsNoPython) {
   for (const auto& entry : fs::recursive_directory_iterator(folder / "cache")) {
     if (entry.path().extension() == ".bin") fs::resize_file(entry, entry.file_size() - 8);
   }
-  EXPECT_TRUE(exits(train("lm", "third", kChat), 2, {"damaged cache entry", "chat.jsonl:1", "cannot start python3"}));
+  EXPECT_TRUE(
+      exits(train("lm", "third", kChat), 2, {"damaged cache entry", "chat.jsonl:1", "no python3 on the PATH has it"}));
 
   make_folders(folder / "bin");
-  folder.write("bin/python3", "#!/bin/sh\nexec /usr/bin/python3 -S \"$1\" \"$2\" \"$3\" /nonexistent\n");
+  folder.write("bin/python3", "#!/bin/sh\nexec /usr/bin/python3 -S \"$1\" \"$2\" /nonexistent \"$4\"\n");
   fs::permissions(folder / "bin/python3", fs::perms::owner_all);
   EXPECT_TRUE(exits(train("lm", "third", kChat), 2, {"chat.jsonl:1", "No module named 'jinja2'", "pip install"}));
 }

@@ -48,7 +48,7 @@ TEST_F(FormulaTables, PredictKeepsEveryRowInOrderAndSaysWhatItKnows) {
 
 TEST_F(FormulaTables, PredictAgreesWithEvalAndItsIntervalIsCalibrated) {
   write_own_table(297);
-  for (const char* model : {"", "--set model.tc_ensemble.members=2", kPredictor}) {
+  for (const char* model : {"", kPredictor}) {
     ASSERT_TRUE(exits(train("vae", "run", concat("--overwrite --set data.path=own.csv ", model)), 0));
     const PrintedTable table(keel("predict run own.csv --tc-column tc"));
     const Strings parts = table["known_from"];

@@ -16,7 +16,7 @@ void keel::fuzz::read(std::string_view input) {
       .max_elements = limited ? 4 : 0,
       .max_tokens = limited ? 16 : 0,
       .max_digits = limited ? 4 : 0,
-      .of_tc = (bits & 64) == 0,
+      .finds_tc = (bits & 64) == 0,
       .balance = (bits & 128) != 0 ? "Fe" : "",
   };
   chem::Table table = chem::read_table(as_file("table.csv", input), options);

@@ -37,30 +37,5 @@ TEST(RareFormulas, ReachTheModelsLimitsAndStayWithinThem) {
   EXPECT_TRUE(batch.at("digits").select(2, -1).any().item<bool>());
 }
 
-class TcEnsemble : public OnEachDevice {};
-KEEL_ON_EACH_DEVICE(TcEnsemble);
-
-TEST_P(TcEnsemble, LearnsEachCompositionsMedianAndIsUnsureOfWhatItHasNotSeen) {
-  const TempFolder folder;
-  std::string table = "formula,tc,split\nPb,7,val\n";
-  for (int i = 0; i <= 40; ++i) table += concat("Nb3Sn,18,train\nYBa2Cu3O7,", i % 4 == 0 ? 30 : 90, ",train\n");
-  Trial trial(
-      kSmallVae,
-      {"data.path=" + folder.write("t.csv", table).string(), "model.tc_ensemble.members=4",
-       "model.tc_ensemble.width=32", "model.tc_ensemble.layers=1", "model.layers=1", "train.batch_size=32",
-       "train.steps=120", "train.lr=1e-2", "scheduled_sampling.mode=off", "loss.tc=0", "model.tc_ensemble.dropout=0",
-       "train.final_lr_share=0", on_gpu() ? "train.precision=bf16" : "train.precision=fp32"},
-      {.device = GetParam()});
-  for (int64_t step = 1; step <= 120; ++step) trial.run(step);
-  const auto& task = dynamic_cast<const vae::VaeTask&>(*trial.job.task);
-  const auto guess = [&](const char* text) {
-    return task.estimate(vae::rows_of({chem::parse_formula(text).formula.value()}), trial.job.runtime).at(0).at(0);
-  };
-  EXPECT_NEAR(guess("SnNb3").value, 18, 2);
-  EXPECT_NEAR(guess("YBa2Cu3O7").value, 90, 3);  // The mean is 74.
-  EXPECT_LT(guess("Nb3Sn").uncertainty, guess("YBa2Cu3O7").uncertainty);
-  EXPECT_LT(guess("YBa2Cu3O7").uncertainty, guess("LiF").uncertainty);
-}
-
 }  // namespace
 }  // namespace keel::testing

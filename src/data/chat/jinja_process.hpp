@@ -1,15 +1,14 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include "core/json.hpp"
+#include "core/process.hpp"
 
 namespace keel::chat {
 
 /// The processor time that one rendering may take.
 inline constexpr int kRenderSeconds = 5;
 
-/// render.py, run by the python3 on the PATH. It is killed at destruction.
+/// render.py. It is killed at destruction.
 class JinjaProcess : NonCopyable {
  public:
   JinjaProcess() = default;
@@ -26,9 +25,8 @@ class JinjaProcess : NonCopyable {
   void start(const std::string& context);
   [[noreturn]] void report_end(const std::string& context);
 
-  pid_t pid_ = 0;
+  std::optional<Child> python_;
   int socket_ = -1;
-  int output_ = -1;  ///< A file in memory, with what Python printed.
 };
 
 }  // namespace keel::chat

@@ -1,8 +1,7 @@
 """Renders chat templates with Jinja2, in the sandbox and with the helpers that transformers gives them.
 
-keel runs this as a child process, with the folder that holds the torch package as its argument. Standard input is a
-socket, on which each line of JSON gets one line back: {"result": ...} or {"error": "..."}. The first line holds the
-templates. jinja_process.hpp is the other end.
+keel runs this as a child process. Standard input is a socket, on which each line of JSON gets one line back:
+{"result": ...} or {"error": "..."}. The first line holds the templates. jinja_process.hpp is the other end.
 """
 
 # mypy: disable-error-code="import-not-found, misc"
@@ -18,8 +17,6 @@ import sys
 import traceback
 from datetime import datetime
 from typing import Any, NoReturn
-
-sys.path.insert(0, sys.argv[1])
 
 import jinja2.ext
 import jinja2.sandbox

@@ -173,8 +173,7 @@ std::vector<TrainedRows> read_trained_rows(const fs::path& file) {
   const Json json = kTrainedRowsFormat.parse(read_file(file), file.string());
   std::vector<TrainedRows> tables;
   reading_fields(file.string(), [&] {
-    for (const Json& one : json.at("version") == 1 ? Json::array({json}) : json.at("tables"))
-      tables.push_back(restored_rows(one, file.string()));
+    for (const Json& one : json.at("tables")) tables.push_back(restored_rows(one, file.string()));
   });
   require(!tables.empty(), file.string(), " is damaged: it has no tables");
   return tables;

@@ -2,8 +2,8 @@
 
 #include <ATen/ATen.h>
 
-#include "models/transformer/hf_json.hpp"
-#include "nn/safetensors.hpp"
+#include "models/import/hf_json.hpp"
+#include "models/import/stored_weights.hpp"
 
 namespace keel::forecasting {
 namespace {
@@ -18,52 +18,27 @@ std::string replaced(std::string name, const std::string& piece, const std::stri
   return at == std::string::npos ? name : name.replace(at, piece.size(), other);
 }
 
-class StoredTensors {
- public:
-  /// Tensors whose names hold one of `unused` are dropped, and `aliases` give others their usual names.
-  StoredTensors(const fs::path& folder, const Strings& unused, const Renamings& aliases = {})
-      : source_((folder / "model.safetensors").string()) {
-    const auto file = std::make_shared<const MappedFile>(source_);
-    require(!file->bytes().starts_with("version https://git-lfs"), source_,
-            " is a Git LFS pointer, not the weights; run git lfs pull there");
-    for (const auto& stored : nn::open_safetensors(file, source_)) {
-      std::string name = stored.first;
-      for (const auto& [alias, usual] : aliases) name = replaced(name, alias, usual[0]);
-      if (std::ranges::none_of(unused, [&](const std::string& piece) { return name.find(piece) != std::string::npos; }))
-        require(tensors_.emplace(name, stored.second).second, source_, " has '", name, "' under two names");
-    }
-  }
+/// Tensors whose names hold one of `unused` are dropped, and `aliases` give others their usual names.
+models::StoredWeights open_weights(const fs::path& folder, const Strings& unused, const Renamings& aliases = {}) {
+  return {folder, [&](std::string name) {
+            for (const auto& [alias, usual] : aliases) name = replaced(name, alias, usual[0]);
+            const auto holds = [&](const std::string& piece) { return name.find(piece) != std::string::npos; };
+            return std::ranges::any_of(unused, holds) ? "" : name;
+          }};
+}
 
-  at::Tensor take(const std::string& own_name, std::vector<int64_t> shape, const Renamings& renamings) {
-    Strings names{own_name};
-    for (const auto& [piece, others] : renamings) {
-      if (names.size() > 1 || names[0].find(piece) == std::string::npos) continue;
-      const std::string name = names[0];
-      names.clear();
-      for (const std::string& other : others) names.push_back(replaced(name, piece, other));
-    }
-    shape[0] /= std::ssize(names);
-    ops::Tensors parts;
-    for (const std::string& name : names) {
-      require(tensors_.contains(name), source_, " lacks the tensor '", name, "'");
-      const nn::LazyTensor stored = tensors_.extract(name).mapped();
-      require(at::isFloatingType(stored.dtype) && stored.shape == shape, source_, ": '", name, "' is ", stored.dtype,
-              " ", at::IntArrayRef(stored.shape), ", but the config asks for floating point ", at::IntArrayRef(shape));
-      parts.push_back(stored.read().to(at::kFloat));
-      require(parts.back().isfinite().all().item<bool>(), source_, ": '", name, "' is not finite");
-    }
-    return at::cat(parts);
+nn::LazyTensor take(models::StoredWeights& stored, const std::string& name, const at::Tensor& value,
+                    const Renamings& renamings) {
+  models::Stacked stacked{name, {{name, value.size(0)}}};
+  for (const auto& [piece, others] : renamings) {
+    const std::string whole = stacked.parts[0].name;
+    if (stacked.parts.size() > 1 || whole.find(piece) == std::string::npos) continue;
+    stacked.parts.clear();
+    for (const std::string& other : others)
+      stacked.parts.push_back({replaced(whole, piece, other), value.size(0) / std::ssize(others)});
   }
-
-  void require_all_taken() const {
-    if (!tensors_.empty())
-      throw InputError(source_, " has a tensor '", tensors_.begin()->first, "' that its config does not account for");
-  }
-
- private:
-  std::string source_;
-  nn::LazyTensors tensors_;
-};
+  return stored.take(stacked, value.sizes().vec());
+}
 
 Strings sizes_of(const HfJson& json, const std::vector<std::pair<const char*, const char*>>& keys) {
   Strings settings;
@@ -78,7 +53,7 @@ at::Tensor in_keel_order(const at::Tensor& qkv, int64_t heads) {
   return at::cat({turned, by_head.slice(0, 2)}).flatten(0, 2);
 }
 
-nn::TensorMap toto_weights(const fs::path& folder, int64_t heads, const nn::Parameters& parameters) {
+nn::LazyTensors toto_weights(const fs::path& folder, int64_t heads, const nn::Parameters& parameters) {
   const std::string head = "model.output_distribution.";
   const Renamings renamings{
       {"model.embed", {"model.patch_embed.projection"}},
@@ -90,11 +65,13 @@ nn::TensorMap toto_weights(const fs::path& folder, int64_t heads, const nn::Para
       {"feed_forward.up", {"mlp.0"}},
       {"feed_forward.down", {"mlp.2"}},
       {"model.head", {head + "df", head + "loc_proj", head + "scale_proj", head + "mixture_weights"}}};
-  StoredTensors stored(folder, {"rotary_emb"}, {{"mlp.0.w12", {"mlp.0"}}, {"mlp.0.w3", {"mlp.2"}}});
-  nn::TensorMap weights;
+  models::StoredWeights stored =
+      open_weights(folder, {"rotary_emb"}, {{"mlp.0.w12", {"mlp.0"}}, {"mlp.0.w3", {"mlp.2"}}});
+  nn::LazyTensors weights;
   for (const auto& [name, value] : parameters.state_dict()) {
-    const at::Tensor tensor = stored.take("model." + name, value.sizes().vec(), renamings);
-    weights[name] = name.find(".qkv.") == std::string::npos ? tensor : in_keel_order(tensor, heads);
+    nn::LazyTensor& tensor = weights[name] = take(stored, "model." + name, value, renamings);
+    if (name.find(".qkv.") != std::string::npos)
+      tensor.read = [read = tensor.read, heads] { return in_keel_order(read(), heads); };
   }
   stored.require_all_taken();
   return weights;
@@ -128,8 +105,8 @@ PublishedModel published_toto(const fs::path& folder, const HfJson& json) {
           }};
 }
 
-nn::TensorMap kronos_weights(const fs::path& folder, const fs::path& tokenizer_folder,
-                             const nn::Parameters& parameters) {
+nn::LazyTensors kronos_weights(const fs::path& folder, const fs::path& tokenizer_folder,
+                               const nn::Parameters& parameters) {
   Renamings renamings{{"tokenizer.", {""}},
                       {"to_bits", {"quant_embed"}},
                       {"from_bits", {"post_quant_embed"}},
@@ -151,11 +128,12 @@ nn::TensorMap kronos_weights(const fs::path& folder, const fs::path& tokenizer_f
                       {"feed_forward.down", {"ffn.w2"}}};
   for (const std::string unit : {"minute", "hour", "weekday", "day", "month"})
     renamings.push_back({"time." + unit, {concat("time_emb.", unit, "_embed")}});
-  StoredTensors predictor(folder, {"rotary.inv_freq"}, {{"_embed.emb.", {"_embed."}}});
-  StoredTensors tokenizer(tokenizer_folder, {"rotary.inv_freq", "post_quant_embed_pre", "tokenizer.bsq."});
-  nn::TensorMap weights;
+  models::StoredWeights predictor = open_weights(folder, {"rotary.inv_freq"}, {{"_embed.emb.", {"_embed."}}});
+  models::StoredWeights tokenizer =
+      open_weights(tokenizer_folder, {"rotary.inv_freq", "post_quant_embed_pre", "tokenizer.bsq."});
+  nn::LazyTensors weights;
   for (const auto& [name, value] : parameters.state_dict())
-    weights[name] = (name.starts_with("tokenizer.") ? tokenizer : predictor).take(name, value.sizes().vec(), renamings);
+    weights[name] = take(name.starts_with("tokenizer.") ? tokenizer : predictor, name, value, renamings);
   predictor.require_all_taken();
   tokenizer.require_all_taken();
   return weights;

@@ -12,9 +12,8 @@ struct PublishedModel {
   static std::optional<PublishedModel> find(const fs::path& folder, const fs::path& tokenizer);
 
   std::string name;
-  Strings settings;  ///< The model.* keys, as --set takes them.
-  /// In fp32 and under keel's names. Throws an InputError for a tensor that is missing, spare, misshapen or not finite.
-  std::function<nn::TensorMap(const nn::Parameters&)> weights;
+  Strings settings;                                               ///< The model.* keys, as --set takes them.
+  std::function<nn::LazyTensors(const nn::Parameters&)> weights;  ///< Under keel's names.
 };
 
 }  // namespace keel::forecasting

@@ -1,7 +1,6 @@
 #include "models/property/forest.hpp"
 
 #include <ATen/ATen.h>
-#include <unistd.h>
 
 #include <cstring>
 #include <span>
@@ -9,12 +8,15 @@
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "core/process.hpp"
+#include "core/python.hpp"
 #include "core/resources.hpp"
 
 namespace keel::models {
 namespace {
 
-constexpr int kWithoutScikitLearn = 3;  // The script's exit code.
+constexpr PythonPackage kScikitLearn{
+    "sklearn", "growing trees needs scikit-learn",
+    "`apt-get install python3-sklearn` or `python3 -m pip install scikit-learn`, or set the model's `trees` to 0"};
 
 std::string_view bytes_of(const at::Tensor& contiguous) {
   return {static_cast<const char*>(contiguous.const_data_ptr()), contiguous.nbytes()};
@@ -27,27 +29,6 @@ at::Tensor read_floats(const fs::path& file) {
   return values;
 }
 
-/// With the first python3 on the PATH that has scikit-learn: a system's own often comes after a user's.
-void run_script(const fs::path& script, const Strings& arguments) {
-  const char* path = std::getenv("PATH");
-  std::istringstream folders(path != nullptr ? path : "");
-  for (std::string folder; std::getline(folders, folder, ':');) {
-    const fs::path python = fs::path(folder) / "python3";
-    if (python.is_relative() || access(python.c_str(), X_OK) != 0) continue;
-    const ChildResult result = Child(Strings{python, script} + arguments).wait();
-    if (result.exit_code == kWithoutScikitLearn) continue;
-    if (result.exit_code != 0) {
-      throw CheckError(python.string(), " ended with code ", result.exit_code, " while it was growing trees",
-                       result.err.empty() ? "; it may have run out of memory" : ":\n", result.err);
-    }
-    log::info(result.out);
-    return;
-  }
-  throw InputError(
-      "growing trees needs scikit-learn, and no python3 on the PATH has it. Install it with `apt-get install ",
-      "python3-sklearn` or `python3 -m pip install scikit-learn`, or set the model's `trees` to 0");
-}
-
 }  // namespace
 
 Forest::Forest(nn::Parameters& parameters, const std::string& name, int64_t trees)
@@ -58,8 +39,15 @@ void Forest::fit(const at::Tensor& features, const at::Tensor& values, uint64_t 
   const TempFolder folder;
   const at::Tensor table = at::cat({features, values.unsqueeze(1)}, 1).contiguous();
   folder.write("table", bytes_of(table.size(0) > 0 ? table : at::zeros({1, table.size(1)})));
-  run_script(folder.write("grow_trees.py", resource("src/models/property/grow_trees.py").value()),
-             {folder.path(), concat(table.size(1)), concat(sizes_.size(0)), concat(seed % UINT32_MAX)});
+  const Strings command = python_command(resource("src/models/property/grow_trees.py").value(), kScikitLearn);
+  const ChildResult result =
+      Child(command + Strings{folder.path(), concat(table.size(1)), concat(sizes_.size(0)), concat(seed % UINT32_MAX)})
+          .wait();
+  if (result.exit_code != 0) {
+    throw CheckError(command[0], " ended with code ", result.exit_code, " while it was growing trees",
+                     result.err.empty() ? "; it may have run out of memory" : ":\n", result.err);
+  }
+  log::info(result.out);
   const at::Tensor nodes = read_floats(folder / "nodes").view({-1, 3});
   sizes_.copy_(read_floats(folder / "sizes"));
   nodes_.resize_(nodes.sizes()).copy_(nodes);

@@ -10,11 +10,8 @@ import math
 import sys
 from pathlib import Path
 
-try:
-    import numpy
-    import sklearn.ensemble
-except ImportError:
-    sys.exit(3)
+import numpy
+import sklearn.ensemble
 
 FEATURES_PER_SPLIT = 0.3
 MOST_LEAVES = 20_000  # Of a tree, which bounds the size of a checkpoint.

@@ -1,22 +1,10 @@
 #pragma once
 
+#include "models/import/hf_json.hpp"
+#include "models/import/stored_weights.hpp"
 #include "models/transformer/config.hpp"
-#include "models/transformer/hf_json.hpp"
 
 namespace keel::models {
-
-/// One of keel's parameters: some of the family's tensors, one below the other.
-struct Stacked {
-  struct Part {
-    std::string name;
-    int64_t rows;
-  };
-
-  std::string name;
-  std::vector<Part> parts;
-  bool transposed = false;  ///< The family stores [inputs, outputs].
-  double offset = 0;        ///< keel's value less the family's.
-};
 
 /// A kind of language model: what its blocks are made of, and how `transformers` stores it. A family is one file in
 /// families/, and a line in family.cpp.

@@ -69,7 +69,7 @@ nn::LazyTensors with_trained_rows(nn::LazyTensors weights, const CausalLmConfig&
   for (const auto& [table, rows] : kTrainedRows) {
     if (!weights.contains(rows)) continue;
     weights.at(table).read = [base = weights.at(table), values = weights.at(rows), ids = model.lora.tokens] {
-      return base.read().index_copy(0, at::tensor(ids), values.read());
+      return base.read().to(at::kFloat).index_copy(0, at::tensor(ids), values.read());
     };
     weights.erase(rows);
   }
@@ -83,8 +83,9 @@ nn::LazyTensors hf_tensors(const nn::LazyTensors& weights, const CausalLmConfig&
     if (part.transposed) std::ranges::reverse(tensor.shape);
     tensor.read = [part, lora = model.lora] {
       at::Tensor value = part.value.read();
-      if (part.adapter) value = at::addmm(value, part.adapter->b.read(), part.adapter->a.read(), 1, lora.scale());
-      if (part.offset != 0) value = value - part.offset;
+      if (part.adapter)
+        value = at::addmm(value.to(at::kFloat), part.adapter->b.read(), part.adapter->a.read(), 1, lora.scale());
+      if (part.offset != 0) value = value.to(at::kFloat) - part.offset;
       return part.transposed ? value.t() : value;
     };
   }

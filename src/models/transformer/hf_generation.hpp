@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/transformer/hf_json.hpp"
+#include "models/import/hf_json.hpp"
 #include "nn/sampling.hpp"
 
 // How a Hugging Face model says that it is to be sampled.

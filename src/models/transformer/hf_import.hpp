@@ -17,9 +17,6 @@ struct HfModel {
   /// dense keys and values, and the gates open the selected branch.
   [[nodiscard]] nn::LazyTensors weights(const nn::Parameters& parameters, const CausalLmConfig& model) const;
 
-  /// The type that most of the stored weights have.
-  [[nodiscard]] c10::ScalarType stored_type(const Family& family) const;
-
   struct SpecialId {
     std::string place;  ///< The file and the key.
     int64_t id;

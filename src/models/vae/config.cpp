@@ -1,7 +1,5 @@
 #include "models/vae/config.hpp"
 
-#include "core/log.hpp"
-
 namespace keel::models {
 
 VaeModelConfig VaeModelConfig::read(Config& config) {
@@ -22,9 +20,9 @@ VaeModelConfig VaeModelConfig::read(Config& config) {
   m.max_digits = config.integer("model.max_digits", m.max_digits, 1, 32);
   m.max_tokens = config.integer("model.max_tokens", m.max_tokens, 2, 1024);
   m.tc_predictor = PredictorConfig::read(config, "model.tc_predictor.", 0);
-  m.tc_ensemble = NetworksConfig::read(config, "model.tc_ensemble.", {});
-  if (m.tc_ensemble.members > 0 && m.tc_predictor.networks.members > 0) {
-    log::warning("model.tc_ensemble has members, so it predicts Tc, and model.tc_predictor is not built");
+  const Config::Entry* ensemble = config.given("model.tc_ensemble.members");
+  if (ensemble != nullptr && ensemble->source == Config::Entry::Source::fallback) {
+    m.tc_ensemble = NetworksConfig::read(config, "model.tc_ensemble.", {});
     m.tc_predictor.networks.members = 0;
   }
   return m;

@@ -26,7 +26,7 @@ struct VaeModelConfig {
 
   // Without members in either of these, the latent's own head predicts Tc.
   PredictorConfig tc_predictor;
-  NetworksConfig tc_ensemble;  ///< MLPs on the Magpie features and the shares alone.
+  NetworksConfig tc_ensemble;  ///< Plain MLPs, which only the weights of a stored run can have.
 
   /// Of the decoder's sequences: the start token and the formula, or the formula and the end token.
   [[nodiscard]] int64_t length() const { return max_tokens + 1; }

@@ -15,10 +15,6 @@ std::pair<std::string, double> name_and_value(const std::string& setting, const 
   return {setting.substr(0, equals), *value};
 }
 
-std::string title_of(const chem::Table& table, size_t target) {
-  return table.of_tc ? "Tc" : table.targets[target].name;
-}
-
 std::string spaced_unit(const chem::Target& target) { return target.unit.empty() ? "" : " " + target.unit; }
 
 }  // namespace
@@ -65,8 +61,8 @@ void Steering::aim_at(const std::string& name, double value, const char* flag) {
   }
   if (const auto [lowest, highest] = std::ranges::minmax(values); value < lowest || value > highest) {
     const chem::Table& table = predictor().table;
-    log::warning(flag, " ", value, " lies outside the training rows' ", title_of(table, target_), ", ", lowest, " to ",
-                 highest, spaced_unit(table.targets[target_]), "; the candidates are merely the nearest to it");
+    log::warning(flag, " ", value, " lies outside the training rows' ", table.targets[target_].title(), ", ", lowest,
+                 " to ", highest, spaced_unit(table.targets[target_]), "; the candidates are merely the nearest to it");
   }
 }
 
@@ -87,7 +83,7 @@ std::vector<double> Steering::costs(const Formulas& formulas) const {
 void Steering::log_result(double least, double greatest) const {
   if (!wanted_) return;
   const chem::Table& table = predictor().table;
-  log::info("the candidates' predicted ", title_of(table, target_), " misses the target by ",
+  log::info("the candidates' predicted ", table.targets[target_].title(), " misses the target by ",
             concat(std::setprecision(2), least, " to ", greatest), spaced_unit(table.targets[target_]));
 }
 

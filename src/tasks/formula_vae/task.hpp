@@ -35,6 +35,7 @@ class VaeTask final : public properties::FormulaTask {
   void show_samples(const Runtime& runtime, const fs::path& run, std::ostream& out) const override;
 
  private:
+  [[nodiscard]] bool learns_formulas() const override { return true; }
   void fit(const chem::Rows& rows, const std::vector<bool>& known) override;
   /// Adds what a `tc_predictor` reads.
   [[nodiscard]] nn::Batch with_tc_fields(nn::Batch batch, std::span<const chem::Row> rows, bool for_estimates) const;

@@ -66,20 +66,6 @@ void tokenize_flags(CLI::App& sub, TokenizeCommand& c) {
   sub.add_flag("--overwrite", c.overwrite, "Replace the shard if it exists");
 }
 
-void import_flags(CLI::App& sub, ImportCommand& c) {
-  sub.add_option("DIR", c.folder, "A model's folder: config.json, safetensors and tokenizer.json")->required();
-  sub.add_option("--out", c.out, "The run to write; by default the folder's name under runs/");
-  sub.add_option("--attention", c.attention, "nsa starts the three branches from the dense weights")
-      ->check(CLI::IsMember({"full", "nsa"}))
-      ->capture_default_str();
-  sub.add_option("--data", c.data, "With nsa, a long text on which to measure what the chosen blocks hold")
-      ->check(CLI::ExistingPath);
-  sub.add_option("--tokenizer", c.tokenizer,
-                 "Another tokenizer.json; for more tokens, the table grows. For Kronos, its tokenizer's folder");
-  cli::add_overrides(sub, c.overrides);
-  sub.add_flag("--overwrite", c.overwrite, "Replace the run that is in the folder");
-}
-
 void export_flags(CLI::App& sub, ExportCommand& c) {
   cli::add_model(sub, c.model);
   sub.add_option("--out", c.out, "The folder to write; by default RUN/huggingface");
@@ -98,8 +84,6 @@ void add_commands(cli::CommandLine& line) {
   line.add_evaluator(language_model_spec(), long_context_flags, evaluate_long_context);
   line.add("score", "Give the log-probabilities of choices after prompts", "keel score runs/smol questions.jsonl",
            score_flags);
-  line.add("import", "Turn a Hugging Face model into a run", "keel import SmolLM2-135M-Instruct --out runs/smol",
-           import_flags, false);
   line.add("export", "Write a language model for transformers", "keel export runs/tuned --out my-model", export_flags,
            false);
   line.add("tokenize", "Turn text into a token shard",

@@ -43,17 +43,6 @@ struct TokenizeCommand {
 };
 int execute(const TokenizeCommand& command, const RuntimeOptions& options);
 
-struct ImportCommand {
-  fs::path folder;
-  fs::path out;
-  fs::path tokenizer;  ///< The folder's own if empty.
-  std::string attention = "full";
-  fs::path data;  ///< A text on which to measure a conversion to NSA.
-  Strings overrides;
-  bool overwrite = false;
-};
-int execute(const ImportCommand& command, const RuntimeOptions& options);
-
 struct ExportCommand {
   commands::ModelChoice model;
   fs::path out;

@@ -59,7 +59,7 @@ class Exporter {
       : task_(task),
         model_(task.config().model),
         source_(Source::of_run(run)),
-        base_checksum_(weights_checksum(run / run::kBaseFolder)),
+        base_checksum_(run::model_checksum(run / run::kBaseFolder)),
         ids_(special_ids(task, run)),
         // transformers would predict padding like any token. So keel's own is cut off, and one that was asked for is
         // barred.

@@ -1,3 +1,5 @@
+#include "commands/import.hpp"
+
 #include <iostream>
 
 #include "commands/job.hpp"
@@ -12,10 +14,13 @@
 #include "tasks/language_model/commands.hpp"
 #include "tasks/language_model/passkey.hpp"
 #include "tasks/language_model/source.hpp"
+#include "tasks/language_model/spec.hpp"
 #include "tasks/language_model/task.hpp"
 
 namespace keel::tasks::lm {
 namespace {
+
+using commands::ImportCommand;
 
 constexpr int64_t kFineTuningLength = 2048;
 constexpr int64_t kLongestMeasured = 8192;
@@ -25,17 +30,6 @@ constexpr const char* kFineTuning = R"(task: language_model
 train: {batch_size: 4, lr: 1e-4, warmup_steps: 20, log_every: 10}
 guards: {out_of_memory: auto}
 )";
-
-fs::path imported_run_folder(const ImportCommand& command) {
-  const fs::path out = command.out.empty() ? "runs" / absolute_folder(command.folder).filename() : command.out;
-  if (run::RunFolder::is_run(out)) {
-    require(command.overwrite, out.string(),
-            " already holds a run. Replace it with --overwrite, or choose another --out");
-  } else {
-    run::RunFolder::require_unused(out);
-  }
-  return out;
-}
 
 void note_table(int64_t rows, int64_t tokens, bool tied) {
   if (tokens > rows) {
@@ -62,7 +56,7 @@ Source source_of(const models::HfModel& model) {
   Config config = Config::parse(kFineTuning, (model.folder / "config.json").string(),
                                 model.settings + Strings{"model.attention=full"});
   const auto unchanged = models::CausalLmConfig::read(config, model.max_length);
-  const c10::ScalarType type = model.stored_type(*unchanged.family);
+  const c10::ScalarType type = models::StoredWeights(model.folder, unchanged.family->usual_name).usual_type();
   if (const Strings keys = models::unapplied_generation_keys(model.generation); !keys.empty())
     log::warning("keel generate does not apply the model's ", join(keys, ", "), "; an export keeps such settings");
   return {type == at::kBFloat16 ? "bf16"
@@ -87,16 +81,8 @@ void report_conversion(const fs::path& run, const fs::path& data, const RuntimeO
 
 }  // namespace
 
-int execute(const ImportCommand& command, const RuntimeOptions& options) {
-  require(command.data.empty() || command.attention == "nsa",
-          "--data measures a conversion, so it needs --attention nsa");
-  const fs::path out = imported_run_folder(command);
-  for (const commands::TaskSpec* spec : commands::registered_tasks()) {
-    const Strings overrides = command.overrides + Strings(command.attention == "nsa" ? 1 : 0, "model.attention=nsa");
-    if (spec->import_model != nullptr &&
-        spec->import_model({command.folder, command.tokenizer, out, overrides, command.overwrite}))
-      return 0;
-  }
+bool import_model(const ImportCommand& command, const RuntimeOptions& options) {
+  const fs::path& out = command.out;
   const auto source = models::HfModel::read(command.folder);
   const fs::path tokenizer = command.tokenizer.empty() ? command.folder / "tokenizer.json" : command.tokenizer;
   require(!command.tokenizer.empty() || fs::exists(tokenizer), command.folder.string(),
@@ -109,10 +95,8 @@ int execute(const ImportCommand& command, const RuntimeOptions& options) {
   const Strings derived{concat("model.vocabulary=", tokens >= source.table_rows ? 0 : source.table_rows),
                         concat("model.attention=", command.attention), concat("data.tokenizer=", tokenizer),
                         concat("data.sequence_length=", std::min(source.max_length, kFineTuningLength))};
-  commands::Job job(
-      commands::Settings(Config::parse(kFineTuning, (command.folder / "config.json").string(),
-                                       source.settings + derived + conversion_sizes(command) + command.overrides)),
-      {.device = "cpu"}, commands::Job::Weights::shapes_only);
+  commands::Import imported(command, kFineTuning, source.settings + derived + conversion_sizes(command));
+  commands::Job& job = imported.job;
   Config& config = job.settings.config;
   const auto& task = dynamic_cast<const LmTask&>(*job.task);
   const LmConfig& language = task.config();
@@ -126,22 +110,16 @@ int execute(const ImportCommand& command, const RuntimeOptions& options) {
   const nn::Parameters& parameters = job.task->parameters();
   config.check(parameters.state_dict().at("embedding").size(0) >= source.table_rows, "model.vocabulary",
                concat("the model's table has ", source.table_rows, " rows"));
-  run::TrainState state{.model = source.weights(parameters, model)};
+  const nn::LazyTensors weights = source.weights(parameters, model);
   note_table(source.table_rows, tokens, model.tie_embeddings);
 
   text::TokenizerFiles files = task.tokenizer_files();
   if (!command.tokenizer.empty()) text::keep_chat_template(command.folder, task.tokenizer(), files);
   Source remembered = source_of(source);
-  run::RunWriter writer(out);
-  if (command.overwrite) commands::clear_run(writer);
-  for (const auto& [name, content] : files) write_file(out / name, content);
-  remembered.write(out);  // The run is whole with its checkpoint, whose checksum is added after that.
+  files[kSourceFile] = remembered.text();  // The run is whole with its checkpoint, whose checksum is added after that.
   config.resolve_as("data.tokenizer", {absolute_folder(out) / "tokenizer.json"});
-  config.resolve_as("train.init_from", {absolute_folder(writer.folder().checkpoint_folder(0))});
-  writer.start_after(state.progress, config.resolved_yaml());
-  writer.save(state);
-  remembered.original->checksum = weights_checksum(writer.folder().checkpoint_folder(0));
-  remembered.write(out);
+  remembered.original->checksum = run::model_checksum(imported.write(weights, files));
+  write_file(out / kSourceFile, remembered.text());
 
   std::cout << out.string() << ": " << with_commas(parameters.trainable_count()) << " parameters, " << command.attention
             << " attention\n";
@@ -154,8 +132,8 @@ int execute(const ImportCommand& command, const RuntimeOptions& options) {
   }
   std::cout << "\nNext: " << own_command("generate ") << out.string() << " --prompt 'Once upon a time'\n      "
             << own_command("eval ") << out.string() << " --data FILE\n      " << own_command("train ")
-            << writer.folder().config_file().string() << " --set data.path=FILE --out runs/tuned\n";
-  return 0;
+            << (out / "config.yaml").string() << " --set data.path=FILE --out runs/tuned\n";
+  return true;
 }
 
 }  // namespace keel::tasks::lm

@@ -1,7 +1,5 @@
 #include "tasks/language_model/source.hpp"
 
-#include <fstream>
-
 #include "data/text/whole_file.hpp"
 #include "models/transformer/hf_generation.hpp"
 
@@ -28,7 +26,7 @@ std::optional<Source> Source::of_run(const fs::path& run) {
   });
 }
 
-void Source::write(const fs::path& run) const {
+std::string Source::text() const {
   Json stored = kSourceFormat.header();
   stored.update({{"precision", precision}, {"generation", generation}});
   if (original)
@@ -36,15 +34,7 @@ void Source::write(const fs::path& run) const {
                           {"model_type", original->model_type},
                           {"config", original->config},
                           {"checksum", original->checksum}};
-  write_file(run / kSourceFile, json_text(stored));
-}
-
-std::string weights_checksum(const fs::path& checkpoint) {
-  std::ifstream sums(checkpoint / "SHA256SUMS");
-  for (std::string sum, name; sums >> sum >> name;) {
-    if (name == "model.safetensors") return sum;
-  }
-  return "";
+  return json_text(stored);
 }
 
 }  // namespace keel::tasks::lm

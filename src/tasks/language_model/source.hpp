@@ -10,7 +10,7 @@ inline constexpr const char* kSourceFile = "source.json";
 struct Source {
   /// Nothing for a run that has none. Throws an InputError if the file is damaged.
   static std::optional<Source> of_run(const fs::path& run);
-  void write(const fs::path& run) const;
+  [[nodiscard]] std::string text() const;
 
   /// The model in its folder, on which PEFT can load adapters.
   struct Original {
@@ -24,8 +24,5 @@ struct Source {
   Json generation;        ///< As read_generation_config() gives it.
   std::optional<Original> original;
 };
-
-/// The SHA-256 that a checkpoint states for its weights; empty if it has none.
-std::string weights_checksum(const fs::path& checkpoint);
 
 }  // namespace keel::tasks::lm

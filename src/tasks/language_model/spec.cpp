@@ -70,6 +70,7 @@ const keel::commands::TaskSpec& keel::tasks::language_model_spec() {
       .check_init_from = lm::require_same_tokenizer,
       .check_model = lm::require_same_attention,
       .add_commands = lm::add_commands,
+      .import_model = lm::import_model,
       .starter_config = resource("src/tasks/language_model/starter.yaml").value(),
       .report_data = lm::long_context_report,
       .report_script = resource("src/tasks/language_model/report.js").value(),

@@ -20,5 +20,7 @@ void bench_imported_decoding(bench::Bench& bench);
 void bench_finetune(bench::Bench& bench);
 void bench_checkpoint(bench::Bench& bench);
 
+bool import_model(const commands::ImportCommand& command, const RuntimeOptions& options);
+
 }  // namespace lm
 }  // namespace keel::tasks

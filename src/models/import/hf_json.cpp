@@ -1,4 +1,4 @@
-#include "models/transformer/hf_json.hpp"
+#include "models/import/hf_json.hpp"
 
 #include "data/text/whole_file.hpp"
 
