@@ -1,13 +1,17 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+add_library(keel_test_main STATIC support/main.cpp)
+target_link_libraries(keel_test_main PUBLIC GTest::gmock)
+keel_compile_options(keel_test_main)
+
 function(keel_test_sources target)
   list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
   file(GLOB sources CONFIGURE_DEPENDS ${patterns})
   target_sources(${target} PRIVATE ${sources})
   target_include_directories(${target} PRIVATE .)
   target_compile_definitions(${target} PRIVATE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-  target_link_libraries(${target} PUBLIC GTest::gmock GTest::gtest_main)
+  target_link_libraries(${target} PUBLIC keel_test_main)
   keel_compile_options(${target})
   target_compile_options(${target} PRIVATE -O0)
 endfunction()
@@ -28,8 +32,10 @@ foreach(layer core data chem)
 endforeach()
 
 add_executable(keel_model_tests)
-keel_test_sources(keel_model_tests errors ops nn guards distributed runtime run train tasks)
-target_link_libraries(keel_model_tests PRIVATE keel_tasks keel_kernels)
+keel_test_sources(keel_model_tests platform errors ops nn guards optim distributed precision api runtime models run train
+                  commands diagnostics properties bench report tasks)
+set_target_properties(keel_model_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 16)
+target_link_libraries(keel_model_tests PRIVATE keel_tasks keel_api keel_kernels)
 keel_register_tests(keel_model_tests)
 
 # One set of kernel tests runs on a GPU, and on the CPU with the kernels' own source emulated.
@@ -130,6 +136,9 @@ foreach(suite tokenizers_test.Rules tokenizers_test.Published parquet_test)
   set_tests_properties(Python.${suite} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900
                        ENVIRONMENT "KEEL_ARROW_DIR=${KEEL_ARROW_DIR}")
 endforeach()
+
+add_test(Manual.GuidesRun ${CMAKE_CURRENT_SOURCE_DIR}/manual/guides.py ${PROJECT_BINARY_DIR})
+set_tests_properties(Manual.GuidesRun PROPERTIES TIMEOUT 900)
 
 add_test(Install.ArchiveTrainsAndLinks ${CMAKE_CURRENT_SOURCE_DIR}/install/run ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})
 set_tests_properties(Install.ArchiveTrainsAndLinks PROPERTIES TIMEOUT 900)

@@ -15,6 +15,8 @@ struct RepeatedStep {
       : runner(settings, options), batch(runner.step.host_batch(settings.train.steps)) {}
 
   void operator()();
+  /// Adds the time, the rate of the batch's `labels` and the memory to `line`, and reports it.
+  void report(Bench& bench, run::Metrics line);
 
   commands::StepRunner runner;
   nn::Batch batch;

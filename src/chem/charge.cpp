@@ -1,7 +1,6 @@
 #include "chem/charge.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <iterator>
 #include <span>
 #include <sstream>

@@ -8,7 +8,7 @@ void migrate(const Format& format, Json& file) {
   if (name == "keel-table" && is_first) {  // It held Tc alone.
     file["targets"] = Json::parse(R"([{"name": "tc", "unit": "K", "yes_no": false, "low": 0}])");
     file["conditions"] = Json::array();
-    for (Json& row : file.at("rows")) row[2] = Json::array({row.at(2)});
+    for (Json& row : file.at("rows")) row.at(2) = Json::array({row.at(2)});
   } else if (name == "keel-trained-rows" && is_first) {  // It held one table.
     file["tables"] = Json::array({Json(file)});
   } else if (name == "keel-crash") {

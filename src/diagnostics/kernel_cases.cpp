@@ -90,8 +90,8 @@ void check_pointwise(int64_t rows, int64_t width, const at::TensorOptions& optio
   ops::add_norm(residual, at::randn({rows, width}, options), weight, 1e-5, dtype, kChecked);
   ops::add_norm(residual, {}, weight.relu(), 1e-5, dtype, kChecked);
   ops::add_norm(residual + 3, at::randn({rows, width}, options), weight, 1e-5, dtype, kChecked, weight.flip(0));
-  ops::swiglu(at::randn({rows, 2 * width}, options) * 3, kChecked);
-  ops::geglu(at::randn({rows, 2 * width}, options) * 3, kChecked);
+  ops::gated(at::randn({rows, 2 * width}, options) * 3, ops::Gating::swiglu, kChecked);
+  ops::gated(at::randn({rows, 2 * width}, options) * 3, ops::Gating::geglu, kChecked);
   const at::Tensor matrix = at::randn({2 * rows + 10, width}, options) / std::sqrt(width);
   const int64_t outputs = matrix.size(0);
   const ops::LowRank adapter{matrix.slice(0, 0, 6), at::randn({outputs, 3}, residual.options()) / 8,

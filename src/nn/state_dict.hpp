@@ -19,6 +19,12 @@ struct LazyTensor {
     return {tensor.sizes().vec(), tensor.scalar_type(), [tensor] { return tensor; }};
   }
 
+  [[nodiscard]] LazyTensor rows(int64_t first, int64_t count) const {
+    LazyTensor part{shape, dtype, [=, whole = read] { return whole().narrow(0, first, count); }};
+    part.shape.front() = count;
+    return part;
+  }
+
   std::vector<int64_t> shape;
   c10::ScalarType dtype;
   std::function<at::Tensor()> read;

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "ops/autocast.hpp"
+#include "ops/cross_entropy.hpp"
 
 namespace keel::nn {
 
@@ -11,7 +12,7 @@ bool Weight::is_mixed(const Pass& pass) const {
 }
 
 const at::Tensor& Weight::read(const Pass& pass) {
-  if (trained_rows_) trained_rows_->write_into(stored_);
+  if (trained_rows_) stored_.index_copy_(0, trained_rows_->ids, trained_rows_->values.detach().to(stored_.dtype()));
   if (!is_mixed(pass) || stored_.scalar_type() == pass.dtype) return stored_;
   if (!copy_.defined() || copy_.scalar_type() != pass.dtype) {
     copy_ = at::empty_like(stored_, pass.dtype);
@@ -63,11 +64,12 @@ at::Tensor Weight::cross_entropy(const at::Tensor& x, const at::Tensor& labels, 
 
 at::Tensor Weight::summed_cross_entropy(const at::Tensor& x, const at::Tensor& labels, const at::Tensor& counted,
                                         int64_t classes, const Pass& pass) {
-  return trained_rows_ ? ops::summed_cross_entropy(x, stored_, *trained_rows_, labels, counted, classes, pass.backend)
-                       : ops::summed_cross_entropy(x, stored_, labels, counted, classes, pass.backend, read(pass));
+  const auto [ids, trained] = trained_rows_.value_or(TrainedRows{{}, stored_});
+  return ops::summed_cross_entropy(x, trained, labels, counted, classes, pass.backend, read(pass),
+                                   ops::kSummedLogitsAtOnce, ids);
 }
 
-void Weight::train_rows(std::optional<ops::TrainedRows> trained) {
+void Weight::train_rows(std::optional<TrainedRows> trained) {
   trained_rows_ = std::move(trained);
   if (!trained_rows_ || stored_.is_meta()) return;
   const at::Tensor& ids = trained_rows_->ids;

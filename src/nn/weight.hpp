@@ -2,10 +2,15 @@
 
 #include "core/non_copyable.hpp"
 #include "nn/pass.hpp"
-#include "ops/cross_entropy.hpp"
 #include "ops/fp8.hpp"
 
 namespace keel::nn {
+
+/// Some rows of a frozen matrix that are trained.
+struct TrainedRows {
+  at::Tensor ids;     ///< int64 [count]
+  at::Tensor values;  ///< fp32 [count, inputs]
+};
 
 /// A matrix [outputs, inputs]: what is stored, what a product reads of it, and where its gradient goes.
 ///
@@ -30,8 +35,8 @@ class Weight : NonCopyable {
                                   int64_t classes, const Pass& pass);
 
   /// These take the place of a frozen matrix's own rows, and learn from rows() and summed_cross_entropy().
-  void train_rows(std::optional<ops::TrainedRows> trained);
-  [[nodiscard]] const std::optional<ops::TrainedRows>& trained_rows() const { return trained_rows_; }
+  void train_rows(std::optional<TrainedRows> trained);
+  [[nodiscard]] const std::optional<TrainedRows>& trained_rows() const { return trained_rows_; }
 
   /// Undefined until a product has read it. It may be stale.
   [[nodiscard]] const at::Tensor& copy() const { return copy_; }
@@ -51,7 +56,7 @@ class Weight : NonCopyable {
   at::Tensor stored_;
   at::Tensor copy_;
   int64_t copied_version_ = -1;
-  std::optional<ops::TrainedRows> trained_rows_;
+  std::optional<TrainedRows> trained_rows_;
   at::Tensor place_of_row_;  // Among those, or -1.
 };
 

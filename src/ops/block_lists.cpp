@@ -5,23 +5,24 @@
 #include <bit>
 
 #include "ops/kernel_arguments.hpp"
+#include "platform/gpu.hpp"
 
 namespace keel::ops {
 namespace {
 
 /// A longer slab has longer lists, but its partial outputs need room, and one head's queries should stay in L2.
-int64_t usual_slab(const kernels::Attention& a) {
+int64_t usual_slab(const kernels::Attention& a, c10::Device device) {
   constexpr int64_t kPartialBytes = int64_t{1} << 30;
+  const int64_t room = device.is_cuda() ? std::min(kPartialBytes, gpu::memory_limit(device) / 16) : kPartialBytes;
   constexpr int64_t kQueryBytes = int64_t{32} << 20;
   const int64_t token_bytes = int64_t{2} * a.group * a.key_size;
-  const int64_t tokens =
-      std::min(kPartialBytes / (token_bytes * a.kv_heads * a.selection.count), kQueryBytes / token_bytes);
+  const int64_t tokens = std::min(room / (token_bytes * a.kv_heads * a.selection.count), kQueryBytes / token_bytes);
   return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(tokens, 1024)));
 }
 
 kernels::BlockLists list_sizes(const kernels::Attention& a, int64_t slab) {
   const kernels::Layout& layout = a.layout;
-  const int64_t tokens = std::min<int64_t>(slab > 0 ? slab : usual_slab(a), layout.tokens);
+  const int64_t tokens = std::min<int64_t>(slab, layout.tokens);
   const int64_t slabs = (layout.tokens - 1) / tokens + 1;
   const int64_t sequence_documents = layout.count / (layout.tokens / layout.longest);
   const int64_t blocks = std::min<int64_t>(
@@ -43,7 +44,9 @@ kernels::BlockLists list_sizes(const kernels::Attention& a, int64_t slab) {
 }  // namespace
 
 BlockLists::BlockLists(const AttentionCall& call, int64_t slab, Tensors stored)
-    : call_(call), lists_(list_sizes(call.problem, slab)), tensors_(std::move(stored)) {
+    : call_(call),
+      lists_(list_sizes(call.problem, slab > 0 ? slab : usual_slab(call.problem, call.out.device()))),
+      tensors_(std::move(stored)) {
   const kernels::Attention& a = call.problem;
   at::Tensor sorted;
   if (tensors_.empty()) {

@@ -42,7 +42,7 @@ at::Tensor kernel_cross_entropy(const at::Tensor& logits, const at::Tensor& labe
 /// With `ids`, `weight` holds only those rows of `narrow`.
 at::Tensor kernel_summed_cross_entropy(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& narrow,
                                        const at::Tensor& labels, const at::Tensor& counted, int64_t vocabulary,
-                                       int64_t chunk_values, const at::Tensor& ids = {}) {
+                                       int64_t chunk_values, const at::Tensor& ids) {
   const auto forward = [&](Tensors& saved) {
     at::Tensor table = narrow.defined() ? narrow : weight.to(x.scalar_type());
     // Chunks of equal size, in whole tiles of the matrix product.
@@ -84,37 +84,20 @@ at::Tensor kernel_summed_cross_entropy(const at::Tensor& x, const at::Tensor& we
 
 at::Tensor summed_cross_entropy(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& labels,
                                 const at::Tensor& counted, int64_t vocabulary, Backend backend,
-                                const at::Tensor& narrow, int64_t chunk_values) {
+                                const at::Tensor& narrow, int64_t chunk_values, const at::Tensor& ids) {
   const auto by_rows = [&](const Tensors& inputs, Backend on) {
-    const at::Tensor losses = linear_cross_entropy(inputs[0], inputs[1], labels, vocabulary, kLogitsAtOnce, on);
+    const at::Tensor whole = ids.defined() ? narrow.to(inputs[1].dtype()).index_copy(0, ids, inputs[1]) : inputs[1];
+    const at::Tensor losses = linear_cross_entropy(inputs[0], whole, labels, vocabulary, kLogitsAtOnce, on);
     return Tensors{at::where(counted, losses, 0).sum()};
   };
   if (!at::GradMode::is_enabled()) return by_rows({x, weight}, backend)[0];
   return dispatch(
       "summed_cross_entropy", backend, {x, weight},
       [&](const Tensors& in) {
-        return Tensors{kernel_summed_cross_entropy(in[0], in[1], narrow, labels, counted, vocabulary, chunk_values)};
+        return Tensors{
+            kernel_summed_cross_entropy(in[0], in[1], narrow, labels, counted, vocabulary, chunk_values, ids)};
       },
       [&](const Tensors& in) { return by_rows(in, Backend::reference); })[0];
-}
-
-void TrainedRows::write_into(const at::Tensor& table) const {
-  table.index_copy_(0, ids, values.detach().to(table.dtype()));
-}
-
-at::Tensor summed_cross_entropy(const at::Tensor& x, const at::Tensor& table, const TrainedRows& trained,
-                                const at::Tensor& labels, const at::Tensor& counted, int64_t vocabulary,
-                                Backend backend) {
-  const auto kernel = [&](const Tensors& in) {
-    TrainedRows{trained.ids, in[1]}.write_into(table);
-    return Tensors{kernel_summed_cross_entropy(in[0], in[1], table, labels, counted, vocabulary, kSummedLogitsAtOnce,
-                                               trained.ids)};
-  };
-  const auto reference = [&](const Tensors& in) {
-    const at::Tensor whole = table.to(in[1].dtype()).index_copy(0, trained.ids, in[1]);
-    return Tensors{summed_cross_entropy(in[0], whole, labels, counted, vocabulary, Backend::reference)};
-  };
-  return dispatch("summed_cross_entropy", backend, {x, trained.values}, kernel, reference)[0];
 }
 
 at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& labels, int64_t vocabulary, Backend backend) {

@@ -124,13 +124,9 @@ Normed add_norm(const at::Tensor& residual, const at::Tensor& update, const at::
   return {update.defined() ? outputs[1] : residual, outputs[0]};
 }
 
-at::Tensor swiglu(const at::Tensor& input, Backend backend) {
-  return gated_activation("swiglu", input, false, backend);
-}
-at::Tensor geglu(const at::Tensor& input, Backend backend) { return gated_activation("geglu", input, true, backend); }
-
 at::Tensor gated(const at::Tensor& input, Gating gating, Backend backend) {
-  return gating == Gating::none ? input : (gating == Gating::geglu ? geglu : swiglu)(input, backend);
+  const bool gelu = gating == Gating::geglu;
+  return gating == Gating::none ? input : gated_activation(gelu ? "geglu" : "swiglu", input, gelu, backend);
 }
 
 at::Tensor gated_backward(const at::Tensor& input, Gating gating, const at::Tensor& d_out, const at::Tensor& out) {

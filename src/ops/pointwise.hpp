@@ -14,14 +14,10 @@ struct Normed {
 Normed add_norm(const at::Tensor& residual, const at::Tensor& update, const at::Tensor& weight, double epsilon,
                 c10::ScalarType dtype, Backend backend, const at::Tensor& bias = {});
 
-/// silu(gate) * value, of [rows, 2 * width] that holds the gate and then the value.
-at::Tensor swiglu(const at::Tensor& input, Backend backend);
-/// The same with GELU's approximation by tanh.
-at::Tensor geglu(const at::Tensor& input, Backend backend);
-
 enum class Gating { none, swiglu, geglu };
 
-/// That activation, or `input` itself.
+/// silu(gate) * value, of [rows, 2 * width] that holds the gate and then the value. Or the same with GELU's
+/// approximation by tanh, or `input` itself.
 at::Tensor gated(const at::Tensor& input, Gating gating, Backend backend);
 
 /// The kernel's gradient of `input`. `out`, if it is defined, gets the activation again; it may be `d_out`.

@@ -51,6 +51,8 @@ struct Memory {
 
 /// Leaves `capacity` unset unless asked: finding it out takes a call to the driver.
 Memory memory(c10::Device device, bool with_capacity);
+/// The card's memory, or less after limit_memory(). Unlike `capacity` it does not depend on other processes.
+int64_t memory_limit(c10::Device device);
 void reset_peak(c10::Device device);
 void limit_memory(c10::Device device, int64_t bytes);
 void release_cached_memory();

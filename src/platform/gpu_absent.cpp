@@ -24,6 +24,7 @@ bool is_capturing(c10::Device) { return false; }
 Properties properties(c10::Device) { absent(); }
 void select(c10::Device) { absent(); }
 Memory memory(c10::Device, bool) { absent(); }
+int64_t memory_limit(c10::Device) { absent(); }
 void reset_peak(c10::Device) { absent(); }
 void limit_memory(c10::Device, int64_t) { absent(); }
 void release_cached_memory() { absent(); }

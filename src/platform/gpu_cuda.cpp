@@ -87,12 +87,14 @@ bool is_capturing(c10::Device device) {
 Memory memory(c10::Device device, bool with_capacity) {
   const auto stats = allocator::getDeviceStats(device.index());
   Memory found{stats.allocated_bytes[0].current, stats.allocated_bytes[0].peak};
-  if (with_capacity) {
-    const auto [free, total] = free_and_total();
-    const auto limit = static_cast<int64_t>(allocator::getMemoryFraction(device.index()) * static_cast<double>(total));
-    found.capacity = std::min(free + stats.reserved_bytes[0].current, limit);
-  }
+  if (with_capacity)
+    found.capacity = std::min(free_and_total().first + stats.reserved_bytes[0].current, memory_limit(device));
   return found;
+}
+
+int64_t memory_limit(c10::Device device) {
+  const auto total = static_cast<double>(at::cuda::getDeviceProperties(device.index())->totalGlobalMem);
+  return static_cast<int64_t>(allocator::getMemoryFraction(device.index()) * total);
 }
 
 void reset_peak(c10::Device device) { allocator::resetPeakStats(device.index()); }

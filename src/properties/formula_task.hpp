@@ -37,7 +37,8 @@ struct SideAnswer {
 /// figures of errors take any such task.
 class FormulaTask : public train::Task {
  public:
-  explicit FormulaTask(TableSource source) : source_(std::move(source)), is_synthetic_(source_.path.empty()) {}
+  FormulaTask(TableSource source, nn::Parameters parameters)
+      : Task(std::move(parameters)), source_(std::move(source)), is_synthetic_(source_.path.empty()) {}
 
   [[nodiscard]] const TableSource& source() const { return source_; }
   [[nodiscard]] const chem::Table& table() const { return table_; }

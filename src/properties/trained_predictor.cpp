@@ -6,6 +6,7 @@
 #include "chem/stored_table.hpp"
 #include "core/characters.hpp"
 #include "core/log.hpp"
+#include "data/table/cells.hpp"
 
 namespace keel::properties {
 namespace {
@@ -89,6 +90,8 @@ size_t TrainedPredictor::target_named(const std::string& name, const std::string
   for (const chem::Target& target : table.targets) names.push_back(target.name);
   auto found = std::ranges::find(names, name);
   if (found == names.end()) found = std::ranges::find(names, lower_case(name), lower_case);
+  if (found == names.end() && std::ranges::count(names, lower_case(name), table::bare_name) == 1)
+    found = std::ranges::find(names, lower_case(name), table::bare_name);
   require(found != names.end(), flag, ": the model predicts ", join(names, ", "), ", and not '", name, "'");
   return found - names.begin();
 }

@@ -1,7 +1,5 @@
 #include "train/crash_reporter.hpp"
 
-#include "core/log.hpp"
-
 namespace keel::train {
 
 CrashReporter::CrashReporter(const Training& training, const run::RunWriter* run)

@@ -37,9 +37,10 @@ struct MetricNames {
 /// Data, model, loss and metrics. The trainer knows a task only through this.
 class Task {
  public:
+  explicit Task(nn::Parameters parameters) : parameters_(std::move(parameters)) {}
   virtual ~Task() = default;
 
-  [[nodiscard]] virtual nn::Parameters& parameters() = 0;
+  [[nodiscard]] nn::Parameters& parameters() { return parameters_; }
   [[nodiscard]] virtual guards::Monitors monitors() const { return {}; }
   /// What --inject can plant in this task, besides the faults that any model can have.
   [[nodiscard]] virtual std::vector<Fault> faults() const { return {}; }
@@ -99,6 +100,9 @@ class Task {
 
   /// After training: a glimpse of what the model does, and the command to try next.
   virtual void show_samples(const Runtime& /*runtime*/, const fs::path& /*run*/, std::ostream& /*out*/) const {}
+
+ protected:
+  nn::Parameters parameters_;
 };
 
 }  // namespace keel::train

@@ -143,7 +143,7 @@ TEST_F(Chat, CutAndEmptyConversationsAreCountedAndTheCacheNeedsNoPython) {
   make_folders(folder / "bin");
   folder.write("bin/python3", "#!/bin/sh\nexec /usr/bin/python3 -S \"$1\" \"$2\" /nonexistent \"$4\"\n");
   fs::permissions(folder / "bin/python3", fs::perms::owner_all);
-  EXPECT_TRUE(exits(train("lm", "third", kChat), 2, {"chat.jsonl:1", "No module named 'jinja2'", "pip install"}));
+  EXPECT_TRUE(exits(train("lm", "third", kChat), 2, {"chat.jsonl:1", "need Jinja2", "pip install"}));
 }
 
 TEST_F(Chat, ABadTemplateIsNamedWithTheRow) {

@@ -88,6 +88,28 @@ std::string uneven(const std::string& task) {
 using RanksOfATask = Ranks;
 INSTANTIATE_TEST_SUITE_P(Cpu, RanksOfATask, ::testing::Values("vae", "lm"), named_by_value);
 
+using RanksWith = Ranks;
+INSTANTIATE_TEST_SUITE_P(Cpu, RanksWith, ::testing::Values("lora", "trees", "forecaster"), named_by_value);
+
+TEST_P(RanksWith, TwoMatchOne) {
+  const std::string& task = GetParam();
+  const std::string steps =
+      "train: {steps: 4, batch_size: 5, warmup_steps: 1, log_every: 1}\nranks: {bucket_mib: 0.01}\n";
+  folder.write(
+      "trees.yaml",
+      "task: property_model\ndata: {synthetic_rows: 100}\nmodel: {trees: 3, width: 16, input_dropout: 0}\n" + steps);
+  folder.write("forecaster.yaml",
+               "task: forecaster\ndata: {synthetic_rows: 300}\nmodel: {patch: 4, context: 16, width: 16}\n" + steps);
+  folder.write("lora.yaml", concat(kTinyLm, "lora: {rank: 2, tokens: [97, 5]}\n"));
+  const std::string more = task == "lora" ? "--set train.init_from=base --set train.batch_size=3" : "";
+  if (task == "lora") {
+    ASSERT_TRUE(exits(train("lm", "base"), 0));
+  }
+  ASSERT_TRUE(exits(train(task, "one", more), 0));
+  ASSERT_TRUE(exits(launch(2, training(task, "two", more)), 0));
+  expect_same_metrics("two", "one");
+}
+
 TEST_P(RanksOfATask, TwoMatchOneAndOnlyTheFirstWrites) {
   const std::string& task = GetParam();
   ASSERT_TRUE(exits(train(task, "one", uneven(task)), 0));

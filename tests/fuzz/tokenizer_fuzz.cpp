@@ -12,8 +12,10 @@ void read(std::string_view input) {
   const auto tokenizer = text::load_tokenizer(as_file("tokenizer.json", input.substr(0, line_end)),
                                               {.bad_characters = BadCharacters::replace});
   const std::string_view text = input.substr(std::min(line_end + 1, input.size()), 64);
-  for (const int32_t id : tokenizer->encode_with_special_tokens(text))
-    expect(id >= 0 && id < tokenizer->size(), "ids are within the vocabulary");
+  std::vector<int32_t> all = tokenizer->encode(text);
+  tokenizer->add_missing_prefix(all);
+  all.insert(all.end(), tokenizer->suffix_ids().begin(), tokenizer->suffix_ids().end());
+  for (const int32_t id : all) expect(id >= 0 && id < tokenizer->size(), "ids are within the vocabulary");
   const std::vector<int32_t> whole = tokenizer->encode(text);
   expect(tokenizer->decode_text(whole).size() <= tokenizer->decode(whole).size(), "the decoder only strips");
   for (size_t arrived = 0; arrived <= text.size(); arrived += 3) {

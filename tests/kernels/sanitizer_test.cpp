@@ -152,8 +152,9 @@ TEST_P(Sanitizer, SlicesOfOneProjection) {
   const ops::Tensors pooled = ops::detached_leaves({normed.view({140, 16, 32}).slice(1, 3, 5)});
   expect_finite(ops::CompressionPlan(documents, {.span = 4, .stride = 2}).means(pooled[0], ops::Backend::cuda), pooled);
   const at::Tensor angles = ops::rope_cos_sin(documents.positions(), ops::Rope{1e4}.frequencies(32).to(device));
-  const ops::Qkv heads = ops::split_heads(ops::swiglu(normed, ops::Backend::cuda), {4, 2, 32, 32}, angles,
-                                          {x[2].slice(0, 0, 32), x[2].slice(0, 32, 64), 1e-5}, ops::Backend::cuda);
+  const ops::Qkv heads =
+      ops::split_heads(ops::gated(normed, ops::Gating::swiglu, ops::Backend::cuda), {4, 2, 32, 32}, angles,
+                       {x[2].slice(0, 0, 32), x[2].slice(0, 32, 64), 1e-5}, ops::Backend::cuda);
   expect_finite(ops::window_attention(heads.q, heads.keys, 20, documents, ops::Backend::cuda), x);
 }
 

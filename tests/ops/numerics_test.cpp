@@ -60,7 +60,8 @@ TEST(Pointwise, ReferencesEqualLibTorchsOwn) {
   const ops::Normed result = ops::add_norm(x, 2 * x, weight, 1e-5, at::kFloat, ops::Backend::reference);
   EXPECT_TRUE(close(result.sum, 3 * x, 1e-6));
   EXPECT_TRUE(close(result.normed, at::rms_norm(3 * x, {16}, weight, 1e-5), 1e-6));
-  EXPECT_TRUE(close(ops::swiglu(x, ops::Backend::reference), at::glu(x.roll(8, 1)) * x.slice(1, 0, 8), 1e-6));
+  EXPECT_TRUE(close(ops::gated(x, ops::Gating::swiglu, ops::Backend::reference),
+                    at::glu(x.roll(8, 1)) * x.slice(1, 0, 8), 1e-6));
   EXPECT_TRUE(close(ops::add_norm(x + 5, {}, weight, 1e-5, at::kFloat, ops::Backend::reference, x[0]).normed,
                     at::layer_norm(x + 5, {16}, weight, x[0]), 1e-5));
 }
@@ -120,11 +121,6 @@ TEST(Autocast, LeavingTheOutermostScopeForgetsOldWeights) {
   weight.detach().fill_(2);
   EXPECT_EQ(output().item<double>(), 2);
   EXPECT_FALSE(ops::AutocastState::current(at::kCPU).enabled());
-}
-
-TEST(NumericMode, PoisonFillsNewTensors) {
-  const platform::NumericMode poisoned(false, true);
-  EXPECT_TRUE(at::empty({100}).isnan().all().item<bool>());
 }
 
 }  // namespace

@@ -110,6 +110,18 @@ class Cpu(EachFamily):
             self.keel(f"{TUNE} --out idle --overwrite --set train.init_from={origin} --set train.lr=1e-12")
             self.assertAlmostEqual(self.loss("idle", "prose.txt"), self.loss(origin, "prose.txt"), delta=1e-5)
 
+    def test_fp8_trains_adapters_on_a_base_that_keeps_its_type(self) -> None:
+        self.save(dtype=torch.bfloat16, head_dim=16)
+        self.keel("import model --out base")
+        stored = safetensors.torch.load_file(self.weights("base", 0))
+        self.assertEqual({tensor.dtype for tensor in stored.values()}, {torch.bfloat16})
+        self.keel(f"{TUNE} --out wide --set train.precision=bf16")
+        self.keel(f"{TUNE} --out narrow --set train.precision=fp8")
+        self.assertTrue((self.folder / "narrow/base/model.safetensors").samefile(self.weights("base", 0)))
+        base, wide, narrow = (self.loss(run, "prose.txt") for run in ("base", "wide", "narrow"))
+        self.assertNotEqual(narrow, wide)
+        self.assertAlmostEqual(narrow, wide, delta=(base - wide) / 5)
+
     def test_a_crash_replays_from_its_bundle_alone(self) -> None:
         self.start()
         self.keel(f"{TUNE} --out run --inject bad-token@3", code=3)

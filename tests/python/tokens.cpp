@@ -40,7 +40,10 @@ void encode(const text::Tokenizer& tokenizer, const std::string& path) {
   for (std::string line; std::getline(file, line);) {
     const auto text = Json::parse(line).get<std::string>();
     Json result = streamed(tokenizer, text);
-    result["ids"] = tokenizer.encode_with_special_tokens(text);
+    std::vector<int32_t> whole = tokenizer.encode(text);
+    whole.insert(whole.begin(), tokenizer.prefix_ids().begin(), tokenizer.prefix_ids().end());
+    whole.insert(whole.end(), tokenizer.suffix_ids().begin(), tokenizer.suffix_ids().end());
+    result["ids"] = whole;
     result["text"] = tokenizer.decode_text(tokenizer.encode(text));
     std::cout << json_text(result, -1) << '\n';
   }

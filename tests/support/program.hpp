@@ -162,7 +162,7 @@ class Program : public ::testing::Test {
   [[nodiscard]] std::vector<Json> metrics(const std::string& run) const {
     std::vector<Json> lines = json_lines(text(run + "/metrics.jsonl"));
     for (Json& line : lines) {
-      for (const char* figure : {"tokens_s", "tflops", "mfu", "peak_gib"}) line.erase(figure);
+      for (const char* figure : {"tokens_s", "rows_s", "tflops", "mfu", "peak_gib"}) line.erase(figure);
     }
     return lines;
   }

@@ -16,11 +16,9 @@ constexpr int64_t kHeldOutRows = 100;
 class Regression final : public train::Task {
  public:
   Regression(nn::Parameters parameters, int64_t width, int64_t infinite_row)
-      : parameters_(std::move(parameters)),
+      : Task(std::move(parameters)),
         mlp_(parameters_, "mlp", {kFeatures, width, width, 1}),
         infinite_row_(infinite_row) {}
-
-  nn::Parameters& parameters() override { return parameters_; }
 
   [[nodiscard]] std::vector<train::Fault> faults() const override {
     return {{"nan-target", [](nn::Batch& batch) { batch.at("y")[0].fill_(NAN); }}};
@@ -72,7 +70,6 @@ class Regression final : public train::Task {
             {{"x", x}, {"y", column[0].sin() + column[1] * column[2]}, {"number", at::arange(first, first + rows)}}};
   }
 
-  nn::Parameters parameters_;
   nn::Mlp mlp_;
   int64_t infinite_row_;
 };

@@ -76,6 +76,8 @@ bool is_unit(std::string_view cell, const Unit& unit) {
          std::ranges::count(unit.unsupported, word) > 0;
 }
 
+std::string bare_name(std::string_view name) { return lower_case(trimmed(name.substr(0, name.find_first_of("([")))); }
+
 std::string name_key(std::string_view name) {
   std::string key = lower_case(narrowed(name));
   key.resize(std::min(key.size(), key.find_first_of("([")));

@@ -29,4 +29,7 @@ bool is_unit(std::string_view cell, const Unit& unit);
 /// "eg".
 std::string name_key(std::string_view name);
 
+/// In lower case, and without a unit in brackets.
+std::string bare_name(std::string_view name);
+
 }  // namespace keel::table

@@ -145,6 +145,10 @@ size_t chosen_column(const Sheet& sheet, const ColumnSpec& spec) {
     found = columns_where(
         sheet, [&](size_t column) { return lower_case(column_name(sheet, column)) == lower_case(trimmed(chosen)); });
   }
+  if (found.empty()) {
+    found = columns_where(
+        sheet, [&](size_t column) { return bare_name(column_name(sheet, column)) == lower_case(trimmed(chosen)); });
+  }
   if (found.empty()) found = columns_where(sheet, [&](size_t column) { return std::to_string(column + 1) == chosen; });
   require(!found.empty(), top_of(sheet), ": ", spec.key, " is '", chosen, "', but the file has only ",
           column_labels(sheet, all_columns(sheet)));

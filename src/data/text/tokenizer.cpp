@@ -42,13 +42,6 @@ class ByteTokenizer final : public Tokenizer {
 
 }  // namespace
 
-std::vector<int32_t> Tokenizer::encode_with_special_tokens(std::string_view text) const {
-  std::vector<int32_t> ids = encode(text);
-  ids.insert(ids.begin(), prefix_ids().begin(), prefix_ids().end());
-  ids.insert(ids.end(), suffix_ids().begin(), suffix_ids().end());
-  return ids;
-}
-
 std::vector<int32_t> Tokenizer::encode_at(std::string_view text, const std::string& place) const {
   try {
     return encode(text);

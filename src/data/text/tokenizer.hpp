@@ -23,8 +23,6 @@ class Tokenizer {
   [[nodiscard]] virtual std::vector<int32_t> encode(std::string_view text) const = 0;
   /// The same, with `place` at the start of that error.
   [[nodiscard]] std::vector<int32_t> encode_at(std::string_view text, const std::string& place) const;
-  /// With what the post-processor adds, such as BOS: the default `encode` of the `tokenizers` package.
-  [[nodiscard]] std::vector<int32_t> encode_with_special_tokens(std::string_view text) const;
   /// What the post-processor puts before and after a text.
   [[nodiscard]] virtual std::span<const int32_t> prefix_ids() const { return {}; }
   [[nodiscard]] virtual std::span<const int32_t> suffix_ids() const { return {}; }

@@ -47,7 +47,7 @@ KEEL_DEVICE void form_norm(const AddNorm& p) {
 }
 
 /// A gated output has two rows of the weight. `Runs` of 256 columns are loaded at once.
-template <Element E, bool Normed, int Rows, int Runs>
+template <Element E, bool Normed, int Rows, int Runs, bool Adapted>
 KEEL_KERNEL(kMatvecThreads, 3)
 matvec_kernel(Matvec p, GateFunction gate) {
   const int output = block_index() * kMatvecWarps + warp_index();
@@ -74,7 +74,7 @@ matvec_kernel(Matvec p, GateFunction gate) {
     }
   }
   const Matvec::Adapter& lora = p.adapter;
-  for (int i = lane_index(); i < lora.parts * lora.rank; i += 32) {
+  for (int i = lane_index(); Adapted && i < lora.parts * lora.rank; i += 32) {
     const float thin = widen<E>(uint4{lora.thin[i]}).at[0];
     KEEL_UNROLLED (int r = 0; r < Rows; ++r)
       sums[r] += thin * lora.b[row_number(r) * lora.rank + i % lora.rank] *
@@ -91,6 +91,14 @@ matvec_kernel(Matvec p, GateFunction gate) {
   }
 }
 
+template <Element E, bool Adapted>
+auto matvec_for(const Matvec& p) {
+  return p.gated              ? matvec_kernel<E, true, 2, 4, Adapted>
+         : p.input == nullptr ? matvec_kernel<E, true, 1, 4, Adapted>
+         : p.inputs > 1024    ? matvec_kernel<E, false, 1, 8, Adapted>
+                              : matvec_kernel<E, false, 1, 4, Adapted>;
+}
+
 }  // namespace
 
 void matvec(const Matvec& problem, Stream stream) {
@@ -101,11 +109,7 @@ void matvec(const Matvec& problem, Stream stream) {
                   .starts_early = true};
   with_element(problem.element, [&](auto element) {
     constexpr Element kE = decltype(element)::value;
-    launch("matvec",
-           problem.gated           ? matvec_kernel<kE, true, 2, 4>
-           : normed                ? matvec_kernel<kE, true, 1, 4>
-           : problem.inputs > 1024 ? matvec_kernel<kE, false, 1, 8>
-                                   : matvec_kernel<kE, false, 1, 4>,
+    launch("matvec", problem.adapter.thin != nullptr ? matvec_for<kE, true>(problem) : matvec_for<kE, false>(problem),
            grid, stream, problem, GateFunction(problem.gelu));
   });
 }

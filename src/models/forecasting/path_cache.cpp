@@ -3,8 +3,6 @@
 #include <ATen/ATen.h>
 #include <ATen/ScalarOps.h>
 
-#include "ops/autocast.hpp"
-
 namespace keel::forecasting {
 
 PathCache::PathCache(int64_t sequences, int64_t history, int64_t paths, int64_t capacity, c10::Device device)

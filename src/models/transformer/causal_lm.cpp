@@ -46,12 +46,12 @@ void CausalLm::train_tokens(nn::Parameters& parameters, const std::vector<int64_
   }
   for (const auto& [name, table] : {std::pair{kEmbeddingRows, embedding_.get()}, {kHeadRows, &head_.weight()}}) {
     if (name == kHeadRows && table == embedding_.get()) break;
-    const std::optional<ops::TrainedRows> earlier = table->trained_rows();
+    const std::optional<nn::TrainedRows> earlier = table->trained_rows();
     parameters.remove(name);
     table->train_rows({});
     if (tokens.empty()) continue;
     const at::Tensor& stored = table->stored();
-    const ops::TrainedRows rows{
+    const nn::TrainedRows rows{
         at::tensor(tokens).to(device()),
         parameters.add_adapter(name, {std::ssize(tokens), stored.size(1)}, {}, nn::Kind::embedding)};
     if (!stored.is_meta()) rows.values.detach().copy_(stored.index_select(0, rows.ids));

@@ -10,46 +10,17 @@
 namespace keel::models {
 namespace {
 
-nn::LazyTensor rows_of(const nn::LazyTensor& whole, int64_t first, int64_t count) {
-  nn::LazyTensor part{whole.shape, whole.dtype, [=] { return whole.read().narrow(0, first, count); }};
-  part.shape.front() = count;
-  return part;
-}
-
 /// Each table, with the parameter that holds its rows of lora.tokens.
 constexpr std::array kTrainedRows{std::pair{"embedding", kEmbeddingRows}, std::pair{"head.weight", kHeadRows}};
 
 std::string module_of(const std::string& weight) { return weight.substr(0, weight.rfind('.')); }
 
-/// One of the family's tensors, as keel holds it.
-struct Exported {
-  struct Adapter {
-    nn::LazyTensor a;
-    nn::LazyTensor b;
-  };
-
-  std::string name;
-  bool transposed;
-  double offset;
-  nn::LazyTensor value;
-  std::optional<Adapter> adapter;
-};
-
-std::vector<Exported> exported_parts(const nn::LazyTensors& weights, const CausalLmConfig& model, int64_t table_rows) {
-  std::vector<Exported> all;
-  for (const Stacked& stacked : hf_layout(model, table_rows)) {
-    const std::string module = module_of(stacked.name);
-    const bool is_adapted = stacked.name.ends_with(".weight") && weights.contains(module + ".lora_a");
-    int64_t first = 0;
-    for (int64_t i = 0; i < std::ssize(stacked.parts); first += stacked.parts[i++].rows) {
-      const auto& [name, rows] = stacked.parts[i];
-      all.push_back({name, stacked.transposed, stacked.offset, rows_of(weights.at(stacked.name), first, rows)});
-      if (!is_adapted) continue;
-      all.back().adapter = {rows_of(weights.at(module + ".lora_a"), i * model.lora.rank, model.lora.rank),
-                            rows_of(weights.at(module + ".lora_b"), first, rows)};
-    }
-  }
-  return all;
+/// The outputs of a block's matrix, in the `count` parts that have an adapter each.
+std::vector<int64_t> adapted_rows(int64_t outputs, int64_t count, const ops::HeadShape& heads) {
+  if (count != 3) return std::vector(count, outputs / count);
+  const int64_t queries = heads.heads * heads.key_size;
+  const int64_t kv_heads = (outputs - queries) / (heads.key_size + heads.value_size);
+  return {queries, kv_heads * heads.key_size, kv_heads * heads.value_size};
 }
 
 }  // namespace
@@ -65,29 +36,42 @@ Json hf_config(const CausalLmConfig& model, int64_t table_rows) {
   return config;
 }
 
-nn::LazyTensors with_trained_rows(nn::LazyTensors weights, const CausalLmConfig& model) {
+nn::LazyTensors merged(const nn::LazyTensors& weights, const CausalLmConfig& model) {
+  nn::LazyTensors whole = weights;
+  std::erase_if(whole, [](const auto& named) { return named.first.find(".lora_") != std::string::npos; });
+  for (auto& [name, tensor] : whole) {
+    const std::string module = module_of(name);
+    if (!name.ends_with(".weight") || !weights.contains(module + ".lora_a")) continue;
+    tensor.read = [base = tensor, a = weights.at(module + ".lora_a"), b = weights.at(module + ".lora_b"),
+                   lora = model.lora, heads = model.decoder.specs.front().attention.heads] {
+      const ops::Tensors rights = a.read().split(lora.rank);
+      ops::Tensors updates = b.read().split_with_sizes(adapted_rows(base.shape[0], std::ssize(rights), heads));
+      for (size_t i = 0; i < updates.size(); ++i) updates[i] = updates[i].mm(rights[i]);
+      return base.read().add(at::cat(updates), lora.scale());
+    };
+  }
   for (const auto& [table, rows] : kTrainedRows) {
     if (!weights.contains(rows)) continue;
-    weights.at(table).read = [base = weights.at(table), values = weights.at(rows), ids = model.lora.tokens] {
+    whole.at(table).read = [base = weights.at(table), values = weights.at(rows), ids = model.lora.tokens] {
       return base.read().to(at::kFloat).index_copy(0, at::tensor(ids), values.read());
     };
-    weights.erase(rows);
   }
-  return weights;
+  return whole;
 }
 
 nn::LazyTensors hf_tensors(const nn::LazyTensors& weights, const CausalLmConfig& model, int64_t table_rows) {
+  const nn::LazyTensors whole = merged(weights, model);
   nn::LazyTensors tensors;
-  for (const Exported& part : exported_parts(with_trained_rows(weights, model), model, table_rows)) {
-    nn::LazyTensor& tensor = tensors[part.name] = part.value;
-    if (part.transposed) std::ranges::reverse(tensor.shape);
-    tensor.read = [part, lora = model.lora] {
-      at::Tensor value = part.value.read();
-      if (part.adapter)
-        value = at::addmm(value.to(at::kFloat), part.adapter->b.read(), part.adapter->a.read(), 1, lora.scale());
-      if (part.offset != 0) value = value.to(at::kFloat) - part.offset;
-      return part.transposed ? value.t() : value;
-    };
+  for (const Stacked& stacked : hf_layout(model, table_rows)) {
+    int64_t first = 0;
+    for (const auto& [name, rows] : stacked.parts) {
+      nn::LazyTensor& tensor = tensors[name] = whole.at(stacked.name).rows(std::exchange(first, first + rows), rows);
+      if (stacked.transposed) std::ranges::reverse(tensor.shape);
+      tensor.read = [stacked, read = tensor.read] {
+        const at::Tensor value = stacked.offset == 0 ? read() : read().to(at::kFloat) - stacked.offset;
+        return stacked.transposed ? value.t() : value;
+      };
+    }
   }
   return tensors;
 }
@@ -103,13 +87,18 @@ PeftAdapter peft_adapter(const nn::LazyTensors& weights, const CausalLmConfig& m
   PeftAdapter adapter;
   std::set<std::string> targets;
   bool transposed = false;
-  for (const Exported& part : exported_parts(weights, model, 0)) {
-    if (!part.adapter) continue;
-    const std::string module = in_base(module_of(part.name));
-    adapter.tensors[concat("base_model.model.", module, ".lora_A.weight")] = part.adapter->a;
-    adapter.tensors[concat("base_model.model.", module, ".lora_B.weight")] = part.adapter->b;
-    targets.insert(module.substr(module.rfind('.') + 1));
-    transposed = part.transposed;
+  for (const Stacked& stacked : hf_layout(model, 0)) {
+    const std::string own = module_of(stacked.name);
+    if (!stacked.name.ends_with(".weight") || !weights.contains(own + ".lora_a")) continue;
+    int64_t first = 0;
+    for (int64_t i = 0; i < std::ssize(stacked.parts); first += stacked.parts[i++].rows) {
+      const std::string module = "base_model.model." + in_base(module_of(stacked.parts[i].name));
+      adapter.tensors[module + ".lora_A.weight"] =
+          weights.at(own + ".lora_a").rows(i * model.lora.rank, model.lora.rank);
+      adapter.tensors[module + ".lora_B.weight"] = weights.at(own + ".lora_b").rows(first, stacked.parts[i].rows);
+      targets.insert(module.substr(module.rfind('.') + 1));
+    }
+    transposed = stacked.transposed;
   }
   // A vision model has modules of the same names, which a pattern leaves alone.
   const Json target_modules =

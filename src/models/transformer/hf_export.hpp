@@ -12,8 +12,8 @@ Json hf_config(const CausalLmConfig& model, int64_t table_rows);
 /// The weights under the family's names, with adapters merged in, and with the first `table_rows` of each table.
 nn::LazyTensors hf_tensors(const nn::LazyTensors& weights, const CausalLmConfig& model, int64_t table_rows);
 
-/// `weights` with the rows of lora.tokens written into their tables.
-nn::LazyTensors with_trained_rows(nn::LazyTensors weights, const CausalLmConfig& model);
+/// The base, with the adapters merged in and the rows of lora.tokens written into their tables.
+nn::LazyTensors merged(const nn::LazyTensors& weights, const CausalLmConfig& model);
 
 struct PeftAdapter {
   Json config;

@@ -25,14 +25,6 @@ Json spec_config(const nn::BlockSpec& spec) {
           {"rope_factor", spec.rope.scaling.attention_factor}};
 }
 
-/// The outputs of a block's matrix, in the `count` parts that have an adapter each.
-std::vector<int64_t> adapted_rows(int64_t outputs, int64_t count, const ops::HeadShape& heads) {
-  if (count != 3) return std::vector(count, outputs / count);
-  const int64_t queries = heads.heads * heads.key_size;
-  const int64_t kv_heads = (outputs - queries) / (heads.key_size + heads.value_size);
-  return {queries, kv_heads * heads.key_size, kv_heads * heads.value_size};
-}
-
 }  // namespace
 
 bool needs_keel_architecture(const CausalLmConfig& model) {
@@ -98,23 +90,10 @@ Json keel_architecture_config(const CausalLmConfig& model, int64_t table_rows) {
 nn::LazyTensors keel_architecture_tensors(const nn::LazyTensors& weights, const CausalLmConfig& model,
                                           int64_t table_rows) {
   nn::LazyTensors tensors;
-  for (const auto& [name, stored] : with_trained_rows(weights, model)) {
-    if (name.ends_with(".lora_a") || name.ends_with(".lora_b")) continue;
-    // A table is a module there.
-    nn::LazyTensor& tensor = tensors[name.ends_with("embedding") ? name + ".weight" : name] = stored;
-    const std::string module = name.substr(0, name.rfind('.'));
-    if (name == "embedding" || name == "head.weight") {
-      tensor.shape.front() = table_rows;
-      tensor.read = [read = stored.read, table_rows] { return read().narrow(0, 0, table_rows); };
-    } else if (name.ends_with(".weight") && weights.contains(module + ".lora_a")) {
-      tensor.read = [base = stored, a = weights.at(module + ".lora_a"), b = weights.at(module + ".lora_b"),
-                     lora = model.lora, heads = model.decoder.specs.front().attention.heads] {
-        const ops::Tensors rights = a.read().split(lora.rank);
-        ops::Tensors updates = b.read().split_with_sizes(adapted_rows(base.shape[0], std::ssize(rights), heads));
-        for (size_t i = 0; i < updates.size(); ++i) updates[i] = updates[i].mm(rights[i]);
-        return base.read().add(at::cat(updates), lora.scale());
-      };
-    }
+  for (const auto& [name, stored] : merged(weights, model)) {
+    const bool is_table = name == "embedding" || name == "head.weight";
+    // An embedding is a module there.
+    tensors[name.ends_with("embedding") ? name + ".weight" : name] = is_table ? stored.rows(0, table_rows) : stored;
   }
   return tensors;
 }

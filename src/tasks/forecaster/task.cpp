@@ -20,7 +20,7 @@ int64_t evaluation_stride(RowRange part) { return part.size() / kEvaluatedWindow
 }  // namespace
 
 ForecasterTask::ForecasterTask(const ForecasterConfig& config, nn::Parameters parameters)
-    : config_(config), parameters_(std::move(parameters)), is_synthetic_(config.data.path.empty()) {
+    : Task(std::move(parameters)), config_(config), is_synthetic_(config.data.path.empty()) {
   if (config.toto) toto_.emplace(parameters_, *config.toto);
   if (config.kronos) kronos_.emplace(parameters_, *config.kronos);
 }

@@ -17,7 +17,6 @@ class ForecasterTask final : public train::Task {
   [[nodiscard]] const ForecasterConfig& config() const { return config_; }
   [[nodiscard]] const forecasting::Model& model() const;
 
-  nn::Parameters& parameters() override { return parameters_; }
   [[nodiscard]] std::vector<train::Fault> faults() const override;
 
   std::string load_data() override;
@@ -50,7 +49,6 @@ class ForecasterTask final : public train::Task {
   [[nodiscard]] train::Sums sums(const nn::Batch& batch, int64_t patches, const nn::Pass& pass) const;
 
   ForecasterConfig config_;
-  nn::Parameters parameters_;
   std::optional<forecasting::Toto> toto_;
   std::optional<forecasting::Kronos> kronos_;
   std::optional<Dataset> data_;

@@ -22,10 +22,7 @@ bool superconducts(const chem::Row& row) { return row.value().value_or(0) > 0; }
 }  // namespace
 
 VaeTask::VaeTask(const VaeConfig& config, nn::Parameters parameters)
-    : FormulaTask(config.data),
-      config_(config),
-      parameters_(std::move(parameters)),
-      model_(parameters_, config.model) {}
+    : FormulaTask(config.data, std::move(parameters)), config_(config), model_(parameters_, config.model) {}
 
 std::vector<train::Fault> VaeTask::faults() const { return sequence_faults(chem::kVocabularySize); }
 

@@ -9,7 +9,6 @@ class VaeTask final : public properties::FormulaTask {
  public:
   VaeTask(const VaeConfig& config, nn::Parameters parameters);
 
-  nn::Parameters& parameters() override { return parameters_; }
   [[nodiscard]] guards::Monitors monitors() const override { return models::VaeModel::monitors(); }
   [[nodiscard]] std::vector<train::Fault> faults() const override;
   [[nodiscard]] const models::VaeModel& model() const { return model_; }
@@ -41,7 +40,6 @@ class VaeTask final : public properties::FormulaTask {
   [[nodiscard]] nn::Batch with_tc_fields(nn::Batch batch, std::span<const chem::Row> rows, bool for_estimates) const;
 
   VaeConfig config_;
-  nn::Parameters parameters_;
   models::VaeModel model_;
 };
 

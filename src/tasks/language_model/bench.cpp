@@ -14,14 +14,7 @@ void bench_steps(bench::Bench& bench) {
                               concat("train.batch_size=", step_tokens / tokens)};
       bench::RepeatedStep step(bench::step_settings(bench, bench.on_gpu() ? "lm-nsa" : "lm-tiny", overrides),
                                bench.runtime().options());
-      const double ms = bench.step_ms(std::ref(step), 2, 5);
-      run::Metrics line;
-      line.set("bench", "lm/" + attention)
-          .set("tokens", tokens)
-          .set("step_ms", ms)
-          .set("tokens_s", static_cast<int64_t>(1e3 * static_cast<double>(step_tokens) / ms));
-      bench.report(line.set("peak_gib", bench.peak_gib()));
-      bench.profile(std::ref(step));
+      step.report(bench, run::Metrics().set("bench", "lm/" + attention).set("tokens", tokens));
     }
   }
 }

@@ -53,19 +53,16 @@ class ImportedShape {
 void bench_finetune(bench::Bench& bench) {
   const ImportedShape shape(bench);
   const std::vector<std::pair<std::string, Strings>> cases{
-      {"finetune/full", {}}, {"finetune/full-fp8", {"train.precision=fp8"}}, {"finetune/lora", {"lora.rank=16"}}};
+      {"finetune/full", {}},
+      {"finetune/full-fp8", {"train.precision=fp8"}},
+      {"finetune/lora", {"lora.rank=16"}},
+      {"finetune/fp8-lora", {"lora.rank=16", "train.precision=fp8"}}};
   for (const auto& [name, overrides] : cases) {
     if (!bench.begin(name)) continue;
     bench::RepeatedStep step(shape.settings(overrides + bench.overrides()), bench.runtime().options());
     step.batch.at("inputs").random_(shape.tokens);
-    const int64_t tokens = step.batch.at("labels").random_(shape.tokens).numel();
-    const double ms = bench.step_ms(std::ref(step), 3, 5);
-    run::Metrics line;
-    line.set("bench", name)
-        .set("step_ms", ms)
-        .set("tokens_s", static_cast<int64_t>(1e3 * static_cast<double>(tokens) / ms));
-    bench.report(line.set("peak_gib", bench.peak_gib()));
-    bench.profile(std::ref(step));
+    step.batch.at("labels").random_(shape.tokens);
+    step.report(bench, run::Metrics().set("bench", name));
   }
 }
 

@@ -90,7 +90,7 @@ void read_while_capturing(const RuntimeOptions& options) {
 
 // Either model trains in about two thirds of the cap.
 RuntimeOptions capped(RuntimeOptions options) {
-  options.memory_limit = "300MiB";
+  options.memory_limit = "352MiB";
   return options;
 }
 

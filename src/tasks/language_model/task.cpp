@@ -39,9 +39,9 @@ void add_missing(std::vector<int64_t>& ids, const std::vector<int64_t>& more) {
 }  // namespace
 
 LmTask::LmTask(const LmConfig& config, nn::Parameters parameters)
-    : config_(config),
+    : Task(std::move(parameters)),
+      config_(config),
       tokenizer_(text::load_tokenizer(config.data.tokenizer, config.data.tokenizing)),
-      parameters_(std::move(parameters)),
       model_(parameters_, config.model, tokenizer_->size()) {
   require(!config.data.separate_documents || tokenizer_->end_of_text().has_value(),
           "data.separate_documents needs an end-of-text token, and ", config.data.tokenizer, " has none");

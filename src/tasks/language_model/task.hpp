@@ -14,7 +14,6 @@ class LmTask final : public train::Task {
  public:
   LmTask(const LmConfig& config, nn::Parameters parameters);
 
-  nn::Parameters& parameters() override { return parameters_; }
   [[nodiscard]] guards::Monitors monitors() const override { return models::CausalLm::monitors(); }
   [[nodiscard]] std::vector<train::Fault> faults() const override { return sequence_faults(vocabulary()); }
   [[nodiscard]] int64_t vocabulary() const { return tokenizer_->size(); }
@@ -64,7 +63,6 @@ class LmTask final : public train::Task {
 
   LmConfig config_;
   std::unique_ptr<text::Tokenizer> tokenizer_;
-  nn::Parameters parameters_;
   models::CausalLm model_;
   Mixture train_;
   Mixture held_out_;

@@ -16,8 +16,7 @@ double sum_of(const std::vector<double>& values) { return std::accumulate(values
 
 PropertyTask::PropertyTask(const properties::TableSource& data, const models::PredictorConfig& model,
                            nn::Parameters parameters)
-    : FormulaTask(data),
-      parameters_(std::move(parameters)),
+    : FormulaTask(data, std::move(parameters)),
       targets_(std::max<size_t>(data.table.targets.size(), 1)),
       model_(parameters_, "predictor", model, static_cast<int64_t>(targets_), std::ssize(data.table.conditions)) {}
 

@@ -10,7 +10,6 @@ class PropertyTask final : public properties::FormulaTask {
  public:
   PropertyTask(const properties::TableSource& data, const models::PredictorConfig& model, nn::Parameters parameters);
 
-  nn::Parameters& parameters() override { return parameters_; }
   [[nodiscard]] std::vector<train::Fault> faults() const override;
 
   [[nodiscard]] nn::Batch train_batch(uint64_t seed, int64_t step, int64_t first_row, int64_t rows) const override;
@@ -32,7 +31,6 @@ class PropertyTask final : public properties::FormulaTask {
   void fit(const chem::Rows& rows, const std::vector<bool>& known) override;
   [[nodiscard]] nn::Batch batch_of(std::span<const chem::Row> rows, bool for_estimates) const;
 
-  nn::Parameters parameters_;
   size_t targets_;
   models::PropertyPredictor model_;
 };

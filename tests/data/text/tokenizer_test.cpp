@@ -165,7 +165,8 @@ TEST(Tokenizer, SentencePieceMarksSpacesAndFallsBackOnBytes) {
   EXPECT_THAT(pieces(*tokenizer, "a aé<s>a"), ElementsAre(" a", " a", "\xc3", "\xa9", "<s>", " a"));
   const std::vector<int32_t> ids = tokenizer->encode("a a");
   EXPECT_EQ(tokenizer->decode_text(ids), "a a");
-  EXPECT_THAT(tokenizer->encode_with_special_tokens("a"), ElementsAre(tokenizer->token_id("<s>"), ids[0]));
+  EXPECT_THAT(std::vector(tokenizer->prefix_ids().begin(), tokenizer->prefix_ids().end()),
+              ElementsAre(tokenizer->token_id("<s>")));
   EXPECT_EQ(tokenizer->token_id("▁a"), ids[0]);
   EXPECT_EQ(tokenizer->token_bytes(ids[0]), 2);
   EXPECT_FALSE(tokenizer->is_special(ids[0]));
