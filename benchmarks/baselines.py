@@ -2,7 +2,7 @@
 """Times what a PyTorch user would run instead of keel, and prints one JSON object per case.
 
 On a GPU the cases have the sizes of `keel bench`, in bf16. With --device cpu they are tiny and in fp32, to try the
-program out. docs/performance.md describes the cases. The exit code is 1 if a case failed.
+program out. benchmarks/README.md describes the cases. The exit code is 1 if a case failed.
 """
 # mypy: disable-error-code="import-not-found"
 

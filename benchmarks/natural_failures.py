@@ -4,7 +4,7 @@
 benchmarks/natural_failures.py build/keel --text novels.txt --table data/supercon.csv --out runs/failures
 
 Each case runs with guards.divergence=warn, which shows both how it ends and whether the guard would have stopped it.
-A case that is caught or ends badly then runs with guards.recovery=rollback. docs/debugging.md has the results.
+A case that is caught or ends badly then runs with guards.recovery=rollback. docs/performance.md has the results.
 """
 
 import argparse

@@ -36,7 +36,8 @@ install(DIRECTORY include/keel/api DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/keel)
 install(DIRECTORY benchmarks configs examples DESTINATION ${CMAKE_INSTALL_DATADIR}/keel USE_SOURCE_PERMISSIONS
         PATTERN __pycache__ EXCLUDE)
 install(PROGRAMS scripts/get-data DESTINATION ${CMAKE_INSTALL_DATADIR}/keel/scripts)
-install(FILES README.md CHANGELOG.md LICENSE NOTICE DESTINATION ${CMAKE_INSTALL_DATADIR}/keel)
+install(FILES benchmarks/README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/keel/benchmarks)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md LICENSE NOTICE DESTINATION ${CMAKE_INSTALL_DATADIR}/keel)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DATADIR}/keel)
 # The Python package compares this with the torch that it finds.
 install(FILES ${KEEL_TORCH_DIR}/version.py DESTINATION ${CMAKE_INSTALL_DATADIR}/keel RENAME torch-version.txt OPTIONAL)
