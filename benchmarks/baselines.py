@@ -34,6 +34,8 @@ SUITES = {
     "window-cudnn": attention.jax_suite,
     "lm": language_model.suite,
     "finetune": finetuning.suite,
+    "torchao": finetuning.torchao_suite,
+    "generate": finetuning.generation_suite,
     "liger": finetuning.liger_suite,
     "vae": formula_decoder.suite,
     "forecast": forecasting.suite,

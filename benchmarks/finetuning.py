@@ -1,33 +1,40 @@
-"""A fine-tuning step at the shape of Qwen3-0.6B with transformers and PEFT, as `keel bench finetune` takes it."""
+"""The jobs of `keel bench finetune` and `generate` at the shapes of Qwen 3, with transformers and PEFT."""
 # mypy: disable-error-code="import-not-found"
 
 import torch
 from harness import Bench, TrainingStep
 from torch import nn
 
+# Layers, width, heads and the rows of a batch.
+SHAPES = {"0.6b": (28, 1024, 16, 8), "1.7b": (28, 2048, 16, 4), "8b": (36, 4096, 32, 2)}
 
-def random_model(bench: Bench, dtype: torch.dtype) -> nn.Module:
+
+def random_model(bench: Bench, dtype: torch.dtype, shape: str = "0.6b") -> nn.Module:
     from transformers import AutoModelForCausalLM, Qwen3Config
 
-    layers, width, vocabulary = (28, 1024, 151_936) if bench.on_gpu else (2, 64, 1024)
+    layers, width, heads, _ = SHAPES[shape] if bench.on_gpu else (2, 64, 16, 0)
     config = Qwen3Config(
         num_hidden_layers=layers,
         hidden_size=width,
         intermediate_size=3 * width,
-        num_attention_heads=16,
+        num_attention_heads=heads,
         num_key_value_heads=8,
-        head_dim=width // 8,
-        vocab_size=vocabulary,
-        tie_word_embeddings=True,
+        head_dim=128 if bench.on_gpu else 8,
+        vocab_size=151_936 if bench.on_gpu else 1024,
+        tie_word_embeddings=shape != "8b",
         use_cache=False,
     )
     with torch.device(bench.device):
         return AutoModelForCausalLM.from_config(config, dtype=dtype).train()
 
 
-def time_step(bench: Bench, name: str, *, lora: bool, compiled: bool) -> None:
+def time_step(bench: Bench, name: str, shape: str, *, lora: bool, compiled: bool = True, fp8: bool = False) -> None:
     with bench.case(name):
-        model = random_model(bench, bench.dtype if lora else torch.float32)
+        model = random_model(bench, bench.dtype if lora else torch.float32, shape)
+        if fp8:
+            from torchao.float8 import convert_to_float8_training
+
+            convert_to_float8_training(model.model.layers)
         if compiled:
             bench.compile_each(model.model.layers)
             model.loss_function = torch.compile(model.loss_function, backend=bench.backend)
@@ -35,7 +42,8 @@ def time_step(bench: Bench, name: str, *, lora: bool, compiled: bool) -> None:
             from peft import LoraConfig, get_peft_model
 
             model = get_peft_model(model, LoraConfig(r=16, target_modules="all-linear"))
-        text = torch.randint(model.config.vocab_size, (8, 2048 if bench.on_gpu else 64), device=bench.device)
+        size = (SHAPES[shape][-1], 2048 if bench.on_gpu else 64)
+        text = torch.randint(model.config.vocab_size, size, device=bench.device)
         step = TrainingStep(bench, model, lambda: model(input_ids=text, labels=text).loss)
         ms = bench.wall_ms(step, 3, 5)
         bench.report(
@@ -49,8 +57,36 @@ def time_step(bench: Bench, name: str, *, lora: bool, compiled: bool) -> None:
 
 
 def suite(bench: Bench) -> None:
-    time_step(bench, "finetune/full-compiled", lora=False, compiled=True)
-    time_step(bench, "finetune/lora-compiled", lora=True, compiled=True)
+    time_step(bench, "finetune/full-compiled", "0.6b", lora=False)
+    time_step(bench, "finetune/lora-compiled", "0.6b", lora=True)
+    time_step(bench, "finetune/1.7b-compiled", "1.7b", lora=False)
+    time_step(bench, "finetune/8b-lora-compiled", "8b", lora=True)
+
+
+def torchao_suite(bench: Bench) -> None:
+    for shape in ("0.6b", "1.7b"):
+        time_step(bench, f"finetune/{shape}-torchao", shape, lora=False, fp8=True)
+
+
+def generation_suite(bench: Bench) -> None:
+    """Batches hold prompts of about the same length, padded on the left."""
+    shrink = 1 if bench.on_gpu else 16
+    count, rows, new_tokens = 256 // shrink, 64 // shrink, 128 // shrink
+    lengths = (8 + 200 * (0.7 * torch.special.ndtri(torch.arange(0.5, count) / count)).exp()).round().long() // shrink
+    with bench.case("generate/transformers"):
+        model = random_model(bench, bench.dtype).eval()
+        torch.backends.cuda.enable_cudnn_sdp(False)  # It would build a plan for every length.
+
+        def complete(lengths: torch.Tensor, tokens: int) -> None:
+            for some in lengths.to(bench.device).split(rows):
+                mask = torch.arange(int(some.max()), 0, -1, device=bench.device) <= some[:, None]
+                prompts = torch.randint_like(mask, model.config.vocab_size, dtype=torch.long)
+                options = {"do_sample": True, "top_k": 0, "use_cache": True, "pad_token_id": 0}
+                model.generate(prompts, attention_mask=mask.long(), max_new_tokens=tokens, **options)
+
+        complete(lengths[:2], 2)
+        ms = bench.wall_ms(lambda: complete(lengths, new_tokens), 0, 1)
+        bench.report(peer="generate/transformers", tokens_s=1e3 * count * new_tokens / ms)
 
 
 def liger_suite(bench: Bench) -> None:
@@ -58,4 +94,4 @@ def liger_suite(bench: Bench) -> None:
     from liger_kernel.transformers import apply_liger_kernel_to_qwen3
 
     apply_liger_kernel_to_qwen3()
-    time_step(bench, "finetune/lora-liger", lora=True, compiled=False)
+    time_step(bench, "finetune/lora-liger", "0.6b", lora=True, compiled=False)

@@ -107,11 +107,9 @@ void check_pointwise(int64_t rows, int64_t width, const at::TensorOptions& optio
   }
   const at::Tensor narrow = matrix.slice(0, 0, 12);
   const at::Tensor wide = ops::upcast(narrow);
-  ops::mixed_linear({at::randn({rows, 2 * width}, options), wide}, ops::Gating::geglu, narrow, kChecked);
-  ops::mixed_linear({at::randn({rows, width}, options), wide, wide.select(1, 0)}, ops::Gating::none, narrow, kChecked);
-  ops::mixed_linear(
-      {at::randn({rows, 2 * width}, options), matrix, {}, ops::upcast(adapter.a), adapter.block_diagonal()},
-      ops::Gating::swiglu, matrix, kChecked);
+  ops::linear(at::randn({rows, width}, options), {wide, wide.select(1, 0), {}, ops::mixed_products(narrow)}, kChecked);
+  ops::linear(at::randn({rows, width}, options),
+              {matrix, {}, {ops::upcast(adapter.a), adapter.b, adapter.scales}, ops::mixed_products(matrix)}, kChecked);
   const auto random = [&] { return ops::Tensors{at::rand_like(residual), at::rand({width - 1}, residual.options())}; };
   const auto scalar = [&](double value) { return at::full({}, value, residual.options()); };
   ops::adamw({random(), random(), random(), random(), ops::Tensors(2), scalar(3), scalar(0.5), scalar(2), scalar(0),
@@ -123,7 +121,7 @@ void check_pointwise(int64_t rows, int64_t width, const at::TensorOptions& optio
     ops::summed_cross_entropy(at::randn({rows, 16}, options), at::randn({logits, 16}, residual.options()) / 4,
                               at::randint(width - 3, {rows}, options.dtype(at::kLong)),
                               at::arange(rows, residual.options()) % 3 != 1, width - 3, kChecked, {},
-                              rows * logits / 3 + 1);
+                              rows * logits / 3 + 1, {}, logits % 8 == 0 ? rows : rows - (rows + 1) / 3);
   }
   for (const auto& [queries, keys, size] : {std::tuple{64, 32, 64}, {9, 5, 32}, {17, 35, 64}}) {
     const ops::Tensors halves = at::randn({int64_t{2} * keys, 6, size}, options).chunk(2, 1);

@@ -45,4 +45,26 @@ void KvCache::set_length(int64_t tokens) {
   position_.fill_(tokens);
 }
 
+ops::Tensors KvCache::tensors() const {
+  ops::Tensors all;
+  for (const auto& [tokens, compressed] : layers_)
+    all.insert(all.end(), {tokens.k, tokens.v, compressed.k, compressed.v});
+  std::erase_if(all, [](const at::Tensor& tensor) { return !tensor.defined(); });
+  return all;
+}
+
+int64_t KvCache::bytes() const {
+  int64_t total = 0;
+  for (const at::Tensor& tensor : tensors()) total += static_cast<int64_t>(tensor.nbytes());
+  return total;
+}
+
+void KvCache::copy(const at::Tensor& from, const at::Tensor& to, int64_t tokens) const {
+  for (const at::Tensor& tensor : tensors()) {
+    const int64_t stride = batch_ * capacity_ / tensor.size(0);
+    const at::Tensor start = tensor.unflatten(0, {batch_, -1}).slice(1, 0, tokens / stride);
+    start.index_copy_(0, to, start.index_select(0, from));
+  }
+}
+
 }  // namespace keel::nn

@@ -24,10 +24,16 @@ class KvCache {
   /// Keeps the first `tokens` of each sequence; 0 starts afresh.
   void set_length(int64_t tokens);
 
+  /// Copies the first `tokens` of the sequences `from` to those `to`. Both are int64, and may overlap.
+  void copy(const at::Tensor& from, const at::Tensor& to, int64_t tokens) const;
+
   [[nodiscard]] const LayerKvCache& layer(size_t index) const { return layers_[index]; }
-  [[nodiscard]] const at::Tensor& position() const { return position_; }
+  [[nodiscard]] int64_t capacity() const { return capacity_; }
+  [[nodiscard]] int64_t bytes() const;
 
  private:
+  [[nodiscard]] ops::Tensors tensors() const;
+
   int64_t batch_;
   int64_t capacity_;
   int64_t length_ = 0;

@@ -59,8 +59,10 @@ at::Tensor FeedForward::operator()(const Norm& norm, Residual& stream, const Pas
   const ops::Gating gating = activation_ == Activation::swiglu  ? swiglu
                              : activation_ == Activation::geglu ? geglu
                                                                 : none;
-  if (gating != none && !pass.forward_hook && !Linear::decodes(stream.sum, pass))
-    return down_.gated(norm.project(stream, up_, pass).output, gating, pass);
+  if (gating != none && !pass.forward_hook && !Linear::decodes(stream.sum, pass)) {
+    const at::Tensor x = norm(stream, pass);
+    return ops::gated_linears(x, up_.map(x.size(0), pass), gating, down_.map(x.size(0), pass), pass.backend);
+  }
   at::Tensor activated = norm.project(stream, up_, pass, gating).output;
   if (gating == none) activated = at::gelu(activated, activation_ == Activation::gelu_tanh ? "tanh" : "none");
   return down_(pass.observe(activation_name_, activated), pass);

@@ -31,13 +31,16 @@ Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, 
 
 at::Tensor Linear::operator()(const at::Tensor& x, const Pass& pass, ops::Epilogue epilogue) const {
   if (decodes(x, pass) && x.scalar_type() == pass.dtype) return ops::matvec(x, for_token(pass), epilogue, pass.backend);
-  return ops::apply(epilogue, gated(x, ops::Gating::none, pass));
+  return ops::apply(epilogue, pass.observe(name_, ops::linear(x, map(x.numel() / x.size(-1), pass), pass.backend)));
 }
 
-at::Tensor Linear::gated(const at::Tensor& x, ops::Gating gating, const Pass& pass) const {
-  count_flops(x.numel() / x.size(-1), weight_->stored().size(0), pass);
-  const at::Tensor b = adapter_ ? adapter_.block_diagonal() : at::Tensor();
-  return pass.observe(name_, weight_->multiply({.x = x, .bias = bias_, .a = adapter_.a, .b = b}, gating, pass));
+ops::LinearMap Linear::map(int64_t rows, const Pass& pass) const {
+  count_flops(rows, weight_->stored().size(0), pass);
+  ops::LinearMap map = weight_->map(pass);
+  map.bias = bias_;
+  map.adapter = adapter_;
+  if (adapter_) map.narrow_a = adapter_a_->read(pass);
+  return map;
 }
 
 at::Tensor Linear::cross_entropy(const at::Tensor& x, const at::Tensor& labels, int64_t classes,
@@ -48,7 +51,7 @@ at::Tensor Linear::cross_entropy(const at::Tensor& x, const at::Tensor& labels, 
 
 at::Tensor Linear::summed_cross_entropy(const at::Tensor& x, const at::Tensor& labels, const at::Tensor& counted,
                                         int64_t classes, const Pass& pass) const {
-  count_flops(x.size(0), classes, pass);
+  count_flops(std::min(x.size(0), pass.counted_rows), classes, pass);
   return pass.observe(name_, weight_->summed_cross_entropy(x, labels, counted, classes, pass));
 }
 

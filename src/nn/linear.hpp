@@ -27,8 +27,8 @@ class Linear {
   Linear(std::string name, std::shared_ptr<Weight> weight) : name_(std::move(name)), weight_(std::move(weight)) {}
 
   at::Tensor operator()(const at::Tensor& x, const Pass& pass, ops::Epilogue epilogue = ops::Epilogue::none) const;
-  /// Of the gated activation of `x`, which then need not be kept for the backward pass.
-  [[nodiscard]] at::Tensor gated(const at::Tensor& x, ops::Gating gating, const Pass& pass) const;
+  /// For a product with `rows` rows, which is counted here.
+  [[nodiscard]] ops::LinearMap map(int64_t rows, const Pass& pass) const;
 
   /// Those of the Weight.
   [[nodiscard]] at::Tensor cross_entropy(const at::Tensor& x, const at::Tensor& labels, int64_t classes,

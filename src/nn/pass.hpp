@@ -33,7 +33,8 @@ struct Pass {
   double* flops = nullptr;  ///< If set, the operations of the pass's matrix products are added up here.
   std::vector<LogitReading>* logits = nullptr;
   std::vector<at::Tensor>* selected_masses = nullptr;  ///< Each NSA layer adds the mean of its ops::selected_mass().
-  bool recomputes = false;  ///< Activation checkpointing, in any decoder that can, whatever its config says.
+  bool recomputes = false;           ///< Activation checkpointing, in any decoder that can, whatever its config says.
+  int64_t counted_rows = INT64_MAX;  ///< No more rows than this count in a summed loss. The others are spared its head.
 
   /// Counts dot products of `size` terms each.
   void count_flops(double products, int64_t size) const {

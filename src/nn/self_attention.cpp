@@ -38,12 +38,7 @@ PositionInfo PositionInfo::of(const ops::Documents& documents, const BlockSpec& 
   PositionInfo info{.documents = documents, .mean_keys = attention.mean_keys(documents.length())};
   if (frequencies.defined())
     info.angles = ops::rope_cos_sin(info.documents->positions(), frequencies, rope.scaling.attention_factor);
-  if (documents.is_cached()) {
-    const at::Tensor& positions = info.documents->positions();
-    const at::Tensor starts =
-        at::arange(0, documents.batch() * documents.capacity(), documents.capacity(), positions.options());
-    info.cache_rows = (positions.view({documents.batch(), -1}) + starts.unsqueeze(1)).flatten();
-  }
+  if (documents.is_cached()) info.cache_rows = info.documents->positions() + info.documents->key_starts();
   return info;
 }
 
@@ -120,16 +115,9 @@ at::Tensor SelfAttention::operator()(const Norm& norm, Residual& stream, const P
   const ops::KeyValue& keys = cache != nullptr ? cache->tokens : qkv.keys;
 
   pass.count_flops(static_cast<double>(q.size(0) * heads) * positions.mean_keys, key_size + value_size);
-  at::Tensor mixed;
-  if (positions.attend) {
-    mixed = positions.attend(name_, qkv);
-  } else if (config_.kind == AttentionKind::full) {
-    mixed = ops::full_attention(q, keys, *positions.documents, pass.backend);
-  } else if (config_.kind == AttentionKind::window) {
-    mixed = ops::window_attention(q, keys, config_.sparse.window, *positions.documents, pass.backend);
-  } else {
-    mixed = sparse_attention(x, q, keys, positions, cache, pass);
-  }
+  const at::Tensor mixed = positions.attend ? positions.attend(name_, qkv)
+                           : sparse_        ? sparse_attention(x, q, keys, positions, cache, pass)
+                                            : attend(q, {keys}, {}, *positions.documents, pass.backend);
   return out_(pass.observe(name_, mixed).flatten(1), pass);
 }
 
@@ -158,7 +146,27 @@ at::Tensor SelfAttention::sparse_attention(const at::Tensor& x, const at::Tensor
     pass.selected_masses->push_back(
         ops::selected_mass(q, k[ops::kSelected], blocks, shape, *positions.documents).mean());
   }
-  return ops::sparse_attention(q, keys, gates, shape, *positions.documents, pass.backend);
+  return attend(q, keys, gates, *positions.documents, pass.backend);
+}
+
+at::Tensor SelfAttention::attend(const at::Tensor& q, const std::array<ops::KeyValue, 3>& keys, const at::Tensor& gates,
+                                 const ops::Documents& documents, ops::Backend backend) const {
+  if (documents.lengths().empty() || backend == ops::Backend::cuda) {
+    if (sparse_) return ops::sparse_attention(q, keys, gates, config_.sparse, documents, backend);
+    if (config_.kind == AttentionKind::full) return ops::full_attention(q, keys[0], documents, backend);
+    return ops::window_attention(q, keys[0], config_.sparse.window, documents, backend);
+  }
+  ops::Tensors outputs;
+  for (int64_t index = 0, first = 0; index < documents.batch(); first += documents.lengths()[index++]) {
+    const int64_t length = documents.lengths()[index];
+    if (length == 0) continue;
+    const auto own_rows = [&](const at::Tensor& all) { return all.unflatten(0, {documents.batch(), -1})[index]; };
+    std::array<ops::KeyValue, 3> own;
+    for (int64_t i = 0; i < branch_count(config_); ++i) own.at(i) = {own_rows(keys.at(i).k), own_rows(keys.at(i).v)};
+    outputs.push_back(attend(q.narrow(0, first, length), own, sparse_ ? gates.narrow(1, first, length) : gates,
+                             documents.sequence(index), backend));
+  }
+  return at::cat(outputs);
 }
 
 }  // namespace keel::nn

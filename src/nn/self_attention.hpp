@@ -67,6 +67,9 @@ class SelfAttention {
   [[nodiscard]] at::Tensor sparse_attention(const at::Tensor& x, const at::Tensor& q, const ops::KeyValue& all,
                                             const PositionInfo& positions, const LayerKvCache* cache,
                                             const Pass& pass) const;
+  /// Without NSA there are no `gates`, and only the first `keys`.
+  [[nodiscard]] at::Tensor attend(const at::Tensor& q, const std::array<ops::KeyValue, 3>& keys,
+                                  const at::Tensor& gates, const ops::Documents& documents, ops::Backend backend) const;
 
   std::string name_;
   AttentionConfig config_;

@@ -53,11 +53,11 @@ Memory Stack::project_memory(const at::Tensor& tokens, const Pass& pass) const {
   return memory;
 }
 
-KvCache Stack::make_cache(int64_t batch, int64_t tokens, const Pass& pass) const {
+KvCache Stack::make_cache(int64_t batch, int64_t tokens, const Pass& pass, std::optional<c10::Device> device) const {
   std::vector<BlockSpec> specs;
   specs.reserve(blocks_.size());
   for (size_t i = 0; i < blocks_.size(); ++i) specs.push_back(config_.block(i));
-  return {specs, batch, tokens, at::dtype(pass.dtype).device(device_)};
+  return {specs, batch, tokens, at::dtype(pass.dtype).device(device.value_or(device_))};
 }
 
 std::optional<ops::RolloutBlocks> Stack::rollout_blocks(const Memory& memory) const {
@@ -77,8 +77,8 @@ std::optional<ops::RolloutBlocks> Stack::rollout_blocks(const Memory& memory) co
 }
 
 at::Tensor Stack::operator()(const at::Tensor& x, const ops::Documents& documents, const Memory* memory,
-                             const Pass& pass) const {
-  return (*this)(x, positions_in(documents), pass, nullptr, memory);
+                             const Pass& pass, const KvCache* cache) const {
+  return (*this)(x, positions_in(documents), pass, cache, memory);
 }
 
 at::Tensor Stack::extend(const at::Tensor& x, int64_t length, KvCache& cache, const Memory* memory,

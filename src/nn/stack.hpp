@@ -38,13 +38,14 @@ class Stack {
   at::Tensor operator()(const at::Tensor& x, const std::vector<PositionInfo>& positions, const Pass& pass,
                         const KvCache* cache = nullptr, const Memory* memory = nullptr) const;
   /// For causal attention within `documents`.
-  at::Tensor operator()(const at::Tensor& x, const ops::Documents& documents, const Memory* memory,
-                        const Pass& pass) const;
+  at::Tensor operator()(const at::Tensor& x, const ops::Documents& documents, const Memory* memory, const Pass& pass,
+                        const KvCache* cache = nullptr) const;
 
   /// The same for the `length` tokens that follow those in `cache`, which takes them in.
   at::Tensor extend(const at::Tensor& x, int64_t length, KvCache& cache, const Memory* memory, const Pass& pass) const;
 
-  [[nodiscard]] KvCache make_cache(int64_t batch, int64_t tokens, const Pass& pass) const;
+  [[nodiscard]] KvCache make_cache(int64_t batch, int64_t tokens, const Pass& pass,
+                                   std::optional<c10::Device> device = std::nullopt) const;
 
   /// The blocks' part of a rollout in one kernel, if they are of the kind that it computes.
   [[nodiscard]] std::optional<ops::RolloutBlocks> rollout_blocks(const Memory& memory) const;

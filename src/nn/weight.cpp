@@ -11,7 +11,8 @@ bool Weight::is_mixed(const Pass& pass) const {
   return pass.backend != ops::Backend::reference && ops::AutocastState::current(stored_.device().type()).enabled();
 }
 
-const at::Tensor& Weight::read(const Pass& pass) {
+at::Tensor Weight::read(const Pass& pass) {
+  if (is_stored_in_fp8()) return quantized_.rows.to(at::kFloat).mul_(quantized_.scale).to(pass.dtype);
   if (trained_rows_) stored_.index_copy_(0, trained_rows_->ids, trained_rows_->values.detach().to(stored_.dtype()));
   if (!is_mixed(pass) || stored_.scalar_type() == pass.dtype) return stored_;
   if (!copy_.defined() || copy_.scalar_type() != pass.dtype) {
@@ -34,19 +35,25 @@ void Weight::refresh_copies(const std::vector<Weight*>& weights) {
   if (!copies.empty()) at::_foreach_copy_(copies, originals);
 }
 
-at::Tensor Weight::multiply(ops::LinearInputs inputs, ops::Gating gating, const Pass& pass) {
-  const at::Tensor& values = read(pass);
-  const bool takes_fp8 = fp8 && pass.training;
-  inputs.weight = stored_;
-  if (takes_fp8 || !is_mixed(pass)) {
-    inputs.x = ops::gated(inputs.x, gating, pass.backend);
-    return takes_fp8 ? ops::fp8_linear(inputs, values.detach().to(at::kBFloat16), *fp8, pass.backend, borrow_gradient)
-                     : ops::reference_linear(inputs);
+void Weight::store_in_fp8(ops::Backend backend) {
+  if (is_stored_in_fp8()) return;
+  const ops::Fp8Range range{{}, at::zeros({}, stored_.options().dtype(at::kFloat))};
+  quantized_ = ops::operand(stored_.to(at::kBFloat16), ops::Gating::none, {false, true, true, range}, backend);
+  quantized_.wide.reset();
+  stored_.set_data(at::zeros({}, stored_.options()).expand_as(stored_));
+}
+
+ops::LinearMap Weight::map(const Pass& pass) {
+  ops::LinearMap map{.weight = stored_, .borrow = borrow_gradient};
+  if (fp8 && pass.training) {
+    const ops::Operand own = is_stored_in_fp8() ? quantized_ : ops::Operand{read(pass).detach().to(at::kBFloat16)};
+    map.products = ops::fp8_products(own, *fp8, pass.backend);
+    return map;
   }
-  const at::Tensor x = inputs.x;
-  inputs.x = x.flatten(0, -2);
-  const at::Tensor y = ops::mixed_linear(inputs, gating, values, pass.backend, borrow_gradient);
-  return x.dim() == 2 ? y : y.unflatten(0, x.sizes().slice(0, x.dim() - 1));
+  const at::Tensor values = read(pass);
+  if (is_stored_in_fp8()) map.weight = values;
+  if (is_mixed(pass)) map.products = ops::mixed_products(values);
+  return map;
 }
 
 at::Tensor Weight::rows(const at::Tensor& ids) const {
@@ -57,7 +64,7 @@ at::Tensor Weight::rows(const at::Tensor& ids) const {
 }
 
 at::Tensor Weight::cross_entropy(const at::Tensor& x, const at::Tensor& labels, int64_t classes, const Pass& pass) {
-  const at::Tensor& values = read(pass);
+  const at::Tensor values = read(pass);
   return ops::linear_cross_entropy(x, at::GradMode::is_enabled() ? stored_ : values, labels, classes,
                                    ops::kLogitsAtOnce, pass.backend);
 }
@@ -66,7 +73,7 @@ at::Tensor Weight::summed_cross_entropy(const at::Tensor& x, const at::Tensor& l
                                         int64_t classes, const Pass& pass) {
   const auto [ids, trained] = trained_rows_.value_or(TrainedRows{{}, stored_});
   return ops::summed_cross_entropy(x, trained, labels, counted, classes, pass.backend, read(pass),
-                                   ops::kSummedLogitsAtOnce, ids);
+                                   ops::kSummedLogitsAtOnce, ids, pass.counted_rows);
 }
 
 void Weight::train_rows(std::optional<TrainedRows> trained) {

@@ -2,7 +2,7 @@
 
 #include "core/non_copyable.hpp"
 #include "nn/pass.hpp"
-#include "ops/fp8.hpp"
+#include "ops/linear.hpp"
 
 namespace keel::nn {
 
@@ -21,11 +21,11 @@ class Weight : NonCopyable {
   explicit Weight(at::Tensor stored) : stored_(std::move(stored)) {}
 
   [[nodiscard]] const at::Tensor& stored() const { return stored_; }
-  /// The matrix as this pass multiplies by it, without a gradient. It stays at one address, as a graph needs.
-  const at::Tensor& read(const Pass& pass);
+  /// The matrix as this pass multiplies by it, without a gradient. A graph may hold on to it.
+  at::Tensor read(const Pass& pass);
 
-  /// The linear map in this weight's format. `inputs` need no `weight`.
-  at::Tensor multiply(ops::LinearInputs inputs, ops::Gating gating, const Pass& pass);
+  /// The linear map in this weight's format.
+  ops::LinearMap map(const Pass& pass);
   /// at::embedding, in fp32.
   [[nodiscard]] at::Tensor rows(const at::Tensor& ids) const;
   /// Each row's cross-entropy over the first `classes` outputs, without holding all logits at once.
@@ -46,6 +46,11 @@ class Weight : NonCopyable {
   /// Casts all stale copies in a few launches.
   static void refresh_copies(const std::vector<Weight*>& weights);
 
+  /// A frozen matrix in bf16 gives way to the two layouts that FP8's products read, which take the same memory.
+  /// stored() keeps only its shape, and any other pass reads the matrix as FP8 has rounded it.
+  void store_in_fp8(ops::Backend backend);
+  [[nodiscard]] bool is_stored_in_fp8() const { return quantized_.rows.defined(); }
+
   bool allows_fp8 = false;
   std::optional<ops::Fp8Ranges> fp8;    ///< While it is set, training multiplies in FP8.
   ops::BorrowGradient borrow_gradient;  ///< Set by the owner of the gradients.
@@ -54,6 +59,7 @@ class Weight : NonCopyable {
   [[nodiscard]] bool is_mixed(const Pass& pass) const;
 
   at::Tensor stored_;
+  ops::Operand quantized_;
   at::Tensor copy_;
   int64_t copied_version_ = -1;
   std::optional<TrainedRows> trained_rows_;

@@ -36,7 +36,7 @@ AttentionCall::AttentionCall(const at::Tensor& q, const Branch& branch, const Do
       .scale = branch.scale > 0 ? static_cast<float>(branch.scale) : 1 / std::sqrt(static_cast<float>(k.size(2))),
       .layout = {pointer<int32_t>(documents.offsets()), as_int(documents.offsets().size(0) - 1),
                  as_int(documents.tokens()), as_int(documents.length()), pointer<int32_t>(documents.cache_position()),
-                 as_int(documents.capacity())},
+                 as_int(documents.capacity()), documents.is_cached() ? documents.cache_position().stride(0) : 0},
       .band = branch.band,
       .selection = {pointer<int32_t>(branch.blocks), branch.blocks.defined() ? as_int(branch.blocks.size(2)) : 0},
       .q = rows_of(q),

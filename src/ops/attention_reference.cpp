@@ -21,9 +21,9 @@ struct Slab {
     int64_t earliest = 0;
     int64_t latest = documents.capacity() - 1;
     if (const at::Tensor& position = documents.cache_position(); !position.defined() || position.is_cpu()) {
-      const int64_t before = position.defined() ? *position.const_data_ptr<int32_t>() : 0;
-      earliest = before + begin;
-      latest = before + end - 1;
+      const at::Tensor before = position.defined() ? position : at::zeros({1}, at::kInt);
+      earliest = *before.min().const_data_ptr<int32_t>() + begin;
+      latest = *before.max().const_data_ptr<int32_t>() + end - 1;
     }
     const int64_t first = band.stride == 1 ? std::max<int64_t>(earliest - band.window - band.span + 2, 0) : 0;
     const at::TensorOptions longs = documents.offsets().options().dtype(at::kLong);

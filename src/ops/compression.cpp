@@ -31,13 +31,13 @@ CompressionPlan::CompressionPlan(const Documents& documents, const SparseShape& 
     require(capacity % shape.stride == 0, "a cache of ", capacity, " tokens is no multiple of the stride ",
             shape.stride);
     const int64_t keys = (documents.length() + shape.stride - 1) / shape.stride;
-    const at::Tensor last =
-        at::div(documents.cache_position() + (documents.length() - shape.span), shape.stride, "floor");
+    const at::Tensor ends = documents.cache_position() + documents.offsets().diff();
+    const at::Tensor last = at::div(ends.unsqueeze(1) - shape.span, shape.stride, "floor");
     const at::Tensor strides = at::arange(keys + span_strides_ - 1, longs) + (last - (keys - 1)).clamp_min(0);
     const at::Tensor sequences = at::arange(documents.batch(), longs).unsqueeze(1);
     token_rows_ =
-        (strides.unsqueeze(1) * shape.stride + within).clamp_max(capacity - 1) + (sequences * capacity).unsqueeze(2);
-    cache_rows_ = (strides.slice(0, 0, keys) + sequences * (capacity / shape.stride)).flatten();
+        (strides.unsqueeze(2) * shape.stride + within).clamp_max(capacity - 1) + (sequences * capacity).unsqueeze(2);
+    cache_rows_ = (strides.slice(1, 0, keys) + sequences * (capacity / shape.stride)).flatten();
     return;
   }
   const at::Tensor starts = documents.offsets().slice(0, 0, -1).to(at::kLong);
@@ -92,11 +92,12 @@ void store_means(const KeyValue& tokens, const KeyValue& compressed, const Docum
       documents.capacity() % shape.stride == 0 && from.k.size(0) == rows && compressed.k.size(0) == rows / shape.stride,
       "store_means: the cache ", from.k.sizes(), " and its means ", compressed.k.sizes(), " do not suit the stride ",
       shape.stride);
-  kernels::cached_means({element_of(from.k.scalar_type()), as_int(documents.batch()), as_int(documents.length()),
-                         as_int(documents.capacity()), as_int(shape.span), as_int(shape.stride),
-                         pointer<int32_t>(documents.cache_position()), rows_of(from.k), rows_of(from.v),
-                         rows_of(compressed.k), rows_of(compressed.v)},
-                        stream_of(from.k));
+  kernels::cached_means(
+      {element_of(from.k.scalar_type()), as_int(documents.batch()), as_int(documents.length()),
+       as_int(documents.capacity()), as_int(shape.span), as_int(shape.stride), pointer<int32_t>(documents.offsets()),
+       pointer<int32_t>(documents.cache_position()), documents.cache_position().stride(0), rows_of(from.k),
+       rows_of(from.v), rows_of(compressed.k), rows_of(compressed.v)},
+      stream_of(from.k));
 }
 
 }  // namespace keel::ops

@@ -42,23 +42,33 @@ at::Tensor kernel_cross_entropy(const at::Tensor& logits, const at::Tensor& labe
 /// With `ids`, `weight` holds only those rows of `narrow`.
 at::Tensor kernel_summed_cross_entropy(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& narrow,
                                        const at::Tensor& labels, const at::Tensor& counted, int64_t vocabulary,
-                                       int64_t chunk_values, const at::Tensor& ids) {
+                                       int64_t chunk_values, const at::Tensor& ids, int64_t most_counted) {
   const auto forward = [&](Tensors& saved) {
-    at::Tensor table = narrow.defined() ? narrow : weight.to(x.scalar_type());
+    at::Tensor table = (narrow.defined() ? narrow : weight).to(x.scalar_type());
     // Chunks of equal size, in whole tiles of the matrix product.
     const int64_t chunks = (x.size(0) * table.size(0) - 1) / chunk_values + 1;
     const int64_t rows = ((x.size(0) - 1) / chunks / 128 + 1) * 128;
     const int64_t missing = -table.size(0) & 7;  // The kernel reads rows of logits in runs of 8.
     if (missing > 0) table = at::constant_pad_nd(table, {0, 0, 0, missing});
-    const at::Tensor targets = labels.contiguous();
-    const at::Tensor shares = counted.to(at::kFloat);
+    const int64_t taken = std::min(x.size(0), most_counted);
+    const at::Tensor order =
+        taken < x.size(0) ? counted.to(at::kByte).argsort(/*stable=*/true, 0, /*descending=*/true) : at::Tensor();
+    const auto ordered = [&](const at::Tensor& all) {
+      return order.defined() ? all.index_select(0, order.slice(0, 0, taken)) : all.contiguous();
+    };
+    const at::Tensor states = ordered(x);
+    const at::Tensor targets = ordered(labels);
+    const at::Tensor shares = ordered(counted).to(at::kFloat);
     const at::Tensor losses = at::empty_like(shares);
-    const at::Tensor d_x = at::empty(x.sizes(), x.options());
+    const at::Tensor d_x = order.defined() ? at::zeros(x.sizes(), x.options()) : at::empty(x.sizes(), x.options());
     at::Tensor d_weight =
         weight.requires_grad() ? at::empty_like(ids.defined() ? weight : table, at::kFloat) : at::Tensor();
-    for (int64_t first = 0; first < x.size(0); first += rows) {
-      const auto part = [&](const at::Tensor& all) { return all.slice(0, first, first + rows); };
-      const at::Tensor logits = at::linear(part(x), table);
+    // Its size does not depend on `taken`, so that graphs which differ in that can share it.
+    const at::Tensor room = at::empty({std::min(rows, x.size(0)), table.size(0)}, x.options());
+    for (int64_t first = 0; first < taken; first += rows) {
+      const auto part = [&](const at::Tensor& all) { return all.slice(0, first, std::min(first + rows, taken)); };
+      at::Tensor logits = room.slice(0, 0, taken - first);
+      at::mm_out(logits, part(states), table.t());
       const at::Tensor of_labels = logits.slice(1, 0, vocabulary).gather(1, part(targets).unsqueeze(1)).squeeze(1);
       kernels::cross_entropy({element_of(x.scalar_type()), logits.size(0), as_int(logits.size(1)), as_int(vocabulary),
                               bits_of(logits), pointer<float>(losses) + first, pointer<int64_t>(targets) + first,
@@ -68,10 +78,11 @@ at::Tensor kernel_summed_cross_entropy(const at::Tensor& x, const at::Tensor& we
       at::Tensor own_d_x = part(d_x);
       at::mm_out(own_d_x, logits, table);
       if (d_weight.defined())
-        multiply_into({d_weight, first > 0}, (ids.defined() ? logits.index_select(1, ids) : logits).t(), part(x));
+        multiply_into({d_weight, first > 0}, (ids.defined() ? logits.index_select(1, ids) : logits).t(), part(states));
     }
-    saved = {d_x, d_weight.defined() ? d_weight.slice(0, 0, weight.size(0)) : d_weight};
-    return Tensors{at::where(counted, losses, 0).sum()};
+    saved = {order.defined() ? d_x.index_select(0, order.argsort()) : d_x,
+             d_weight.defined() ? d_weight.slice(0, 0, weight.size(0)) : d_weight};
+    return Tensors{at::where(shares > 0, losses, 0).sum()};
   };
   return differentiable({x, weight}, forward, [](const Tensors& saved, const Tensors& d_outputs) {
     // In fp32, since a loss scale may lie outside the range of fp16 where its product with a gradient does not.
@@ -84,7 +95,8 @@ at::Tensor kernel_summed_cross_entropy(const at::Tensor& x, const at::Tensor& we
 
 at::Tensor summed_cross_entropy(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& labels,
                                 const at::Tensor& counted, int64_t vocabulary, Backend backend,
-                                const at::Tensor& narrow, int64_t chunk_values, const at::Tensor& ids) {
+                                const at::Tensor& narrow, int64_t chunk_values, const at::Tensor& ids,
+                                int64_t most_counted) {
   const auto by_rows = [&](const Tensors& inputs, Backend on) {
     const at::Tensor whole = ids.defined() ? narrow.to(inputs[1].dtype()).index_copy(0, ids, inputs[1]) : inputs[1];
     const at::Tensor losses = linear_cross_entropy(inputs[0], whole, labels, vocabulary, kLogitsAtOnce, on);
@@ -94,8 +106,8 @@ at::Tensor summed_cross_entropy(const at::Tensor& x, const at::Tensor& weight, c
   return dispatch(
       "summed_cross_entropy", backend, {x, weight},
       [&](const Tensors& in) {
-        return Tensors{
-            kernel_summed_cross_entropy(in[0], in[1], narrow, labels, counted, vocabulary, chunk_values, ids)};
+        return Tensors{kernel_summed_cross_entropy(in[0], in[1], narrow, labels, counted, vocabulary, chunk_values, ids,
+                                                   most_counted)};
       },
       [&](const Tensors& in) { return by_rows(in, Backend::reference); })[0];
 }

@@ -17,7 +17,7 @@ void require_row_count(int64_t batch, int64_t length) {
 }  // namespace
 
 Documents::Documents(int64_t batch, int64_t length, at::Tensor offsets)
-    : batch_(batch), length_(length), capacity_(length), offsets_(std::move(offsets)) {}
+    : batch_(batch), length_(length), tokens_(batch * length), capacity_(length), offsets_(std::move(offsets)) {}
 
 Documents Documents::plain(int64_t batch, int64_t length, c10::Device device) {
   require_row_count(batch, length);
@@ -41,12 +41,30 @@ Documents Documents::packed(const at::Tensor& ends, int64_t length) {
 
 Documents Documents::cached(int64_t batch, int64_t length, const at::Tensor& position, int64_t capacity) {
   require(length <= capacity, length, " tokens do not fit a cache of ", capacity);
-  require(position.scalar_type() == at::kInt && position.dim() == 0, "the cache's position must be an int32 scalar");
+  require(position.scalar_type() == at::kInt && (position.dim() == 0 || position.sizes() == at::IntArrayRef{batch}),
+          "the cache's position must be int32, one for all or for each sequence");
   require_row_count(batch, capacity);
   Documents documents = plain(batch, length, position.device());
-  documents.cache_position_ = position;
+  documents.cache_position_ = position.expand({batch});
   documents.capacity_ = capacity;
   return documents;
+}
+
+Documents Documents::cached(const std::vector<int64_t>& lengths, const at::Tensor& position, int64_t capacity) {
+  Documents documents = cached(std::ssize(lengths), std::ranges::max(lengths), position, capacity);
+  if (std::ranges::min(lengths) == documents.length_) return documents;
+  std::vector<int32_t> offsets{0};
+  for (const int64_t length : lengths) offsets.push_back(offsets.back() + static_cast<int32_t>(length));
+  documents.offsets_ = at::tensor(offsets).to(position.device());
+  documents.length_ =
+      std::max<int64_t>(documents.length_, 2);  // The decoding kernels expect a token in every sequence.
+  documents.tokens_ = offsets.back();
+  documents.lengths_ = lengths;
+  return documents;
+}
+
+Documents Documents::sequence(int64_t index) const {
+  return cached(1, lengths_.at(index), cache_position_[index], capacity_);
 }
 
 const at::Tensor& Documents::numbers() const {
@@ -56,17 +74,20 @@ const at::Tensor& Documents::numbers() const {
 }
 
 const at::Tensor& Documents::key_starts() const {
-  if (!key_starts_.defined())
-    key_starts_ = is_cached() ? numbers() * capacity_ : offsets_.index_select(0, numbers()).to(at::kLong);
-  return key_starts_;
+  if (key_starts_.defined()) return key_starts_;
+  if (!is_cached()) return key_starts_ = offsets_.index_select(0, numbers()).to(at::kLong);
+  if (!lengths_.empty()) return key_starts_ = numbers() * capacity_;
+  const at::Tensor starts = at::arange(0, batch_ * capacity_, capacity_, offsets_.options().dtype(at::kLong));
+  return key_starts_ = starts.unsqueeze(1).expand({-1, length_}).flatten();
 }
 
 const at::Tensor& Documents::positions() const {
   if (positions_.defined()) return positions_;
   const at::TensorOptions longs = offsets_.options().dtype(at::kLong);
-  positions_ = is_cached() ? (at::arange(length_, longs).expand({batch_, -1}) + cache_position_).flatten()
-                           : at::arange(tokens(), longs) - key_starts();
-  return positions_;
+  if (!is_cached()) return positions_ = at::arange(tokens(), longs) - key_starts();
+  if (lengths_.empty()) return positions_ = (at::arange(length_, longs) + cache_position_.unsqueeze(1)).flatten();
+  return positions_ =
+             at::arange(tokens(), longs) + (cache_position_ - offsets_.slice(0, 0, -1)).index_select(0, numbers());
 }
 
 }  // namespace keel::ops

@@ -18,13 +18,21 @@ class Documents {
   /// [batch, n]: the entries of `ends` that break the rule.
   static at::Tensor broken_ends(const at::Tensor& ends, int64_t length);
 
-  /// The next `length` tokens of sequences whose keys lie in a cache of `capacity` rows each. `position` is an int32
-  /// scalar on the device: how many tokens came before.
+  /// The next `length` tokens of sequences whose keys lie in a cache of `capacity` rows each. `position` is int32 on
+  /// the device, one for all or [batch]: how many tokens came before.
   static Documents cached(int64_t batch, int64_t length, const at::Tensor& position, int64_t capacity);
 
+  /// The same with a length for each sequence, which may be 0. Only the kernels attend to such ragged tokens at once;
+  /// the reference takes each sequence() by itself.
+  static Documents cached(const std::vector<int64_t>& lengths, const at::Tensor& position, int64_t capacity);
+  [[nodiscard]] Documents sequence(int64_t index) const;
+  /// Empty unless they are ragged.
+  [[nodiscard]] const std::vector<int64_t>& lengths() const { return lengths_; }
+
   [[nodiscard]] int64_t batch() const { return batch_; }
+  /// No sequence is longer.
   [[nodiscard]] int64_t length() const { return length_; }
-  [[nodiscard]] int64_t tokens() const { return batch_ * length_; }
+  [[nodiscard]] int64_t tokens() const { return tokens_; }
   [[nodiscard]] bool is_packed() const { return offsets_.size(0) != batch_ + 1; }
   [[nodiscard]] bool is_cached() const { return cache_position_.defined(); }
   /// Key rows per sequence.
@@ -32,6 +40,7 @@ class Documents {
 
   /// int32 [documents + 1].
   [[nodiscard]] const at::Tensor& offsets() const { return offsets_; }
+  /// int32 [batch], with any stride.
   [[nodiscard]] const at::Tensor& cache_position() const { return cache_position_; }
 
   // Each of these is int64 [tokens], computed on first use.
@@ -47,7 +56,9 @@ class Documents {
 
   int64_t batch_;
   int64_t length_;
+  int64_t tokens_;
   int64_t capacity_;
+  std::vector<int64_t> lengths_;
   at::Tensor offsets_;
   at::Tensor cache_position_;
   mutable at::Tensor numbers_;

@@ -9,143 +9,172 @@
 namespace keel::ops {
 namespace {
 
-class MixedProducts final : public Products {
+using Maps = std::vector<LinearMap>;
+
+/// The tensors that can have a gradient, after the input. A weight in 16 bits is frozen.
+std::vector<at::Tensor*> trainable(LinearMap& map) {
+  std::vector<at::Tensor*> found;
+  if (map.weight.element_size() > 2) found.push_back(&map.weight);
+  if (map.bias.defined()) found.push_back(&map.bias);
+  if (map.adapter) found.insert(found.end(), {&map.adapter.a, &map.adapter.b});
+  return found;
+}
+
+Tensors listed(const at::Tensor& x, Maps maps) {
+  Tensors list{x};
+  for (LinearMap& map : maps) {
+    for (const at::Tensor* tensor : trainable(map)) list.push_back(*tensor);
+  }
+  return list;
+}
+
+at::Tensor plain_linear(const at::Tensor& x, const LinearMap& map) {
+  if (!map.adapter) return at::linear(x, map.weight, map.bias);
+  const at::Tensor b = map.adapter.block_diagonal();
+  return at::addmm(at::linear(at::linear(x, map.adapter.a), b, map.bias), x, map.weight.t());
+}
+
+/// Both passes of one map, on its products.
+class MapPasses {
  public:
-  explicit MixedProducts(at::Tensor narrow) : narrow_(std::move(narrow)) {}
-
-  [[nodiscard]] c10::ScalarType dtype() const override { return narrow_.scalar_type(); }
-
-  // The large product adds the small one to its own fp32 sums, so the result is rounded once, with both in it.
-  at::Tensor output(const at::Tensor& x, const at::Tensor& bias, const Term& term, Tensors& /*kept*/) const override {
-    if (!term.left.defined()) return at::linear(x, narrow_, bias);
-    return at::linear(term.left, term.right.t(), bias).addmm_(x, narrow_.t());
+  explicit MapPasses(LinearMap map) : map_(std::move(map)) {
+    const c10::ScalarType dtype = map_.products->dtype();
+    if (const at::Tensor& bias = map_.bias; bias.defined())
+      bias_ = at::GradMode::is_enabled() ? bias.detach().to(dtype)
+                                         : at::autocast::cached_cast(dtype, bias, bias.device().type());
+    if (!map_.adapter) return;
+    const auto& [a, b, scales] = map_.adapter;
+    a_ = (map_.narrow_a.defined() ? map_.narrow_a : a).detach().to(dtype);
+    b_ = at::empty({b.size(0), scales.size(1), b.size(1)}, a_.options());
+    b_ = at::mul_out(b_, b.detach().unsqueeze(1), scales.unsqueeze(2)).flatten(1);
   }
-  [[nodiscard]] at::Tensor d_input(const Tensors& d_y, const Term& term, const Tensors& /*kept*/) const override {
-    return term.left.defined() ? term.left.mm(term.right).addmm_(d_y[0], narrow_) : d_y[0].mm(narrow_);
+
+  [[nodiscard]] bool needs_x_again() const { return map_.adapter || map_.weight.requires_grad(); }
+  [[nodiscard]] Forms of_x(bool is_backward) const {
+    return with_adapter({false, !is_backward, is_backward && map_.weight.requires_grad()});
   }
-  void d_weight(GradientSum sum, const Tensors& d_y, const at::Tensor& x, const Tensors& /*kept*/) const override {
-    multiply_into(sum, d_y[0].t(), x);
+  [[nodiscard]] Forms of_d_y() const { return with_adapter({true, true, map_.weight.requires_grad()}); }
+
+  /// Adds to `saved` the `thin` of gradients().
+  at::Tensor output(const Operand& x, Tensors& saved) const {
+    const at::Tensor& thin = saved.emplace_back(map_.adapter ? at::linear(x.wide, a_) : at::Tensor());
+    return map_.products->output(x, bias_, {thin, map_.adapter ? b_.t() : b_});
+  }
+
+  [[nodiscard]] at::Tensor d_thin(const Operand& d_y) const { return map_.adapter ? d_y.wide.mm(b_) : at::Tensor(); }
+  [[nodiscard]] at::Tensor d_input(const Operand& d_y, const at::Tensor& d_thin) const {
+    return map_.products->d_input(d_y, {d_thin, a_});
+  }
+
+  /// Those of trainable().
+  [[nodiscard]] Tensors gradients(const Operand& d_y, const at::Tensor& d_thin, const Operand& x,
+                                  const at::Tensor& thin) const {
+    Tensors found;
+    if (map_.weight.element_size() > 2) found.push_back(map_.weight.requires_grad() ? d_weight(d_y, x) : at::Tensor());
+    if (bias_.defined()) found.push_back(map_.bias.requires_grad() ? d_y.wide.sum(0, false, at::kFloat) : at::Tensor());
+    if (!map_.adapter) return found;
+    const auto& [a, b, scales] = map_.adapter;
+    const at::Tensor d_a = at::empty_like(a, at::kFloat);
+    const at::Tensor d_b = at::empty_like(b_, at::kFloat);
+    multiply_into({d_a}, d_thin.t(), x.wide);
+    multiply_into({d_b}, d_y.wide.t(), thin);
+    const at::Tensor by_part = d_b.view({b.size(0), -1, b.size(1)}).mul_(scales.unsqueeze(2));
+    found.insert(found.end(), {d_a, by_part.size(1) == 1 ? d_b : by_part.sum(1)});
+    return found;
   }
 
  private:
-  at::Tensor narrow_;
+  [[nodiscard]] Forms with_adapter(Products::Uses uses) const {
+    Forms forms = map_.products->forms(uses);
+    forms.wide |= map_.adapter || (uses.is_gradient && bias_.defined());
+    return forms;
+  }
+
+  [[nodiscard]] at::Tensor d_weight(const Operand& d_y, const Operand& x) const {
+    GradientSum sum = map_.borrow ? map_.borrow() : GradientSum();
+    if (!sum.values.defined()) sum.values = at::empty_like(map_.weight, at::kFloat);
+    map_.products->d_weight(sum, d_y, x);
+    return sum.values;
+  }
+
+  LinearMap map_;
+  at::Tensor bias_;
+  at::Tensor a_;
+  at::Tensor b_;  // With the scale in it, and block-diagonal.
 };
 
-/// Which of a map's inputs can have a gradient, so that they can travel as a list. A weight in 16 bits is frozen.
-struct Differentiable {
-  explicit Differentiable(const LinearInputs& inputs) {
-    for (const auto field :
-         {&LinearInputs::x, &LinearInputs::weight, &LinearInputs::bias, &LinearInputs::a, &LinearInputs::b}) {
-      if ((inputs.*field).defined() && (field != &LinearInputs::weight || inputs.weight.element_size() > 2))
-        fields.push_back(field);
+/// One map of `x` [rows, inputs], or two with a gating between them.
+at::Tensor on_products(const at::Tensor& x, const Maps& maps, Gating gating, Backend backend) {
+  require(x.size(1) == maps[0].weight.size(1), "linear: the input ", x.sizes(), " does not suit the weight ",
+          maps[0].weight.sizes());
+  const std::vector<MapPasses> passes(maps.begin(), maps.end());
+  const Autocast exact = Autocast::off(x.device());
+  // Saved are the input and the thin product of each map.
+  const auto forward = [&](Tensors& saved) {
+    at::Tensor y = x;
+    for (const MapPasses& map : passes) {
+      const bool is_first = saved.empty();
+      saved.push_back(!is_first || map.needs_x_again() ? y : at::Tensor());
+      y = map.output(operand(y, is_first ? Gating::none : gating, map.of_x(false), backend), saved);
     }
-  }
-  [[nodiscard]] Tensors list(const LinearInputs& inputs) const {
-    Tensors found;
-    for (const auto field : fields) found.push_back(inputs.*field);
-    return found;
-  }
-  [[nodiscard]] LinearInputs replace(LinearInputs inputs, const Tensors& others) const {
-    for (size_t i = 0; i < fields.size(); ++i) inputs.*fields[i] = others[i];
-    return inputs;
-  }
+    return Tensors{y};
+  };
+  const auto backward = [passes, gating, backend, needs_d_x = x.requires_grad()](const Tensors& saved,
+                                                                                 const Tensors& d_outputs) {
+    Operand d_y = operand(d_outputs[0], Gating::none, passes.back().of_d_y(), backend);
+    Tensors of_second;
+    if (passes.size() > 1) {
+      const at::Tensor d_thin = passes[1].d_thin(d_y);
+      const auto [d_first, activation] =
+          gated_operands(saved[2], gating, passes[1].d_input(d_y, d_thin), passes[0].of_d_y(), passes[1].of_x(true));
+      of_second = passes[1].gradients(std::exchange(d_y, d_first), d_thin, activation, saved[3]);
+    }
+    const at::Tensor d_thin = passes[0].d_thin(d_y);
+    Tensors all{needs_d_x ? passes[0].d_input(d_y, d_thin) : at::Tensor()};
+    const Operand input = operand(saved[0], Gating::none, passes[0].of_x(true), backend);
+    for (const Tensors& own : {passes[0].gradients(d_y, d_thin, input, saved[1]), of_second})
+      all.insert(all.end(), own.begin(), own.end());
+    return all;
+  };
+  return differentiable(listed(x, maps), forward, backward)[0];
+}
 
-  std::vector<at::Tensor LinearInputs::*> fields;
-};
+/// `map` with the tensors of another listed().
+LinearMap replaced(LinearMap map, const Tensors& list) {
+  auto next = list.begin() + 1;
+  for (at::Tensor* tensor : trainable(map)) *tensor = *next++;
+  return map;
+}
 
 }  // namespace
 
-at::Tensor reference_linear(const LinearInputs& inputs) {
-  const auto& [x, weight, bias, a, b] = inputs;
-  return a.defined() ? at::addmm(at::linear(at::linear(x, a), b, bias), x, weight.t()) : at::linear(x, weight, bias);
-}
-
-// Only cuBLAS does that in one product.
-void multiply_into(GradientSum sum, const at::Tensor& a, const at::Tensor& b) {
-  auto& [values, adds] = sum;
-  if (values.is_cuda()) {
-    adds ? at::addmm_out(values, values, a, b, at::kFloat) : at::mm_out(values, a, b, at::kFloat);
-  } else {
-    adds ? values.add_(a.mm(b)) : values.copy_(a.mm(b));
-  }
-}
-
-at::Tensor linear(LinearInputs inputs, Gating gating, const std::shared_ptr<const Products>& products,
-                  const BorrowGradient& borrow) {
-  const at::Tensor weight = inputs.weight;
-  require(
-      inputs.x.dim() == 2 && weight.dim() == 2 && inputs.x.size(1) == (gating == Gating::none ? 1 : 2) * weight.size(1),
-      "linear: the input ", inputs.x.sizes(), " does not suit the weight ", weight.sizes());
-  const c10::ScalarType dtype = products->dtype();
-  at::Tensor bias = inputs.bias;
-  if (bias.defined()) {
-    bias = at::GradMode::is_enabled() ? bias.detach().to(dtype)
-                                      : at::autocast::cached_cast(dtype, bias, bias.device().type());
-  }
-  const Autocast exact = Autocast::off(weight.device());
-  for (at::Tensor* factor : {&inputs.x, &inputs.a, &inputs.b}) {
-    if (factor->defined()) *factor = factor->to(dtype);
-  }
-  const bool adapts = inputs.a.defined();
-  const bool is_gated = gating != Gating::none;
-  const Differentiable tracked(inputs);
-
-  const auto forward = [&](Tensors& saved) {
-    const at::Tensor x = gated(inputs.x, gating, Backend::cuda);
-    const Products::Term term = adapts ? Products::Term{at::linear(x, inputs.a), inputs.b.t()} : Products::Term{};
-    const at::Tensor y = products->output(x, bias, term, saved);
-    const bool needs_x = adapts || is_gated || (weight.requires_grad() && !products->keeps_input());
-    saved.insert(saved.end(), {needs_x ? inputs.x : at::Tensor(), inputs.a, inputs.b, term.left});
-    return Tensors{y};
-  };
-  const auto backward = [=, needs_d_x = inputs.x.requires_grad(),
-                         trains_bias = bias.defined() && inputs.bias.requires_grad()](const Tensors& saved,
-                                                                                      const Tensors& d_outputs) {
-    const auto own = saved.end() - 4;
-    at::Tensor x = own[0];
-    const at::Tensor& d_y = d_outputs[0];
-    const at::Tensor d_thin = adapts ? d_y.mm(own[2]) : at::Tensor();
-    const Tensors read = products->read(d_y);
-    LinearInputs d;
-    if (needs_d_x || is_gated) d.x = products->d_input(read, {d_thin, own[1]}, saved);
-    if (is_gated) {
-      x = d.x;  // The activation takes the place of its gradient.
-      d.x = gated_backward(own[0], gating, x, x);
-    }
-    if (weight.requires_grad()) {
-      GradientSum sum = borrow ? borrow() : GradientSum();
-      if (!sum.values.defined()) sum.values = at::empty_like(weight, at::kFloat);
-      products->d_weight(sum, read, x, saved);
-      d.weight = sum.values;
-    }
-    if (trains_bias) d.bias = d_y.sum(0, false, at::kFloat);
-    if (adapts) {
-      d.a = d_thin.t().mm(x);
-      d.b = d_y.t().mm(own[3]);
-    }
-    return tracked.list(d);
-  };
-  return differentiable(tracked.list(inputs), forward, backward)[0];
-}
-
-at::Tensor mixed_linear(const LinearInputs& inputs, Gating gating, const at::Tensor& narrow, Backend backend,
-                        const BorrowGradient& borrow) {
-  const Differentiable tracked(inputs);
+at::Tensor linear(const at::Tensor& x, const LinearMap& map, Backend backend) {
+  if (!map.products) return plain_linear(x, map);
+  if (x.dim() != 2) return linear(x.flatten(0, -2), map, backend).unflatten(0, x.sizes().slice(0, x.dim() - 1));
+  const at::Tensor input = x.to(map.products->dtype());
+  // FP8 is too coarse to compare as a whole, so only its conversions are checked.
+  if (backend != Backend::checked || map.products->forms({.with_weight = true}).rows)
+    return on_products(input, {map}, Gating::none, backend);
   const auto kernel = [&](const Tensors& list) {
-    const LinearInputs own = tracked.replace(inputs, list);
-    const bool is_check = !own.weight.is_same(inputs.weight);  // It must leave the weight's gradient alone.
-    return Tensors{linear(own, gating, std::make_shared<MixedProducts>(narrow), is_check ? nullptr : borrow)};
+    LinearMap own = replaced(map, list);
+    if (!list[0].is_same(input)) own.borrow = nullptr;  // A check must leave the weight's gradient alone.
+    return Tensors{on_products(list[0], {own}, Gating::none, backend)};
   };
   const auto reference = [&](const Tensors& list) {
-    const Autocast exact = Autocast::off(narrow.device());
-    LinearInputs own = tracked.replace(inputs, list);
-    own.x = gated(upcast(own.x), gating, Backend::reference);
+    const Autocast exact = Autocast::off(x.device());
+    LinearMap own = replaced(map, list);
     own.weight = upcast(own.weight);
-    return Tensors{reference_linear(own)};
+    return Tensors{plain_linear(upcast(list[0]), own)};
   };
-  Tensors list = tracked.list(inputs);
-  list[0] = list[0].to(narrow.dtype());
-  return dispatch("mixed_linear", backend, list, kernel, reference)[0];
+  return dispatch("linear", backend, listed(input, {map}), kernel, reference)[0];
+}
+
+at::Tensor gated_linears(const at::Tensor& x, const LinearMap& up, Gating gating, const LinearMap& down,
+                         Backend backend) {
+  // A check of all three at once would add up their errors.
+  if (up.products && down.products && backend == Backend::cuda)
+    return on_products(x.to(up.products->dtype()), {up, down}, gating, backend);
+  return linear(gated(linear(x, up, backend), gating, backend), down, backend);
 }
 
 at::Tensor small_embedding(const at::Tensor& table, const at::Tensor& ids) {

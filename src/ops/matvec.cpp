@@ -38,8 +38,9 @@ at::Tensor run_matvec(kernels::Matvec problem, const at::Tensor& x, const TokenM
 at::Tensor exact_linear(const at::Tensor& x, const TokenMap& map) {
   const Autocast exact = Autocast::off(x.device());
   const auto& [weight, bias, adapter] = map;
-  return reference_linear({upcast(x), upcast(weight), bias, adapter ? upcast(adapter.a) : at::Tensor(),
-                           adapter ? adapter.block_diagonal() : at::Tensor()});
+  return linear(upcast(x),
+                {upcast(weight), bias, {adapter ? upcast(adapter.a) : at::Tensor(), adapter.b, adapter.scales}},
+                Backend::reference);
 }
 
 }  // namespace

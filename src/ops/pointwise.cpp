@@ -9,6 +9,8 @@
 namespace keel::ops {
 namespace {
 
+constexpr int64_t kResidentThreads = int64_t{132} * 1024;  // On an H100.
+
 /// Of residual, weight, then the bias if it is `centered`, and perhaps an update: normed and, with an update, the sum.
 Tensors add_norm_kernel(Tensors inputs, bool centered, double epsilon, c10::ScalarType dtype) {
   for (at::Tensor& input : inputs) input = dense(input);
@@ -45,19 +47,20 @@ Tensors add_norm_kernel(Tensors inputs, bool centered, double epsilon, c10::Scal
     if (keeps_output) saved[0] = normed;
     return outputs;
   };
-  const auto backward = [=](const Tensors& saved, const Tensors& d_outputs) {
+  const auto backward = [=, is_trained = inputs[1].requires_grad()](const Tensors& saved, const Tensors& d_outputs) {
     const at::Tensor& sum = saved[0];
     const at::Tensor d_normed = d_outputs[0].defined() ? dense(d_outputs[0]) : at::zeros_like(sum, dtype);
     const at::Tensor d_sum = adds ? dense(d_outputs[1]) : at::Tensor();
     const at::Tensor d_residual = at::empty_like(sum, at::kFloat);
     const at::Tensor d_update = adds ? at::empty_like(sum, dtype) : at::Tensor();
+    const int64_t blocks = kResidentThreads / ((sum.size(1) + 255) / 256 * 32);
     const at::Tensor parts =
-        at::empty({std::clamp<int64_t>(sum.size(0) / 8, 1, 896), sum.size(1)}, d_residual.options());
+        at::empty({std::clamp<int64_t>(sum.size(0) / 2, 1, blocks), sum.size(1)}, d_residual.options());
     kernels::add_norm_backward(problem_of(saved),
                                {pointer<float>(d_sum), bits_of(d_normed), pointer<float>(d_residual), bits_of(d_update),
                                 pointer<float>(parts), static_cast<int>(parts.size(0))},
                                stream_of(sum));
-    Tensors result{d_residual, sum_parts(parts)};
+    Tensors result{d_residual, is_trained ? sum_parts(parts) : at::Tensor()};
     if (centered) result.push_back(d_normed.sum(0, false, at::kFloat));
     if (adds) result.push_back(d_update);
     return result;
@@ -65,9 +68,10 @@ Tensors add_norm_kernel(Tensors inputs, bool centered, double epsilon, c10::Scal
   return differentiable(inputs, forward, backward);
 }
 
-at::Tensor run_glu(const at::Tensor& input, bool gelu, const at::Tensor& d_out, const at::Tensor& out = {}) {
+at::Tensor run_glu(const at::Tensor& input, bool gelu, const at::Tensor& d_out, at::Tensor result = {},
+                   const at::Tensor& out = {}) {
   const int64_t width = input.size(1) / 2;
-  at::Tensor result = at::empty({input.size(0), d_out.defined() ? 2 * width : width}, input.options());
+  if (!result.defined()) result = at::empty({input.size(0), d_out.defined() ? 2 * width : width}, input.options());
   kernels::glu({element_of(input.scalar_type()), gelu, input.size(0), static_cast<int>(width), bits_of(input),
                 bits_of(d_out), bits_of(result), bits_of(out)},
                stream_of(input));
@@ -130,7 +134,7 @@ at::Tensor gated(const at::Tensor& input, Gating gating, Backend backend) {
 }
 
 at::Tensor gated_backward(const at::Tensor& input, Gating gating, const at::Tensor& d_out, const at::Tensor& out) {
-  return run_glu(dense(input), gating == Gating::geglu, d_out, out);
+  return run_glu(input, gating == Gating::geglu, d_out, input, out);
 }
 
 at::Tensor sum_parts(const at::Tensor& parts) {

@@ -20,7 +20,8 @@ enum class Gating { none, swiglu, geglu };
 /// approximation by tanh, or `input` itself.
 at::Tensor gated(const at::Tensor& input, Gating gating, Backend backend);
 
-/// The kernel's gradient of `input`. `out`, if it is defined, gets the activation again; it may be `d_out`.
+/// The kernel's gradient of a contiguous `input`, which it overwrites. `out`, if it is defined, gets the activation
+/// again; it may be `d_out`.
 at::Tensor gated_backward(const at::Tensor& input, Gating gating, const at::Tensor& d_out, const at::Tensor& out);
 
 /// The sum over the first dimension of a kernel's fp32 `parts`.

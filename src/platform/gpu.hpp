@@ -66,7 +66,8 @@ void forbid_synchronisation(bool forbidden);
 /// Work recorded once, to be launched again as a whole. It keeps the memory that the work allocated.
 class Graph : NonCopyable {
  public:
-  explicit Graph(const std::function<void()>& work);
+  /// It may take the memory of `sharing`, if the two never run at once.
+  explicit Graph(const std::function<void()>& work, Graph* sharing = nullptr);
   ~Graph();
 
   void replay();

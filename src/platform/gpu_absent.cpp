@@ -32,7 +32,7 @@ bool cudnn_takes_attention(const at::Tensor&, const at::Tensor&, const at::Tenso
 void forbid_synchronisation(bool) { absent(); }
 
 struct Graph::Captured {};
-Graph::Graph(const std::function<void()>&) { absent(); }
+Graph::Graph(const std::function<void()>&, Graph*) { absent(); }
 Graph::~Graph() = default;
 void Graph::replay() { absent(); }
 

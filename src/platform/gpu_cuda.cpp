@@ -120,10 +120,11 @@ struct Graph::Captured {
   at::cuda::CUDAGraph graph;
 };
 
-Graph::Graph(const std::function<void()>& work) : captured_(std::make_unique<Captured>()) {
+Graph::Graph(const std::function<void()>& work, Graph* sharing) : captured_(std::make_unique<Captured>()) {
   c10::cuda::device_synchronize();
   release_cached_memory();  // The graph's own pool cannot borrow it.
-  captured_->graph.capture_begin({0, 0}, cudaStreamCaptureModeThreadLocal);
+  captured_->graph.capture_begin(sharing != nullptr ? sharing->captured_->graph.pool() : c10::MempoolId_t{0, 0},
+                                 cudaStreamCaptureModeThreadLocal);
   try {
     work();
   } catch (...) {

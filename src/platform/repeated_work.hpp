@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "platform/gpu.hpp"
 
 namespace keel::gpu {
@@ -10,22 +12,26 @@ class RepeatedWork {
  public:
   explicit RepeatedWork(bool uses_graph) : uses_graph_(uses_graph) {}
 
-  /// `before` runs after any capture, and before the work is launched.
-  void run(const std::function<void()>& work, const std::function<void()>& before = {}) {
-    if (uses_graph_ && is_warm_ && !graph_) graph_ = std::make_unique<Graph>(work);
+  /// `before` runs after any capture, and before the work is launched. Each `variant` of the work gets a graph of its
+  /// own. They share their memory, so a result lasts only until the next call.
+  void run(const std::function<void()>& work, const std::function<void()>& before = {}, int64_t variant = 0) {
+    if (wants_graph() && !graphs_.contains(variant))
+      graphs_.emplace(variant, std::make_unique<Graph>(work, is_graph() ? graphs_.begin()->second.get() : nullptr));
     if (before) before();
-    graph_ ? graph_->replay() : work();
+    is_graph() ? graphs_.at(variant)->replay() : work();
     is_warm_ = true;
   }
 
-  [[nodiscard]] bool is_graph() const { return graph_ != nullptr; }
-  /// Drops the graph and its memory, and starts over.
+  [[nodiscard]] bool is_graph() const { return !graphs_.empty(); }
+  /// Whether the next call replays or captures a graph.
+  [[nodiscard]] bool wants_graph() const { return uses_graph_ && is_warm_; }
+  /// Drops the graphs and their memory, and starts over.
   void reset() { *this = RepeatedWork(uses_graph_); }
 
  private:
   bool uses_graph_;
   bool is_warm_ = false;
-  std::unique_ptr<Graph> graph_;
+  std::map<int64_t, std::unique_ptr<Graph>> graphs_;
 };
 
 }  // namespace keel::gpu

@@ -66,8 +66,13 @@ std::optional<Failure> FailureHandler::out_of_memory_in(const std::function<void
 
 void FailureHandler::split_micro_batch(Failure failure, int64_t step, const nn::Batch& batch) {
   drain();
+  const bool ran_eagerly = s_.queue.wants_graph();
   s_.queue.reset();
   const MemoryFit fit = find_fitting_micro_batch(s_.step, s_.training.task.parameters(), batch);
+  if (fit.rows == 0 && ran_eagerly) {  // A graph cannot give memory back to make room.
+    log::info("the step fits into memory, but not as a CUDA graph. Going on without one");
+    return s_.queue.stop_using_graphs();
+  }
   const std::string account = concat(fit.shortage, ". ", fit.remedy);
   failure.message += concat(" ", account, fit.rows > 0 ? ". guards.out_of_memory=split takes that and goes on" : "");
   if (fit.rows == 0 || s_.training.guards.out_of_memory == guards::OutOfMemory::stop)

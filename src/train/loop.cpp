@@ -76,6 +76,7 @@ class TrainingLoop {
   /// Takes up the point that rank 0 has chosen, and whose state it has restored.
   void begin_at(StartingPoint point, bool is_stored) {
     if (s_.group.is_launched()) point = broadcast_start(s_.group, s_.step, point);
+    s_.step.quantize_base();
     progress_ = point.progress;
     validated_step_ = point.is_validated ? progress_.step : -1;
     t_.profile_step = point.profile_step;

@@ -99,7 +99,17 @@ void Step::seed(int64_t step) const {
   platform::seed(runtime_.device(), Random({config_.seed, stream, static_cast<uint64_t>(step)}).next());
 }
 
-IssuedStep Step::issue(const nn::Batch& batch, bool first_of_its_kind) {
+int64_t Step::counted_rows(const nn::Batch& host_batch) const {
+  if (runtime_.backend() == ops::Backend::reference) return INT64_MAX;
+  const distributed::Shard shard = group_.shard(host_batch.rows);
+  const nn::Batch own = host_batch.slice(shard.first, shard.count);
+  int64_t most = 0;
+  for (int64_t row = 0; row < own.rows; row += micro_batch_rows)
+    most = std::max(most, task_.counted_rows(own.slice(row, micro_batch_rows)));
+  return most;
+}
+
+IssuedStep Step::issue(const nn::Batch& batch, int64_t counted_rows, bool first_of_its_kind) {
   const bool watch_waits =
       !runtime_.synchronises() &&
       (runtime_.options().sync_debug || (first_of_its_kind && guards_.config().host_sync != guards::Action::off));
@@ -111,7 +121,7 @@ IssuedStep Step::issue(const nn::Batch& batch, bool first_of_its_kind) {
     for (nn::Weight* weight : weights_) weight->invalidate_copy();
   }
   const auto checks = std::make_shared<guards::Checks>(guards_.begin_step());
-  Output output = forward_and_backward(batch, *checks, watch_waits);
+  Output output = forward_and_backward(batch, *checks, watch_waits, counted_rows);
   if (group_.is_launched()) all_reduce(output, batch.rows);
   const guards::Decision decision = platform::in_phase("guards", [&] {
     if (output.fp8)
@@ -138,7 +148,8 @@ nn::Batch Step::own_shard(nn::Batch batch, guards::Checks& checks) const {
 }
 
 // The guards on autocast and the monitors look at the first micro-batch only.
-Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& checks, bool watch_waits) {
+Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& checks, bool watch_waits,
+                                        int64_t counted_rows) {
   const guards::GuardConfig& policies = guards_.config();
   const c10::Device device = runtime_.device();
   guards::check_master_weights(policies, guards_.parameters());
@@ -146,6 +157,7 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
   const nn::Batch shard = own_shard(batch, checks);
 
   Output total{.scale = precision::loss_scale(checks, loss_scale_, device)};
+  quantize_base();
   if (config_.fp8) total.fp8 = std::make_unique<precision::Fp8Scales>(checks, task_.parameters().all());
   const auto release = c10::make_scope_exit([&] { gradients_.clear(); });
   for (int64_t row = 0; row < shard.rows; row += micro_batch_rows) {
@@ -154,6 +166,7 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
     nn::Pass pass = runtime_.pass(true);
     pass.flops = &total.forward_flops;
     pass.recomputes = recomputes;
+    pass.counted_rows = counted_rows;
     if (is_first) guards_.attach_monitors(pass);
     if (is_first && policies.divergence != guards::Action::off) pass.logits = &total.logits;
 
@@ -280,6 +293,22 @@ run::TrainState Step::state(const run::Progress& progress) const {
   for (const auto& [name, tensor] : guards_.state_dict())
     state.training[concat(kGuardPrefix, name)] = nn::LazyTensor::of(tensor);
   return state;
+}
+
+nn::TensorMap Step::base() const {
+  nn::TensorMap base = task_.parameters().base();
+  for (const nn::Parameter& parameter : task_.parameters().all()) {
+    if (parameter.weight && parameter.weight->is_stored_in_fp8()) base.erase(parameter.name);
+  }
+  return base;
+}
+
+void Step::quantize_base() {
+  if (!config_.fp8) return;
+  for (const nn::Parameter& parameter : task_.parameters().all()) {
+    if (parameter.in_base && parameter.weight && parameter.weight->allows_fp8)
+      parameter.weight->store_in_fp8(runtime_.backend());
+  }
 }
 
 void Step::restore(const run::TrainState& state, const std::string& source) {

@@ -52,8 +52,11 @@ class Step {
   /// Dropout depends on the seed, the step and the rank alone. Call this before the step is issued or replayed.
   void seed(int64_t step) const;
 
+  /// The most that any of this rank's micro-batches has; see nn::Pass.
+  [[nodiscard]] int64_t counted_rows(const nn::Batch& host_batch) const;
+
   /// With `first_of_its_kind`, the step is watched for hidden waits.
-  IssuedStep issue(const nn::Batch& batch, bool first_of_its_kind);
+  IssuedStep issue(const nn::Batch& batch, int64_t counted_rows, bool first_of_its_kind);
 
   /// The forward and backward pass alone, which change nothing. For finding out what fits into memory.
   void dry_run(const nn::Batch& batch);
@@ -63,7 +66,10 @@ class Step {
 
   /// The live tensors of the model, the optimizer and the guards; not copies.
   [[nodiscard]] run::TrainState state(const run::Progress& progress = {}) const;
-  [[nodiscard]] nn::TensorMap base() const { return task_.parameters().base(); }
+  /// The frozen weights, but for those that quantize_base() has taken.
+  [[nodiscard]] nn::TensorMap base() const;
+  /// In FP8, converts the frozen matrices once and for all. The first step does so at the latest.
+  void quantize_base();
   void restore(const run::TrainState& state, const std::string& source);
   void reset_guards() { guards_.reset(); }
 
@@ -77,7 +83,8 @@ class Step {
  private:
   struct Output;
   [[nodiscard]] nn::Batch own_shard(nn::Batch batch, guards::Checks& checks) const;
-  Output forward_and_backward(const nn::Batch& batch, guards::Checks& checks, bool watch_waits);
+  Output forward_and_backward(const nn::Batch& batch, guards::Checks& checks, bool watch_waits,
+                              int64_t counted_rows = INT64_MAX);
   void all_reduce(Output& output, int64_t rows);
   /// Returns StepResult::control_flag.
   at::Tensor all_reduce_flags(guards::Checks& checks, const nn::Batch& batch);

@@ -70,7 +70,7 @@ struct StepQueue::State {
 
   at::Tensor block;
   nn::Batch inputs;
-  IssuedStep issued;
+  std::map<int64_t, IssuedStep> issued;  // By its counted rows.
   int64_t replays = 0;
   bool lost = false;
 };
@@ -85,6 +85,8 @@ StepQueue::~StepQueue() {
 bool StepQueue::is_full() const { return state_->pending.size() >= (state_->device.is_cuda() ? 2 : 1); }
 bool StepQueue::is_empty() const { return state_->pending.empty(); }
 int64_t StepQueue::graph_replays() const { return state_->replays; }
+bool StepQueue::wants_graph() const { return state_->work.wants_graph(); }
+void StepQueue::stop_using_graphs() { state_->work = gpu::RepeatedWork(false); }
 
 void StepQueue::reset() {
   platform::synchronize(state_->device);
@@ -111,14 +113,17 @@ void StepQueue::submit(int64_t step, const nn::Batch& host_batch) {
   s.block.copy_(buffers.batch, /*non_blocking=*/true);
 
   s.step.refresh_copies();
-  s.work.run([&] { s.issued = s.step.issue(s.inputs, first_of_its_kind); }, [&] { s.step.seed(step); });
+  const int64_t counted_rows = s.step.counted_rows(host_batch);
+  IssuedStep& issued = s.issued[counted_rows];
+  s.work.run([&] { issued = s.step.issue(s.inputs, counted_rows, first_of_its_kind); }, [&] { s.step.seed(step); },
+             counted_rows);
   s.replays += s.work.is_graph() ? 1 : 0;
 
   buffers.step = step;
-  buffers.read = s.issued.read;
-  buffers.fit(buffers.record, s.issued.record.numel(), at::kDouble);
+  buffers.read = issued.read;
+  buffers.fit(buffers.record, issued.record.numel(), at::kDouble);
   buffers.values().back() = NAN;  // A record ends with flags, so a NaN there shows that it has not arrived.
-  buffers.record.copy_(s.issued.record, /*non_blocking=*/true);
+  buffers.record.copy_(issued.record, /*non_blocking=*/true);
   if (s.device.is_cuda()) buffers.done.record(c10::impl::VirtualGuardImpl(at::kCUDA).getStream(s.device));
   s.pending.push_back(std::move(buffers));
   s.spare.pop_back();

@@ -30,6 +30,9 @@ class StepQueue : NonCopyable {
 
   /// Drops the graph and its memory; the next step starts over as the first of its layout.
   void reset();
+  /// Whether a step has run eagerly, so that the next is a graph.
+  [[nodiscard]] bool wants_graph() const;
+  void stop_using_graphs();
 
   [[nodiscard]] int64_t graph_replays() const;
 

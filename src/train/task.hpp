@@ -71,6 +71,10 @@ class Task {
   /// Where a value of a host batch came from: the file, and the place in it. A replay calls this with no data loaded.
   [[nodiscard]] virtual std::string locate(const nn::Batch& batch, Split split, guards::Location location) const = 0;
 
+  /// For nn::Pass::counted_rows, of a micro-batch on the host. Each value gets a graph of its own, so there should be
+  /// few.
+  [[nodiscard]] virtual int64_t counted_rows(const nn::Batch& /*batch*/) const { return INT64_MAX; }
+
   // These three run on the device and must not wait for it.
   /// Guards a whole batch, makes it safe to index with, and adds the counts that the loss divides by.
   virtual void prepare(nn::Batch& batch, guards::Checks& checks, const guards::GuardConfig& config) const = 0;

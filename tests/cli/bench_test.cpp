@@ -24,6 +24,7 @@ std::vector<BenchCase> bench_cases() {
       {"lm", "lm/nsa 256", {{"bench", "lm/nsa"}, {"tokens", 256}}, {"tokens_s", "peak_gib"}},
       {"decode", "decode 256", {{"bench", "decode"}, {"context", 256}}, {"eager_ms"}},
       {"decode", "decode/0.6b", {{"bench", "decode/0.6b"}}, {"token_ms"}},
+      {"generate", "generate/default", {{"bench", "generate/default"}}, {"tokens_s"}},
       {"finetune", "finetune/lora", {{"bench", "finetune/lora"}}, {"tokens_s", "peak_gib"}},
       {"checkpoint", "checkpoint", {{"bench", "checkpoint"}}, {"stall_s", "load_s"}},
       {"forecast", "toto 7", {{"bench", "forecast/toto"}, {"series", 7}}, {"forecast_ms"}},

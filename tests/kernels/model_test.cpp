@@ -3,12 +3,19 @@
 #include "distributed/gradients.hpp"
 #include "kernels/fixture.hpp"
 #include "models/transformer/causal_lm.hpp"
+#include "models/transformer/sequence_cache.hpp"
 #include "ops/autocast.hpp"
 #include "ops/autograd.hpp"
 #include "optim/optimizer.hpp"
 
 namespace keel::testing {
 namespace {
+
+at::Tensor extend(const models::CausalLm& model, const at::Tensor& tokens, nn::KvCache& cache, const nn::Pass& pass) {
+  at::Tensor states = model.states(tokens, cache.next(tokens.size(1)), pass, &cache);
+  cache.advance(tokens.size(1));
+  return states;
+}
 
 class ModelKernels : public Kernels {};
 KEEL_ON_KERNELS(ModelKernels);
@@ -121,19 +128,23 @@ TEST_P(ModelKernels, AnAdapterWorksInEveryFormatAndInDecoding) {
   const ops::Tensors expected = ops::gradients({exact}, leaves, {d_y});
 
   const ops::Autocast autocast({device.type(), at::kBFloat16, true});
+  const nn::Pass decoding{ops::Backend::cuda, at::kBFloat16};
   const at::Tensor amax = at::zeros({3}, device);
-  for (const bool fp8 : {false, true}) {
+  for (const std::string format : {"bf16", "fp8", "stored in fp8"}) {
+    const bool fp8 = format != "bf16";
     if (fp8) map.weight().fp8 = {{{}, amax[0]}, {{}, amax[1]}, {{}, amax[2]}};
+    if (format == "stored in fp8") map.weight().store_in_fp8(ops::Backend::cuda);
     const at::Tensor y = map(leaves[2], {ops::Backend::cuda, at::kBFloat16, true});
     const ops::Tensors actual = ops::gradients({y}, leaves, {d_y.to(y.dtype())});
     EXPECT_EQ(amax.gt(0).all().item<bool>(), fp8);
     EXPECT_TRUE(close(y, exact, fp8 ? 0.08 : 1e-2));
     for (size_t i = 0; i < 3; ++i) EXPECT_TRUE(close(actual[i], expected[i], fp8 ? 0.08 : 1e-2)) << i;
+    const at::NoGradGuard no_gradients;
+    ASSERT_TRUE(nn::Linear::decodes(leaves[2].slice(0, 0, 1), decoding));
+    EXPECT_TRUE(
+        close(map(leaves[2].slice(0, 0, 1), decoding), exact.slice(0, 0, 1), format == "stored in fp8" ? 0.08 : 1e-2));
   }
-  const at::NoGradGuard no_gradients;
-  const nn::Pass decoding{ops::Backend::cuda, at::kBFloat16};
-  ASSERT_TRUE(nn::Linear::decodes(leaves[2].slice(0, 0, 1), decoding));
-  EXPECT_TRUE(close(map(leaves[2].slice(0, 0, 1), decoding), exact.slice(0, 0, 1), 1e-2));
+  EXPECT_EQ(map.weight().stored().storage().nbytes(), 2);
 }
 
 TEST_P(ModelKernels, AdamWEqualsLibTorchsKeepsItsCopiesCurrentAndRejectsWithoutAChange) {
@@ -185,26 +196,53 @@ TEST_P(ModelKernels, EachFamilyDecodesOneRowAsTheReferenceComputesIt) {
     nn::KvCache cache = model.decoder().make_cache(1, 12, pass);
     ops::Tensors logits;
     for (const at::Tensor& token : tokens.split(1, 1))
-      logits.push_back(model.logits(model.extend(token, cache, pass), pass));
+      logits.push_back(model.logits(extend(model, token, cache, pass), pass));
     EXPECT_TRUE(close(at::cat(logits), expected, 1e-2)) << family;
   }
+}
+
+void expect_same_bytes(const ops::Operand& found, const ops::Operand& expected, const ops::Forms& forms) {
+  EXPECT_TRUE(!forms.wide || found.wide.equal(expected.wide));
+  EXPECT_TRUE(!forms.rows || found.rows.view(at::kByte).equal(expected.rows.view(at::kByte)));
+  EXPECT_TRUE(!forms.columns || found.columns.view(at::kByte).equal(expected.columns.view(at::kByte)));
+  EXPECT_TRUE(found.scale.equal(expected.scale));
 }
 
 TEST_P(ModelKernels, QuantizingRoundsAndSaturatesAsTheReferenceDoes) {
   const at::TensorOptions floats = at::dtype(at::kFloat).device(device);
   for (const auto& [rows, columns] : sizes<std::pair<int, int>>({{16, 16}, {80, 208}}, {{4112, 3072}})) {
-    for (const auto& [to, limit] :
-         {std::pair{at::kFloat8_e4m3fn, 0.0}, {at::kFloat8_e4m3fn, 2.0}, {at::kFloat8_e5m2, 0.0}}) {
+    for (const auto& [is_gradient, limit] : {std::pair{false, 0.0}, {false, 2.0}, {true, 0.0}}) {
       const at::Tensor x = at::randn({rows, columns}, floats.dtype(at::kBFloat16));
-      const ops::Fp8Range range{at::full({}, limit, floats), at::zeros({}, floats)};
-      const ops::Quantized found = ops::quantize(x, to, range, ops::Backend::cuda);
-      EXPECT_EQ(range.amax.item<float>(), x.abs().max().item<float>());
-      const ops::Quantized expected = ops::quantize(x, to, range, ops::Backend::reference);
-      EXPECT_TRUE(found.values.view(at::kByte).equal(expected.values.view(at::kByte))) << to << limit;
-      EXPECT_TRUE(found.transposed.view(at::kByte).equal(expected.transposed.view(at::kByte)));
-      EXPECT_TRUE(close(found.values.to(at::kFloat) * found.scale, limit > 0 ? x.clamp(-limit, limit) : x, 0.07));
+      const ops::Forms forms{true, true, true, {at::full({}, limit, floats), at::zeros({}, floats)}, is_gradient};
+      const auto on = [&](ops::Backend backend) { return ops::operand(x, ops::Gating::none, forms, backend); };
+      const ops::Operand found = on(ops::Backend::cuda);
+      EXPECT_EQ(forms.range.amax.item<float>(), x.abs().max().item<float>());
+      expect_same_bytes(found, on(ops::Backend::reference), forms);
+      EXPECT_TRUE(close(found.rows.to(at::kFloat) * found.scale, limit > 0 ? x.clamp(-limit, limit) : x, 0.07));
       x[3][5].fill_(INFINITY);
-      EXPECT_TRUE(ops::quantize(x, to, range, ops::Backend::cuda).values.to(at::kFloat)[3][5].isnan().item<bool>());
+      EXPECT_TRUE(on(ops::Backend::cuda).rows.to(at::kFloat)[3][5].isnan().item<bool>());
+    }
+  }
+}
+
+TEST_P(ModelKernels, AGatedActivationAndItsGradientAreWrittenInFp8AndMeasured) {
+  const at::TensorOptions narrow = at::dtype(at::kBFloat16).device(device);
+  for (const auto& [rows, width] : sizes<std::pair<int, int>>({{16, 16}, {144, 80}}, {{4112, 3072}})) {
+    for (const ops::Gating gating : {ops::Gating::swiglu, ops::Gating::geglu}) {
+      const at::Tensor x = at::randn({rows, int64_t{2} * width}, narrow);
+      const at::Tensor d_gated = at::randn({rows, width}, narrow);
+      const at::Tensor amax = at::zeros({2}, device);
+      const ops::Forms forward{true, true, false, {{}, amax[0]}};
+      const ops::Forms again{true, false, true, {{}, amax[0]}, false, true};
+      const ops::Forms backward{true, true, true, {{}, amax[1]}, true};
+      const ops::Operand activation = ops::operand(x, gating, forward, ops::Backend::cuda);
+      const auto [gradient, repeated] = ops::gated_operands(x.clone(), gating, d_gated.clone(), backward, again);
+      EXPECT_TRUE(amax.equal(at::stack({activation.wide.abs().max(), gradient.wide.abs().max()}).to(at::kFloat)));
+      EXPECT_TRUE(close(activation.wide, ops::gated(x, gating, ops::Backend::cuda), 1e-3));
+      EXPECT_TRUE(close(repeated.wide, activation.wide, 1e-3));
+      EXPECT_TRUE(close(gradient.wide, ops::gated_backward(x.clone(), gating, d_gated, {}), 1e-3));
+      for (const auto& [found, forms] : {std::pair{activation, forward}, {repeated, again}, {gradient, backward}})
+        expect_same_bytes(found, ops::operand(found.wide, ops::Gating::none, forms, ops::Backend::reference), forms);
     }
   }
 }
@@ -212,19 +250,38 @@ TEST_P(ModelKernels, QuantizingRoundsAndSaturatesAsTheReferenceDoes) {
 TEST_P(ModelKernels, Fp8ProductsAreNearTheExactOnes) {
   if (!emulated() && gpu::properties(device).capability < 89) GTEST_SKIP() << "needs FP8";
   const at::TensorOptions floats = at::dtype(at::kFloat).device(device);
+  const auto map = [&](const at::Tensor& weight, const at::Tensor& bias, ops::Backend backend) {
+    const at::Tensor amax = at::zeros({3}, floats);
+    return ops::LinearMap{
+        weight,
+        bias,
+        {},
+        ops::fp8_products({weight.detach().to(at::kBFloat16)}, {{{}, amax[0]}, {{}, amax[1]}, {{}, amax[2]}}, backend)};
+  };
   const auto on = [&](ops::Backend backend) {
     return [&, backend](const ops::Tensors& x) {
-      const at::Tensor amax = at::zeros({3}, floats);
-      return ops::Tensors{ops::fp8_linear({x[0], x[1], x[2]}, x[1].detach().to(at::kBFloat16),
-                                          {{{}, amax[0]}, {{}, amax[1]}, {{}, amax[2]}}, backend)};
+      return ops::Tensors{ops::linear(x[0], map(x[1], x[2], backend), backend)};
     };
   };
-  const ops::Tensors inputs{at::randn({96, 48}, floats.dtype(at::kBFloat16)), at::randn({80, 48}, floats) / 7,
-                            at::randn({80}, floats)};
+  ops::Tensors inputs{at::randn({96, 48}, floats.dtype(at::kBFloat16)), at::randn({64, 48}, floats) / 7,
+                      at::randn({64}, floats)};
   EXPECT_LT(ops::compare(inputs, on(ops::Backend::cuda), on(ops::Backend::reference)).error, ops::kKernelTolerance);
   // E5M2 keeps three significant bits, and E4M3 four.
   const auto exact = [](const ops::Tensors& x) { return ops::Tensors{at::linear(x[0], x[1], x[2])}; };
   EXPECT_LT(ops::compare(inputs, on(ops::Backend::cuda), exact).error, 0.08);
+
+  inputs.push_back(at::randn({16, 32}, floats) / 6);
+  const auto gated = [&](bool at_once) {
+    return [&, at_once](const ops::Tensors& x) {
+      constexpr ops::Backend kCuda = ops::Backend::cuda;
+      const ops::LinearMap up = map(x[1], x[2], kCuda);
+      const ops::LinearMap down = map(x[3], {}, kCuda);
+      return ops::Tensors{
+          at_once ? ops::gated_linears(x[0], up, ops::Gating::swiglu, down, kCuda)
+                  : ops::linear(ops::gated(ops::linear(x[0], up, kCuda), ops::Gating::swiglu, kCuda), down, kCuda)};
+    };
+  };
+  EXPECT_LT(ops::compare(inputs, gated(true), gated(false)).error, ops::kKernelTolerance);
 }
 
 TEST_P(ModelKernels, CachedLogitsEqualTheFullPassAndTheReference) {
@@ -245,10 +302,50 @@ TEST_P(ModelKernels, CachedLogitsEqualTheFullPassAndTheReference) {
     nn::KvCache cache = model.decoder().make_cache(2, 70, pass);
     for (int64_t position = 0; position < 70;) {
       const int64_t end = position + (position == 18 ? 41 : 1);
-      const at::Tensor logits = model.logits(model.extend(tokens.slice(1, position, end), cache, pass), pass);
+      const at::Tensor logits = model.logits(extend(model, tokens.slice(1, position, end), cache, pass), pass);
       EXPECT_TRUE(close(logits.view({2, end - position, -1}), expected.slice(1, position, end), 1e-2))
           << attention << " at " << position;
       position = end;
+    }
+  }
+}
+
+TEST_P(ModelKernels, RowsFromACacheOfAnyLengthsEqualTheFullPassAndShareTheirBeginnings) {
+  for (const char* attention : {"full, head_size: 64", "nsa, nsa: {span: 16, stride: 8, selected: 3}",
+                                "nsa, nsa: {span: 16, stride: 8, compression: mlp, choice: compressed}"}) {
+    Config config = Config::parse(
+        concat("model: {layers: 2, width: 64, heads: 2, kv_heads: 1, window: 20, attention: ", attention, "}"), "test");
+    nn::Parameters parameters(device, 1);
+    const models::CausalLm model(parameters, models::CausalLmConfig::read(config, 2048), 256);
+    const at::NoGradGuard no_gradients;
+    std::vector<int32_t> text(120);
+    for (int32_t i = 0; i < 120; ++i) text[i] = i * i % 251;
+    const std::span<const int32_t> all(text);
+    const auto full = [&](std::span<const int32_t> tokens, int64_t last) {
+      const ops::Autocast exact = ops::Autocast::off(device);
+      const at::Tensor ids = at::tensor(at::ArrayRef(tokens.data(), tokens.size())).to(device);
+      return model.states(ids, plain(1, ids.size(0)), {}).slice(0, -last);
+    };
+    for (const nn::Pass& pass : {nn::Pass{}, nn::Pass{ops::Backend::cuda, at::kHalf}}) {
+      const ops::Autocast autocast({device.type(), pass.dtype, true});
+      const double tolerance = pass.dtype == at::kHalf ? 1e-2 : 1e-4;
+      models::SequenceCache cache(model, pass, 4, 100);
+      EXPECT_TRUE(close(cache.fill({{3, all.first(70), 2}, {0, all.first(45), 5}, {1, all.subspan(7, 1), 1}}),
+                        at::cat({full(all.first(70), 2), full(all.first(45), 5), full(all.subspan(7, 1), 1)}),
+                        tolerance))
+          << attention;
+      EXPECT_EQ(cache.computed(), 70 + 5 + 1);
+      EXPECT_TRUE(close(cache.fill({{3, all.first(90), 1}, {2, all.subspan(3, 23), 1}}),
+                        at::cat({full(all.first(90), 1), full(all.subspan(3, 23), 1)}), tolerance))
+          << attention;
+      EXPECT_EQ(cache.computed(), 76 + 20 + 23);
+      const at::Tensor states = cache.step(at::tensor({text[45], text[8], text[26], text[90]}).to(device),
+                                           at::tensor({45, 1, 23, 90}).to(device));
+      EXPECT_TRUE(close(states,
+                        at::cat({full(all.first(46), 1), full(all.subspan(7, 2), 1), full(all.subspan(3, 24), 1),
+                                 full(all.first(91), 1)}),
+                        tolerance))
+          << attention;
     }
   }
 }
@@ -270,10 +367,10 @@ TEST_P(ModelKernels, AGraphOfNsaDecodingGivesTheBitsOfSeparateLaunches) {
     const nn::Pass pass{ops::Backend::cuda, at::kBFloat16};
     const auto decode = [&](bool as_graph) {
       nn::KvCache cache = model.decoder().make_cache(1, kLength, pass);
-      std::ignore = model.extend(tokens.slice(1, 0, kPrompt), cache, pass);
+      std::ignore = extend(model, tokens.slice(1, 0, kPrompt), cache, pass);
       const at::Tensor token = tokens.narrow(1, kPrompt, 1).clone();
-      const at::Tensor state = model.extend(token, cache, pass);
-      const auto step = [&] { state.copy_(model.extend(token, cache, pass)); };
+      const at::Tensor state = extend(model, token, cache, pass);
+      const auto step = [&] { state.copy_(extend(model, token, cache, pass)); };
       std::optional<gpu::Graph> graph;
       if (as_graph) graph.emplace(step);
       ops::Tensors states;

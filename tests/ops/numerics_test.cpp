@@ -70,7 +70,9 @@ TEST(LowRank, TheMergedProductHasThePlainOnesResultAndGradients) {
   const ops::Tensors x = ops::detached_leaves({random_doubles({5, 6}), random_doubles({2, 6}), random_doubles({7, 2})});
   const at::Tensor weight = random_doubles({7, 6});
   const at::Tensor bias = random_doubles({7});
-  const auto product = [&] { return ops::reference_linear({x[0], weight, bias, x[1], x[2]}); };
+  const auto product = [&] {
+    return ops::linear(x[0], {weight, bias, {x[1], x[2], at::ones({7, 1})}}, ops::Backend::reference);
+  };
   EXPECT_TRUE(close(product(), at::linear(x[0], weight + x[2].mm(x[1]), bias), 1e-12));
   expect_gradients_match_differences(x, product);
 }
@@ -85,9 +87,12 @@ TEST(LowRank, AnUpdateBelowTheRoundingOfBf16KeepsItsWholeEffect) {
     return ((with.to(at::kFloat) - without) * exact).sum().item<double>() / exact.square().sum().item<double>();
   };
   const at::Tensor base = at::linear(x, weight);
-  const at::Tensor mixed = ops::mixed_linear({x, weight, {}, a, b}, ops::Gating::none, weight, ops::Backend::cuda);
+  const at::Tensor ones = at::ones({256, 1}, x.options());
+  const at::Tensor mixed = ops::linear(x, {weight, {}, {a, b, ones}, ops::mixed_products(weight)}, ops::Backend::cuda);
   EXPECT_NEAR(share_kept(mixed, base), 1, 0.05);
-  EXPECT_NEAR(share_kept(ops::reference_linear({x, weight, {}, a.to(x.dtype()), b.to(x.dtype())}), base), 1, 0.05);
+  EXPECT_NEAR(
+      share_kept(ops::linear(x, {weight, {}, {a.to(x.dtype()), b.to(x.dtype()), ones}}, ops::Backend::reference), base),
+      1, 0.05);
   EXPECT_LT(share_kept(at::linear(x, (weight + b.mm(a)).to(at::kBFloat16)), base), 0.5);
 }
 

@@ -49,24 +49,47 @@ TEST_P(Generation, EachRowOfABatchGetsWhatItGetsAlone) {
     Trial model = trial({"model.attention=" + attention});
     for (int64_t step = 1; step <= 40; ++step) model.run(step);
     const models::CausalLm& weights = dynamic_cast<const lm::LmTask&>(*model.job.task).model();
-    std::vector<models::Generator::Sequence> sequences;
-    sequences.reserve(texts.size());
-    for (const std::string& text : texts) sequences.push_back({{text.begin(), text.end()}, text.size()});
     // In 16 bits, a draw soon falls within rounding of the border between two tokens.
-    const nn::SamplingOptions sampling{.temperature = on_gpu() ? 0.0 : 1.0};
+    const nn::SamplingOptions sampling{.temperature = on_gpu() ? 0.0 : 1.0,
+                                       .repetition_penalty = attention == "nsa" ? 1.2 : 1};
+    std::vector<std::vector<int32_t>> prompts;
     std::vector<std::vector<int32_t>> expected;
-    for (const auto& [prompt, seed] : sequences) {
+    for (const std::string& text : texts) {
       models::Generator alone(weights, model.job.runtime, sampling, 60, true);
-      alone.start(prompt, seed);
-      for (expected.push_back(prompt); alone.length() < 60;) expected.back().push_back(alone.next());
+      alone.start(prompts.emplace_back(text.begin(), text.end()), text.size());
+      std::ranges::generate(expected.emplace_back(20), [&] { return alone.next(); });
     }
     for (const bool cache : {true, false}) {
       models::Generator batch(weights, model.job.runtime, sampling, 60, cache, 3);
-      batch.start_batch(sequences);
-      for (int64_t i = 1; i < 60; ++i)
-        ASSERT_EQ(batch.next_batch(), (std::vector{expected[0][i], expected[1][i], expected[2][i]})) << attention << i;
+      const auto in_row = [&](int64_t row, size_t text) {
+        return models::Generator::Sequence{row, prompts[text], texts[text].size()};
+      };
+      batch.start({in_row(0, 0), in_row(2, 1)});
+      for (int64_t i = 0; i < 20; ++i) {
+        if (i == 6) batch.stop(2);
+        if (i == 9) batch.start({in_row(1, 2), in_row(2, 0)});
+        const int32_t last = i < 6 ? expected[1][i] : i < 9 ? -1 : expected[0][i - 9];
+        ASSERT_EQ(batch.next_batch(), (std::vector{expected[0][i], i < 9 ? -1 : expected[2][i - 9], last}))
+            << attention << i;
+      }
     }
   }
+}
+
+TEST_P(Generation, DrawsFromALargeVocabularyFollowItsProbabilities) {
+  const c10::Device device = platform::open_device(GetParam());
+  const at::Tensor tokens = at::tensor({3L, 511L, 512L, 4999L}).to(device);
+  const at::Tensor chances = at::tensor({0.1F, 0.4F, 0.2F, 0.3F}).to(device);
+  const at::Tensor logits = at::full({5000}, -90.0, device).index_copy_(0, tokens, chances.log()).expand({1000, -1});
+  const auto shares = [&](const nn::SamplingOptions& options) {
+    return (nn::sample(logits, at::arange(0.5, 1000, chances.options()) / 1000, options) == tokens.unsqueeze(1))
+               .sum(1) /
+           1000;
+  };
+  EXPECT_TRUE(close(shares({}), chances, 3e-3));
+  EXPECT_TRUE(close(shares({.temperature = 0.5}), chances.square() / 0.3, 3e-3));
+  EXPECT_TRUE(close(shares({.top_k = 2}), chances * (chances > 0.25) / 0.7, 3e-3));
+  EXPECT_TRUE(close(shares({.top_p = 0.8}), chances * (chances > 0.15) / 0.9, 3e-3));
 }
 
 TEST_P(Generation, DependsOnTheSeedAndNeverDrawsAPaddedId) {

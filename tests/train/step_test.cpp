@@ -31,6 +31,25 @@ TEST_P(TrainingStep, BothTasksLearnInEveryPrecisionAndAttention) {
   }
 }
 
+TEST_P(TrainingStep, GraphsForAnyShareOfLearnedTokensGiveTheBitsOfEagerSteps) {
+  RuntimeOptions options;
+  options.deterministic = true;
+  Trial graphed = trial(kSmallLm, {}, options);
+  options.no_graphs = true;
+  Trial eager = trial(kSmallLm, {}, options);
+  std::set<int64_t> sizes;
+  for (int64_t step = 1; step <= 12; ++step) {
+    nn::Batch batch = graphed.step.host_batch(step);
+    batch["learned"] = batch.at("labels") % 4 <= step % 4;
+    const int64_t rows = graphed.job.task->counted_rows(batch);
+    EXPECT_GE(rows, batch.at("learned").sum().item<int64_t>());
+    sizes.insert(rows);
+    EXPECT_EQ(graphed.run(step, batch).metrics.number("loss"), eager.run(step, batch).metrics.number("loss")) << step;
+  }
+  EXPECT_GE(sizes.size(), 3);
+  EXPECT_TRUE(same_bits(graphed.snapshot(), eager.snapshot()));
+}
+
 TEST_P(TrainingStep, ARejectedStepChangesNoBitAndNeitherDoesAnyAfterIt) {
   for (const auto& [yaml, vocabulary, optimizer] :
        {std::tuple{kSmallVae, 133, "adamw"}, {kSmallLm, 256, "adamw"}, {kSmallLm, 256, "muon"}}) {

@@ -27,9 +27,10 @@ struct Layout {
   int count = 0;
   int tokens = 0;
   int longest = 0;  ///< No document has more queries.
-  /// With a key/value cache, the queries of each document start at *position, and its keys at row index * capacity.
+  /// With a key/value cache, a document's queries start at its position, and its keys at row index * capacity.
   const int32_t* position = nullptr;
   int capacity = 0;
+  int64_t position_stride = 0;  ///< From one document's to the next.
 };
 
 /// Key i stands for tokens i*stride .. i*stride+span-1 of its document and lies at row (first token) / stride + i.

@@ -70,7 +70,8 @@ KEEL_DEVICE void write_decoded(const Attention& a, uint16_t* mixed, int64_t numb
 template <typename S>
 KEEL_DEVICE void prefetch_keys(const Attention& a, int document, int kv_head) {
   constexpr int kLines = (S::kValueSize + 63) / 64;
-  const int keys = complete_keys(a.band, min(max(*a.layout.position, 0) + 1, a.layout.capacity));
+  const int position = a.layout.position[document * a.layout.position_stride];
+  const int keys = complete_keys(a.band, min(max(position, 0) + 1, a.layout.capacity));
   const int line = block_index() % a.decode_parts * S::kThreads + thread_index();
   if (line / kLines >= min(keys, a.band.window)) return;
   const int row = document * a.layout.capacity / a.band.stride + keys - 1 - line / kLines;
@@ -179,7 +180,8 @@ void launch_decode(const Attention& a, uint16_t* mixed, Stream stream) {
     launch("attention_decode", decode_kernel<S>, grid, stream, a, mixed, clustered);
   };
   if (a.layout.capacity <= 128) return run(DecodeShape<H, 64>{});
-  if (a.decode_parts == 1) return run(DecodeShape<H, 512>{});
+  if (a.decode_parts == 1 && heads < int64_t{2} * device_info().multiprocessors) return run(DecodeShape<H, 512>{});
+  if (a.decode_parts == 1) return run(DecodeShape<H, 128>{});  // Several share an SM, and hide each other's waits.
   using Split = DecodeShape<H, 256>;
   run(Split{});
   if (clustered) return;

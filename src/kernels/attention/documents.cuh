@@ -83,7 +83,7 @@ KEEL_DEVICE Document open_document(const Attention& a, int index) {
   const int start = layout.offsets[index];
   const int end = layout.offsets[index + 1];
   const bool cached = layout.position != nullptr;
-  const int position = cached ? *layout.position : 0;
+  const int position = cached ? layout.position[index * layout.position_stride] : 0;
   if (!in_bounds(a, 0 <= start && start <= end && end <= layout.tokens && end - start <= layout.longest,
                  BoundsFault::document) ||
       !in_bounds(a, !cached || (position >= 0 && position <= layout.capacity - (end - start)),

@@ -43,6 +43,10 @@ KEEL_DEVICE void sync_block() { __syncthreads(); }
 KEEL_DEVICE void sync_warp() { __syncwarp(); }
 KEEL_DEVICE uint32_t ballot(bool vote) { return __ballot_sync(~0U, vote); }
 KEEL_DEVICE uint32_t float_bits(float x) { return __float_as_uint(x); }
+/// Each of the four lowest nibbles of `places` picks a byte: 0 to 3 of `low`, and 4 to 7 of `high`.
+KEEL_DEVICE uint32_t byte_permute(uint32_t low, uint32_t high, uint32_t places) {
+  return __byte_perm(low, high, places);
+}
 KEEL_DEVICE int popcount(uint32_t bits) { return __popc(bits); }
 KEEL_DEVICE int lowest_bit(uint32_t bits) { return __ffs(bits) - 1; }
 KEEL_DEVICE void atomic_or(uint32_t& word, uint32_t bits) { atomicOr(&word, bits); }

@@ -1,4 +1,4 @@
-// A warp takes one row at a time and goes over it twice; the second pass finds the row in the cache.
+// A thread block takes one row at a time, and each thread holds eight of its values. So a row is read once.
 
 #include "kernels/common/values.cuh"
 #include "kernels/pointwise/pointwise.hpp"
@@ -6,15 +6,9 @@
 namespace keel::kernels {
 namespace {
 
-constexpr int kNormWarps = 4;
-KEEL_DEVICE Vec8 ones() { return {{1, 1, 1, 1, 1, 1, 1, 1}}; }
+constexpr int kNormSharedBytes = 2 * 32 * 4;
 
-template <bool Centered>
-KEEL_DEVICE Vec8 load_centered(const float* source, float mean) {
-  Vec8 x = load(source);
-  if constexpr (Centered) add_scaled(x, -mean, ones());
-  return x;
-}
+KEEL_DEVICE Vec8 ones() { return {{1, 1, 1, 1, 1, 1, 1, 1}}; }
 
 /// As norm_differentiates_its_output() says.
 template <Element E, bool Centered>
@@ -30,118 +24,106 @@ KEEL_DEVICE Vec8 load_norm_weight(const float* source) {
   return weight;
 }
 
+/// A thread's eight columns. Past the row's end it repeats the first ones, since all take part in the means.
+class RowPart {
+ public:
+  KEEL_DEVICE explicit RowPart(int width)
+      : exists(8 * thread_index() < width), column(exists ? 8 * thread_index() : 0), width_(width) {}
+
+  /// Over the row, of each thread's `sum`. Calls take turns on two buffers, and so need one barrier each.
+  KEEL_DEVICE float mean(float sum) {
+    sum = lanes_sum<32>(exists ? sum : 0);
+    buffer_ ^= kNormSharedBytes / 2;
+    if (lane_index() == 0) shared<float>(buffer_ + 4 * warp_index()) = sum;
+    sync_block();
+    sum = 256 * lane_index() < width_ ? shared<float>(buffer_ + 4 * lane_index()) : 0;
+    return lanes_sum<32>(sum) / static_cast<float>(width_);
+  }
+
+  bool exists;
+  int column;
+
+ private:
+  int width_;
+  int buffer_ = 0;
+};
+
 template <Element E, bool Centered>
-KEEL_KERNEL(32 * kNormWarps, 1)
+KEEL_KERNEL(kMaxNormWidth / 8, 2)
 add_norm_kernel(AddNorm p) {
-  const int64_t row = static_cast<int64_t>(block_index()) * kNormWarps + warp_index();
-  if (row >= p.rows) return;
-  const int64_t start = row * p.width;
-  float total = 0;
-  float squares = 0;
-  for (int column = 8 * lane_index(); column < p.width; column += 256) {
-    Vec8 sum = load(p.residual + start + column);
-    if (p.update != nullptr) {
-      add_scaled(sum, 1, load<E>(p.update + start + column));
-      store(p.sum + start + column, sum);
-    }
-    squares += dot(sum, sum);
-    if constexpr (Centered) total += dot(sum, ones());
+  let_next_kernel_start();
+  await_previous_kernel();
+  RowPart part(p.width);
+  const int64_t at = int64_t{block_index()} * p.width + part.column;
+  Vec8 x = load(p.residual + at);
+  if (p.update != nullptr) {
+    add_scaled(x, 1, load<E>(p.update + at));
+    if (part.exists) store(p.sum + at, x);
   }
-  const float mean = Centered ? lanes_sum<32>(total) / static_cast<float>(p.width) : 0;
+  const Vec8 weight = load_norm_weight<kFromOutput<E, Centered>>(p.weight + part.column);
   if constexpr (Centered) {
-    if (lane_index() == 0) p.mean[row] = mean;
-    squares = 0;
-    for (int column = 8 * lane_index(); column < p.width; column += 256) {
-      const Vec8 sum = load_centered<true>(p.sum + start + column, mean);
-      squares += dot(sum, sum);
-    }
+    const float mean = part.mean(dot(x, ones()));
+    if (thread_index() == 0) p.mean[block_index()] = mean;
+    add_scaled(x, -mean, ones());
   }
-  const float inverse_rms = 1 / sqrtf(lanes_sum<32>(squares) / static_cast<float>(p.width) + p.epsilon);
-  if (lane_index() == 0) p.inverse_rms[row] = inverse_rms;
-  for (int column = 8 * lane_index(); column < p.width; column += 256) {
-    Vec8 normed = load_centered<Centered>(p.sum + start + column, mean);
-    const Vec8 weight = load_norm_weight<kFromOutput<E, Centered>>(p.weight + column);
-    KEEL_UNROLLED (int i = 0; i < 8; ++i) normed.at[i] *= inverse_rms * weight.at[i];
-    if constexpr (Centered) add_scaled(normed, 1, load(p.bias + column));
-    store<E>(p.normed + start + column, normed);
-  }
+  const float inverse_rms = 1 / sqrtf(part.mean(dot(x, x)) + p.epsilon);
+  if (thread_index() == 0) p.inverse_rms[block_index()] = inverse_rms;
+  KEEL_UNROLLED (int i = 0; i < 8; ++i) x.at[i] *= inverse_rms * weight.at[i];
+  if constexpr (Centered) add_scaled(x, 1, load(p.bias + part.column));
+  if (part.exists) store<E>(p.normed + at, x);
 }
 
-/// Each warp sums the weight's gradient over its rows in its own part of shared memory.
+/// Each thread sums the weight's gradient over the block's rows.
 template <Element E, bool Centered>
-KEEL_KERNEL(32 * kNormWarps, 1)
+KEEL_KERNEL(1024, 1)
 add_norm_backward_kernel(AddNorm p, AddNormGradients g) {
-  const auto d_weight = [&](int warp, int column) { return &shared<float>(4 * (warp * p.width + column)); };
-  for (int column = 8 * lane_index(); column < p.width; column += 256) store(d_weight(warp_index(), column), Vec8{});
-
-  const int warps = block_count() * kNormWarps;
-  for (int64_t row = block_index() * kNormWarps + warp_index(); row < p.rows; row += warps) {
-    const int64_t start = row * p.width;
+  RowPart part(p.width);
+  const Vec8 weight = load_norm_weight<kFromOutput<E, Centered>>(p.weight + part.column);
+  Vec8 d_weight{};
+  for (int64_t row = block_index(); row < p.rows; row += block_count()) {
+    const int64_t at = row * p.width + part.column;
+    Vec8 gradient = g.d_sum != nullptr ? load(g.d_sum + at) : Vec8{};
+    Vec8 d_unit = load<E>(g.d_normed + at);
+    Vec8 unit = kFromOutput<E, Centered> ? load<E>(p.normed + at) : load(p.sum + at);
     const float inverse_rms = p.inverse_rms[row];
-    const float mean = Centered ? p.mean[row] : 0;
-    const auto unit_rms = [&](int column) {
-      if constexpr (kFromOutput<E, Centered>) {
-        Vec8 x = load<E>(p.normed + start + column);
-        const Vec8 weight = load_norm_weight<true>(p.weight + column);
-        KEEL_UNROLLED (int i = 0; i < 8; ++i) x.at[i] = fast_divide(x.at[i], weight.at[i]);
-        return x;
-      } else {
-        Vec8 x = load_centered<Centered>(p.sum + start + column, mean);
-        KEEL_UNROLLED (float& value : x.at) value *= inverse_rms;
-        return x;
-      }
-    };
-    float along = 0;
-    float level = 0;
-    for (int column = 8 * lane_index(); column < p.width; column += 256) {
-      Vec8 product = unit_rms(column);
-      const Vec8 d_normed = load<E>(g.d_normed + start + column);
-      KEEL_UNROLLED (int i = 0; i < 8; ++i) product.at[i] *= d_normed.at[i];
-      along += dot(product, load(p.weight + column));
-      if constexpr (Centered) level += dot(d_normed, load(p.weight + column));
-      add_scaled(product, 1, load(d_weight(warp_index(), column)));
-      store(d_weight(warp_index(), column), product);
+    if constexpr (Centered) add_scaled(unit, -p.mean[row], ones());
+    KEEL_UNROLLED (int i = 0; i < 8; ++i) {
+      unit.at[i] = kFromOutput<E, Centered> ? fast_divide(unit.at[i], weight.at[i]) : unit.at[i] * inverse_rms;
+      d_weight.at[i] += d_unit.at[i] * unit.at[i];
+      d_unit.at[i] *= weight.at[i];
     }
-    along = lanes_sum<32>(along) / static_cast<float>(p.width);
-    if constexpr (Centered) level = lanes_sum<32>(level) / static_cast<float>(p.width);
-    for (int column = 8 * lane_index(); column < p.width; column += 256) {
-      Vec8 gradient = g.d_sum != nullptr ? load(g.d_sum + start + column) : Vec8{};
-      const Vec8 unit = unit_rms(column);
-      const Vec8 d_normed = load<E>(g.d_normed + start + column);
-      const Vec8 weight = load(p.weight + column);
-      KEEL_UNROLLED (int i = 0; i < 8; ++i)
-        gradient.at[i] += inverse_rms * (d_normed.at[i] * weight.at[i] - unit.at[i] * along - level);
-      store(g.d_residual + start + column, gradient);
-      if (g.d_update != nullptr) store<E>(g.d_update + start + column, gradient);
-    }
+    const float along = part.mean(dot(d_unit, unit));
+    if constexpr (Centered) add_scaled(d_unit, -part.mean(dot(d_unit, ones())), ones());
+    add_scaled(d_unit, -along, unit);
+    add_scaled(gradient, inverse_rms, d_unit);
+    if (part.exists) store(g.d_residual + at, gradient);
+    if (part.exists && g.d_update != nullptr) store<E>(g.d_update + at, gradient);
   }
-
-  sync_block();
-  for (int column = thread_index(); column < p.width; column += 32 * kNormWarps) {
-    float sum = 0;
-    for (int warp = 0; warp < kNormWarps; ++warp) sum += *d_weight(warp, column);
-    g.d_weight_parts[static_cast<int64_t>(block_index()) * p.width + column] = sum;
-  }
+  if (part.exists) store(g.d_weight_parts + int64_t{block_index()} * p.width + part.column, d_weight);
 }
+
+int norm_threads(const AddNorm& norm) { return 32 * static_cast<int>(divide_up(norm.width, 256)); }
 
 }  // namespace
 
 void add_norm_forward(const AddNorm& norm, Stream stream) {
   with_element(norm.element, [&](auto element) {
     constexpr Element kE = decltype(element)::value;
-    launch("add_norm", norm.mean != nullptr ? add_norm_kernel<kE, true> : add_norm_kernel<kE, false>,
-           {divide_up(norm.rows, kNormWarps), 32 * kNormWarps, 0}, stream, norm);
+    const Grid grid{.blocks = norm.rows,
+                    .threads = norm_threads(norm),
+                    .shared_bytes = kNormSharedBytes,
+                    .starts_early = norm.rows <= kFewRows};
+    launch("add_norm", norm.mean != nullptr ? add_norm_kernel<kE, true> : add_norm_kernel<kE, false>, grid, stream,
+           norm);
   });
 }
 
 void add_norm_backward(const AddNorm& norm, const AddNormGradients& gradients, Stream stream) {
-  static_assert(4 * kNormWarps * kMaxNormWidth <= kMaxSharedBytes);
   with_element(norm.element, [&](auto element) {
-    const Grid grid{gradients.parts, 32 * kNormWarps, 4 * kNormWarps * norm.width};
     constexpr Element kE = decltype(element)::value;
     launch("add_norm_backward",
-           norm.mean != nullptr ? add_norm_backward_kernel<kE, true> : add_norm_backward_kernel<kE, false>, grid,
-           stream, norm, gradients);
+           norm.mean != nullptr ? add_norm_backward_kernel<kE, true> : add_norm_backward_kernel<kE, false>,
+           {gradients.parts, norm_threads(norm), kNormSharedBytes}, stream, norm, gradients);
   });
 }
 

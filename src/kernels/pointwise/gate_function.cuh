@@ -16,6 +16,23 @@ struct GateFunction {
     return fast_divide(1, 1 + fast_exp2(-x * (linear + cubic * x * x) * kLog2e));
   }
 
+  [[nodiscard]] KEEL_DEVICE Vec8 gated(const Vec8& gate, Vec8 value) const {
+    KEEL_UNROLLED (int i = 0; i < 8; ++i) value.at[i] *= gate.at[i] * sigmoid(gate.at[i]);
+    return value;
+  }
+
+  /// Replaces `gate` and `value` by their gradients, and `out`, which comes as a gradient, by gated().
+  KEEL_DEVICE void differentiate(Vec8& gate, Vec8& value, Vec8& out) const {
+    KEEL_UNROLLED (int i = 0; i < 8; ++i) {
+      const float x = gate.at[i];
+      const float s = sigmoid(x);
+      const float d_out = out.at[i];
+      out.at[i] = value.at[i] * (x * s);
+      gate.at[i] = d_out * value.at[i] * s * (1 + x * (1 - s) * (linear + 3 * cubic * x * x));
+      value.at[i] = d_out * x * s;
+    }
+  }
+
   float linear;
   float cubic;
 };

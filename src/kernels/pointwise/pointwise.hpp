@@ -9,6 +9,8 @@
 namespace keel::kernels {
 
 inline constexpr int kMaxNormWidth = 6144;
+/// Up to so many rows, as in decoding, a launch takes as long as the work. So kernels start early.
+inline constexpr int kFewRows = 256;
 
 /// sum = residual + update; normed = weight * sum / rms(sum). Without an update, `sum` is `residual` itself.
 /// With a bias it is a layer norm: the mean of `sum` is taken off first, and the bias is added last.
@@ -95,17 +97,34 @@ inline constexpr float kLargestE4m3 = 448;
 inline constexpr float kLargestE5m2 = 57'344;
 inline constexpr float kLeastFp8Limit = 1e-12F;  ///< The product of two scales must not underflow.
 
-/// A matrix in FP8, and its transpose. Both its sizes are multiples of 16. ops/fp8.hpp explains the scalars.
-struct Quantize {
-  int64_t rows = 0;
-  int columns = 0;
-  const uint16_t* input = nullptr;  ///< bf16
-  bool e5m2 = false;                ///< Or else E4M3.
+/// Where a matrix goes, in any of three forms. ops/operand.hpp explains the scalars.
+struct Fp8Target {
+  uint16_t* wide = nullptr;  ///< bf16
+  uint8_t* rows = nullptr;
+  uint8_t* columns = nullptr;  ///< The transpose.
   const float* limit = nullptr;
   float* amax = nullptr;
-  uint8_t* output = nullptr;
-  uint8_t* transposed = nullptr;
   float* scale = nullptr;
+};
+
+/// Converts bf16 [rows, width] to FP8, or forms such a matrix on the way. Both sizes are multiples of 16.
+struct Quantize {
+  enum class Of {
+    values,         ///< `input` in E4M3.
+    gradient,       ///< `input` in E5M2.
+    gated,          ///< A Glu's result in E4M3. `input` is twice as wide.
+    gated_gradient  ///< With `d_out`: the gradient of that input in E5M2, and the result `again`.
+  };
+
+  Of of = Of::values;
+  bool gelu = false;
+  int64_t rows = 0;
+  int width = 0;
+  const uint16_t* input = nullptr;
+  const uint16_t* d_out = nullptr;
+  Fp8Target target;
+  Fp8Target again;
+  bool is_measured = false;  ///< The target's `amax` is known.
 };
 
 void quantize(const Quantize& problem, Stream stream);
@@ -174,16 +193,18 @@ struct SpanMeans {
 
 void span_means(const SpanMeans& problem, Stream stream);
 
-/// The same for a cache, of keys and of values at once, and only for the means that each sequence's `length` tokens
-/// from *position on complete.
+/// The same for a cache, of keys and of values at once, and only for the means that each sequence's new tokens
+/// complete.
 struct CachedMeans {
   Element element = Element::bf16;
   int sequences = 0;
-  int length = 0;
+  int length = 0;    ///< No sequence has more new tokens.
   int capacity = 0;  ///< Tokens per sequence. Nothing is read or stored past it.
   int span = 0;
   int stride = 0;
+  const int32_t* offsets = nullptr;  ///< This and the next two are as in a Layout.
   const int32_t* position = nullptr;
+  int64_t position_stride = 0;
   Rows keys, values;
   Rows mean_keys, mean_values;  ///< Their strides are the widths.
 };

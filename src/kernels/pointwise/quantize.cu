@@ -1,79 +1,167 @@
-// A thread takes 16 rows of 8 columns, and a warp 64 of 64. So both results are written in whole sectors, without
-// shared memory.
+// A thread takes 8 columns of 16 rows, or of 8 if it has three results, and a warp 64 columns. So both layouts are
+// written in whole sectors, without shared memory.
 
-#include "kernels/common/values.cuh"
+#include "kernels/pointwise/gate_function.cuh"
 #include "kernels/pointwise/pointwise.hpp"
 
 namespace keel::kernels {
 namespace {
 
+using Of = Quantize::Of;
+
 constexpr int kQuantizeWarps = 4;
 constexpr int kMeasuringBlocks = 1056;
+constexpr Element kWide = Element::bf16;
+
+/// Calls `take(index, values)` for eight columns of each result: the target or its two halves, and then `again`.
+template <Of What, typename Take>
+KEEL_DEVICE void form(const Quantize& p, const GateFunction& function, const uint4 (&bits)[3], const Take& take) {
+  const auto rounded = [](const Vec8& x) { return widen<kWide>(narrow<kWide>(x)); };
+  Vec8 first = widen<kWide>(bits[0]);
+  if constexpr (What == Of::gated_gradient) {
+    Vec8 value = widen<kWide>(bits[1]);
+    Vec8 out = widen<kWide>(bits[2]);
+    function.differentiate(first, value, out);
+    take(0, rounded(first));
+    take(1, rounded(value));
+    if (p.again.columns != nullptr || p.again.wide != nullptr) take(2, rounded(out));
+  } else {
+    take(0, What == Of::gated ? rounded(function.gated(first, widen<kWide>(bits[1]))) : first);
+  }
+}
+
+template <Of What>
+KEEL_DEVICE void fetch_inputs(const Quantize& p, int64_t row, int64_t column, uint4 (&bits)[3]) {
+  const uint16_t* first = p.input + row * (What >= Of::gated ? 2 : 1) * p.width + column;
+  bits[0] = load_bits(first);
+  if constexpr (What >= Of::gated) bits[1] = load_bits(first + p.width);
+  if constexpr (What == Of::gated_gradient) bits[2] = load_bits(p.d_out + row * p.width + column);
+}
 
 KEEL_DEVICE float largest_magnitude(float largest, const Vec8& x) {
   KEEL_UNROLLED (const float value : x.at) largest = fmaxf(largest, fabsf(value));
   return largest;
 }
 
-KEEL_DEVICE void note_amax(const Quantize& p, float largest) {
+KEEL_DEVICE void note_amax(const Fp8Target& target, float largest) {
   largest = lanes_max<32>(largest);
-  if (lane_index() == 0 && largest > *p.amax) atomic_max(*p.amax, largest);
+  if (lane_index() == 0 && largest > *target.amax) atomic_max(*target.amax, largest);
 }
 
-KEEL_DEVICE bool has_limit(const Quantize& p) { return p.limit != nullptr && *p.limit > 0; }
+KEEL_DEVICE bool has_limit(const Fp8Target& target) { return target.limit != nullptr && *target.limit > 0; }
 
+KEEL_DEVICE float factor_of(const Fp8Target& target, bool e5m2) {
+  const float factor =
+      (e5m2 ? kLargestE5m2 : kLargestE4m3) / fmaxf(has_limit(target) ? *target.limit : *target.amax, kLeastFp8Limit);
+  if (block_index() == 0 && thread_index() == 0) *target.scale = 1 / factor;
+  return factor;
+}
+
+template <Of What>
 KEEL_KERNEL(256, 1)
-amax_kernel(Quantize p) {
-  if (has_limit(p)) return;
+amax_kernel(Quantize p, GateFunction function) {
+  if (has_limit(p.target)) return;
   float largest = 0;
-  for (int64_t at = int64_t{8} * (block_index() * 256 + thread_index()); at < p.rows * p.columns;
-       at += int64_t{8} * 256 * block_count())
-    largest = largest_magnitude(largest, load<Element::bf16>(p.input + at));
-  note_amax(p, largest);
+  for (int64_t at = int64_t{8} * (block_index() * 256 + thread_index()); at < p.rows * p.width;
+       at += int64_t{8} * 256 * block_count()) {
+    uint4 bits[3];
+    fetch_inputs<What>(p, What >= Of::gated ? at / p.width : 0, What >= Of::gated ? at % p.width : at, bits);
+    form<What>(p, function, bits,
+               [&](int index, const Vec8& x) { largest = index < 2 ? largest_magnitude(largest, x) : largest; });
+  }
+  note_amax(p.target, largest);
+}
+
+/// One byte of each of four rows.
+KEEL_DEVICE uint32_t column_of(const uint2 (&rows)[4], int column) {
+  const auto word = [&](int row) { return column < 4 ? rows[row].x : rows[row].y; };
+  const uint32_t pair = (column % 4) | (4 + column % 4) << 4;
+  return byte_permute(byte_permute(word(0), word(1), pair), byte_permute(word(2), word(3), pair), 0x5410);
 }
 
 template <bool E5m2>
-KEEL_KERNEL(32 * kQuantizeWarps, 4)
-quantize_kernel(Quantize p) {
-  const int across = (p.columns + 63) / 64;
-  const int tile = block_index() * kQuantizeWarps + warp_index();
-  const int64_t row = int64_t{64} * (tile / across) + int64_t{16} * (lane_index() / 8);
+KEEL_DEVICE uint2 to_fp8(Vec8 x, float factor) {
+  float (&v)[8] = x.at;
+  KEEL_UNROLLED (float& value : v) value = value * factor + value * 0;  // Infinity becomes NaN, not the largest value.
+  return {pack_fp8<E5m2>(v[0], v[1], v[2], v[3]), pack_fp8<E5m2>(v[4], v[5], v[6], v[7])};
+}
+
+template <Of What>
+struct QuantizeShape {
+  static constexpr bool kE5m2 = What == Of::gradient || What == Of::gated_gradient;
+  static constexpr int kResults = What == Of::gated_gradient ? 3 : 1;
+  static constexpr int kRows = kResults == 3 ? 8 : 16;
+  /// A block's warps lie side by side, or if a warp writes only one sector of a column, below each other.
+  static constexpr int kWarpsDown = kResults == 3 ? kQuantizeWarps : 1;
+  static constexpr int kTileRows = 4 * kRows * kWarpsDown;
+};
+
+template <Of What>
+KEEL_KERNEL(32 * kQuantizeWarps, What == Of::gated_gradient ? 3 : 4)
+quantize_kernel(Quantize p, GateFunction function) {
+  using S = QuantizeShape<What>;
+  const int across = (p.width + 63) / 64;
+  const int tile = (block_index() * kQuantizeWarps + warp_index()) / S::kWarpsDown;
+  const int64_t row = int64_t{S::kTileRows} * (tile / across) +
+                      int64_t{S::kRows} * (4 * (warp_index() % S::kWarpsDown) + lane_index() / 8);
   const int column = 64 * (tile % across) + 8 * (lane_index() % 8);
-  const float factor = (E5m2 ? kLargestE5m2 : kLargestE4m3) / fmaxf(has_limit(p) ? *p.limit : *p.amax, kLeastFp8Limit);
-  if (tile == 0 && lane_index() == 0) *p.scale = 1 / factor;
+  const float factor = factor_of(p.target, S::kE5m2);
+  const float factor_again = p.again.columns != nullptr ? factor_of(p.again, false) : 0;
+  const auto target_of = [&](int index) -> const Fp8Target& { return index == 2 ? p.again : p.target; };
 
   float largest = 0;
-  if (row < p.rows && column < p.columns) {
-    uint32_t down[8][4];
-    KEEL_UNROLLED (int part = 0; part < 4; ++part) {
-      const auto at = [&](int i) { return (row + int64_t{4} * part + i) * p.columns + column; };
-      Vec8 x[4];
-      KEEL_UNROLLED (int i = 0; i < 4; ++i) x[i] = load<Element::bf16>(p.input + at(i));
+  if (row < p.rows && column < p.width) {
+    uint2 bytes[S::kResults][S::kRows / 4][4] = {};
+    KEEL_UNROLLED (int part = 0; part < S::kRows / 4; ++part) {
+      uint4 bits[4][3];
+      KEEL_UNROLLED (int i = 0; i < 4; ++i) fetch_inputs<What>(p, row + int64_t{4} * part + i, column, bits[i]);
       KEEL_UNROLLED (int i = 0; i < 4; ++i) {
-        largest = largest_magnitude(largest, x[i]);
-        float (&v)[8] = x[i].at;
-        KEEL_UNROLLED (float& value : v)
-          value = value * factor + value * 0;  // Infinity becomes NaN, not the largest value.
-        *reinterpret_cast<uint2*>(p.output + at(i)) = {pack_fp8<E5m2>(v[0], v[1], v[2], v[3]),
-                                                       pack_fp8<E5m2>(v[4], v[5], v[6], v[7])};
+        form<What>(p, function, bits[i], [&](int index, const Vec8& x) {
+          const Fp8Target& target = target_of(index);
+          const int halves = S::kResults == 3 && index < 2 ? 2 : 1;
+          const int64_t at = ((row + int64_t{4} * part + i) * halves + index % 2) * p.width + column;
+          if (index < 2) largest = largest_magnitude(largest, x);
+          const uint2 own = bytes[index][part][i] =
+              index < 2 ? to_fp8<S::kE5m2>(x, factor) : to_fp8<false>(x, factor_again);
+          if (target.rows != nullptr) *reinterpret_cast<uint2*>(target.rows + at) = own;
+          if (What >= Of::gated && target.wide != nullptr) store<kWide>(target.wide + at, x);
+        });
       }
-      KEEL_UNROLLED (int c = 0; c < 8; ++c)
-        down[c][part] = pack_fp8<E5m2>(x[0].at[c], x[1].at[c], x[2].at[c], x[3].at[c]);
     }
-    KEEL_UNROLLED (int c = 0; c < 8; ++c)
-      *reinterpret_cast<uint4*>(p.transposed + (column + c) * p.rows + row) = {down[c][0], down[c][1], down[c][2],
-                                                                               down[c][3]};
+    KEEL_UNROLLED (int index = 0; index < S::kResults; ++index) {
+      if (target_of(index).columns == nullptr) continue;
+      KEEL_UNROLLED (int c = 0; c < 8; ++c) {
+        uint8_t* down = target_of(index).columns + (index % 2 * p.width + column + c) * p.rows + row;
+        const auto word = [&](int part) { return column_of(bytes[index][part], c); };
+        if constexpr (S::kRows == 16) {
+          *reinterpret_cast<uint4*>(down) = {word(0), word(1), word(2), word(3)};
+        } else {
+          *reinterpret_cast<uint2*>(down) = {word(0), word(1)};
+        }
+      }
+    }
   }
-  note_amax(p, largest);
+  note_amax(p.target, largest);
+}
+
+template <Of What>
+void launch_quantize(const Quantize& p, Stream stream) {
+  using S = QuantizeShape<What>;
+  const GateFunction function(p.gelu);
+  const Grid measuring{std::min<int64_t>(divide_up(p.rows * p.width, 8 * 256), kMeasuringBlocks), 256, 0};
+  if (!p.is_measured) launch("amax", amax_kernel<What>, measuring, stream, p, function);
+  const int64_t warps = divide_up(p.rows, S::kTileRows) * divide_up(p.width, 64) * S::kWarpsDown;
+  launch("quantize", quantize_kernel<What>, {divide_up(warps, kQuantizeWarps), 32 * kQuantizeWarps, 0}, stream, p,
+         function);
 }
 
 }  // namespace
 
 void quantize(const Quantize& p, Stream stream) {
-  const Grid measuring{std::min<int64_t>(divide_up(p.rows * p.columns, 8 * 256), kMeasuringBlocks), 256, 0};
-  launch("amax", amax_kernel, measuring, stream, p);
-  const Grid grid{divide_up(divide_up(p.rows, 64) * divide_up(p.columns, 64), kQuantizeWarps), 32 * kQuantizeWarps, 0};
-  launch("quantize", p.e5m2 ? quantize_kernel<true> : quantize_kernel<false>, grid, stream, p);
+  if (p.of == Of::values) return launch_quantize<Of::values>(p, stream);
+  if (p.of == Of::gradient) return launch_quantize<Of::gradient>(p, stream);
+  if (p.of == Of::gated) return launch_quantize<Of::gated>(p, stream);
+  launch_quantize<Of::gated_gradient>(p, stream);
 }
 
 }  // namespace keel::kernels

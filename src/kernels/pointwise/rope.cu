@@ -170,7 +170,7 @@ void rope_forward(const Rope& rope, uint16_t* output, const CacheWrite& cache, S
     const Grid grid{.blocks = divide_up(int64_t{rope.rows} * rope.heads * rope.size / 16, kRopeThreads),
                     .threads = kRopeThreads,
                     .shared_bytes = 0,
-                    .starts_early = rope.rows == 1};
+                    .starts_early = rope.rows <= kFewRows};
     launch("rope", rope_kernel<decltype(element)::value>, grid, stream, rope, output, cache);
   });
 }

@@ -32,10 +32,13 @@ cached_means_kernel(CachedMeans p, int means, int runs) {
   const int64_t column = is_key ? run : run - p.mean_keys.stride;
   const Rows from = is_key ? p.keys : p.values;
   const Rows to = is_key ? p.mean_keys : p.mean_values;
-  const int index = max((*p.position + p.length - p.span) / p.stride - (means - 1), 0) + mean % means;
+  const int sequence = mean / means;
+  const int position = p.position[sequence * p.position_stride];
+  const int end = position + p.offsets[sequence + 1] - p.offsets[sequence];
+  const int index = max((end - p.span) / p.stride - (means - 1), 0) + mean % means;
   const int last_token = index * p.stride + p.span - 1;
-  if (last_token < *p.position || last_token >= min(*p.position + p.length, p.capacity)) return;
-  const int64_t start = int64_t{mean / means} * p.capacity;
+  if (last_token < position || last_token >= min(end, p.capacity)) return;
+  const int64_t start = int64_t{sequence} * p.capacity;
   Vec8 sum{};
   for (int i = lane_index(); i < p.span; i += 32)
     add_scaled(sum, 1, load<E>(from.data + (start + (index * p.stride + i)) * from.stride + column));

@@ -68,24 +68,16 @@ std::vector<int64_t> CausalLm::untrained_among(const std::vector<int64_t>& token
   return {found.begin(), found.end()};
 }
 
-at::Tensor CausalLm::embed(const at::Tensor& inputs, const at::Tensor& positions, const nn::Pass& pass) const {
+at::Tensor CausalLm::states(const at::Tensor& inputs, const ops::Documents& documents, const nn::Pass& pass,
+                            const nn::KvCache* cache) const {
   at::Tensor x = embedding_->rows(inputs.flatten());
   if (scales_embedding_) x = x * std::sqrt(x.size(1));
   if (position_embedding_.defined()) {
-    require(inputs.size(1) <= position_embedding_.size(0), "this model has learned ", position_embedding_.size(0),
-            " positions, too few for a sequence of ", inputs.size(1));
-    x = x + at::embedding(position_embedding_, positions);
+    require(documents.length() <= position_embedding_.size(0), "this model has learned ", position_embedding_.size(0),
+            " positions, too few for a sequence of ", documents.length());
+    x = x + at::embedding(position_embedding_, documents.positions());
   }
-  return pass.observe("embedding", x);
-}
-
-at::Tensor CausalLm::states(const at::Tensor& inputs, const ops::Documents& documents, const nn::Pass& pass) const {
-  return decoder_(embed(inputs, documents.positions(), pass), documents, nullptr, pass);
-}
-
-at::Tensor CausalLm::extend(const at::Tensor& inputs, nn::KvCache& cache, const nn::Pass& pass) const {
-  const at::Tensor positions = position_embedding_.defined() ? cache.next(inputs.size(1)).positions() : at::Tensor();
-  return decoder_.extend(embed(inputs, positions, pass), inputs.size(1), cache, nullptr, pass);
+  return decoder_(pass.observe("embedding", x), documents, nullptr, pass, cache);
 }
 
 at::Tensor CausalLm::logits(const at::Tensor& states, const nn::Pass& pass) const {

@@ -16,11 +16,9 @@ class CausalLm {
   /// Throws an InputError if the table is smaller than `tokens`.
   CausalLm(nn::Parameters& parameters, const CausalLmConfig& config, int64_t tokens);
 
-  /// [tokens, width], of `inputs` [batch, length].
-  [[nodiscard]] at::Tensor states(const at::Tensor& inputs, const ops::Documents& documents,
-                                  const nn::Pass& pass) const;
-  /// The same for the tokens that follow those in `cache`.
-  [[nodiscard]] at::Tensor extend(const at::Tensor& inputs, nn::KvCache& cache, const nn::Pass& pass) const;
+  /// [tokens, width], of the `inputs` that `documents` describe. Cached documents need their `cache`.
+  [[nodiscard]] at::Tensor states(const at::Tensor& inputs, const ops::Documents& documents, const nn::Pass& pass,
+                                  const nn::KvCache* cache = nullptr) const;
 
   [[nodiscard]] at::Tensor logits(const at::Tensor& states, const nn::Pass& pass) const;
   /// Each label's cross-entropy.
@@ -40,9 +38,6 @@ class CausalLm {
   [[nodiscard]] c10::Device device() const { return embedding_->stored().device(); }
 
  private:
-  /// `positions` are needed only if they are learned.
-  [[nodiscard]] at::Tensor embed(const at::Tensor& inputs, const at::Tensor& positions, const nn::Pass& pass) const;
-
   int64_t tokens_;
   bool scales_embedding_;
   std::shared_ptr<nn::Weight> embedding_;

@@ -6,96 +6,110 @@
 #include "core/random.hpp"
 
 namespace keel::models {
-namespace {
-
-constexpr int64_t kPrefillTokens = 8192;  // At a time, which bounds the activations.
-
-}  // namespace
 
 Generator::Generator(const CausalLm& model, const Runtime& runtime, const nn::SamplingOptions& sampling,
                      int64_t capacity, bool use_cache, int64_t rows)
     : model_(model),
       pass_(runtime.pass(false)),
-      step_(runtime.uses_graphs()),
+      step_(runtime.uses_graphs() && use_cache),
       sampling_(sampling),
       autocast_(runtime.autocast()),
-      uniform_(at::empty({rows, capacity}, model.device())),
-      tokens_(at::empty({rows, capacity}, at::dtype(at::kLong).device(model.device()))),
-      last_(at::zeros({rows, 1}, tokens_.options())),
-      outcome_(at::zeros({rows}, tokens_.options())),
-      not_finite_(at::full({}, -1, tokens_.options())) {
-  if (use_cache) cache_ = model.decoder().make_cache(rows, capacity, pass_);
+      texts_(rows, {0}),
+      is_running_(rows),
+      uniform_(at::zeros({rows, capacity}, model.device())),
+      state_(at::empty({3, rows}, at::dtype(at::kInt).device(model.device()))),
+      outcome_(at::zeros({rows}, state_.options().dtype(at::kLong))),
+      not_finite_(at::full({}, -1, outcome_.options())) {
+  if (use_cache) cache_.emplace(model, pass_, rows, capacity);
   if (sampling.repetition_penalty == 1) return;
-  earlier_ = at::empty_like(tokens_);
-  columns_ = at::arange(capacity, tokens_.options());
+  earlier_ = at::zeros({rows, capacity}, outcome_.options());
+  columns_ = at::arange(capacity, outcome_.options());
 }
 
-void Generator::start_batch(const std::vector<Sequence>& sequences) {
-  const int64_t rows = tokens_.size(0);
-  const int64_t capacity = tokens_.size(1);
-  require(std::ssize(sequences) == rows, "expected ", rows, " prompts, found ", sequences.size());
-  const at::NoGradGuard no_gradients;
-  std::vector<float> numbers(rows * capacity);
-  std::vector<int64_t> tokens(rows * capacity, -1);
-  length_ = capacity;
-  for (int64_t row = 0; row < rows; ++row) {
-    const auto& [prompt, seed] = sequences[row];
-    require(!prompt.empty() && std::ssize(prompt) < capacity, "expected a prompt of 1 to ", capacity - 1,
+void Generator::start(const std::vector<Sequence>& sequences) {
+  std::vector<int64_t> started;
+  std::vector<float> numbers;
+  std::vector<int64_t> tokens;
+  std::vector<SequenceCache::Fill> fills;
+  for (const auto& [row, prompt, seed] : sequences) {
+    require(!prompt.empty() && std::ssize(prompt) < capacity(), "expected a prompt of 1 to ", capacity() - 1,
             " tokens, found ", prompt.size());
-    std::ranges::copy(prompt, tokens.begin() + row * capacity);
+    texts_.at(row).assign(prompt.begin(), prompt.end());
+    is_running_[row] = 1;
+    started.push_back(row);
     Random random{seed};
-    std::generate_n(numbers.begin() + row * capacity, capacity, [&] { return random.uniform(); });
-    length_ = std::min<int64_t>(length_, std::ssize(prompt));
+    std::generate_n(std::back_inserter(numbers), capacity(), [&] { return random.uniform(); });
+    tokens.insert(tokens.end(), prompt.begin(), prompt.end());
+    tokens.resize(numbers.size(), prompt.front());
+    fills.push_back({row, prompt.first(prompt.size() - 1)});  // The first step feeds the last token like any other.
   }
-  uniform_.copy_(at::tensor(numbers).view_as(uniform_));
-  tokens_.copy_(at::tensor(tokens).view_as(tokens_));
-  if (earlier_.defined()) at::where_out(earlier_, tokens_ >= 0, tokens_, tokens_.narrow(1, 0, 1));
-  if (!cache_) return;
-
-  // All but the last token, which the first step feeds like any other.
-  cache_->set_length(0);
-  last_.copy_(tokens_.narrow(1, length_ - 1, 1));
-  const at::Tensor before = tokens_.slice(1, 0, length_ - 1);
-  const int64_t stride = std::max<int64_t>(kPrefillTokens / rows, 1);
-  for (int64_t first = 0; first < before.size(1); first += stride)
-    std::ignore = model_.extend(before.slice(1, first, first + stride), *cache_, pass_);
+  const at::Tensor places = at::tensor(started).to(model_.device());
+  uniform_.index_copy_(0, places, at::tensor(numbers).view({-1, capacity()}).to(model_.device()));
+  if (earlier_.defined())
+    earlier_.index_copy_(0, places, at::tensor(tokens).view({-1, capacity()}).to(model_.device()));
+  if (cache_) cache_->fill(fills);
+  is_uploaded_ = false;
 }
 
-void Generator::draw(const at::Tensor& states, const at::Tensor& position) {
-  const at::Tensor column = position.view({1}).to(at::kLong);
+void Generator::stop(int64_t row) {
+  is_running_.at(row) = 0;
+  is_uploaded_ = false;
+}
+
+void Generator::upload() {
+  std::vector<int32_t> state(3 * rows());
+  for (int64_t row = 0; row < rows(); ++row) {
+    state[row] = texts_[row].back();
+    state[rows() + row] = static_cast<int32_t>(texts_[row].size() - 1);
+    state[2 * rows() + row] = is_running_[row];
+  }
+  state_.copy_(at::tensor(state).view_as(state_));
+  is_uploaded_ = true;
+}
+
+at::Tensor Generator::states_without_cache() const {
+  ops::Tensors states;
+  for (int64_t row = 0; row < rows(); ++row) {
+    const at::Tensor inputs = at::tensor(texts_[row]).slice(0, is_running_[row] != 0 ? 0 : -1).to(model_.device());
+    states.push_back(model_.states(inputs, ops::Documents::plain(1, inputs.size(0), model_.device()), pass_)[-1]);
+  }
+  return at::stack(states);
+}
+
+// A row that rests stays at its position, so what it writes there is never read.
+void Generator::draw(const at::Tensor& states) {
+  const at::Tensor positions = state_[1].add_(state_[2]).unsqueeze(1);
   const at::Tensor logits = model_.logits(states, pass_);
-  const at::Tensor uniform = sampling_.temperature > 0 ? uniform_.index_select(1, column).squeeze(1) : at::Tensor();
-  const at::Tensor given = tokens_.index_select(1, column);
+  const at::Tensor uniform =
+      sampling_.temperature > 0 ? uniform_.gather(1, positions.to(at::kLong)).squeeze(1) : at::Tensor();
   const at::Tensor scores =
       earlier_.defined() ? nn::penalize_repeats(logits, earlier_, sampling_.repetition_penalty) : logits;
-  at::where_out(last_, given >= 0, given, nn::sample(scores, uniform, sampling_).unsqueeze(1));
-  if (earlier_.defined()) earlier_.copy_(at::where(columns_ == column, last_, earlier_));
-  if (!cache_) tokens_.index_copy_(1, column, last_);
-  at::where_out(outcome_, logits.amax(1).mul_(0) == 0, last_.squeeze(1), not_finite_);  // Zero times infinity is NaN.
-}
-
-void Generator::cached_step() {
-  const at::Tensor states = model_.extend(last_, *cache_, pass_);
-  draw(states, cache_->position());
+  const at::Tensor drawn = nn::sample(scores, uniform, sampling_);
+  state_[0].copy_(drawn);
+  if (earlier_.defined()) earlier_.copy_(at::where(columns_ == positions, drawn.unsqueeze(1), earlier_));
+  at::where_out(outcome_, logits.amax(1).mul_(0) == 0, drawn, not_finite_);  // Zero times infinity is NaN.
 }
 
 std::vector<int32_t> Generator::next_batch() {
-  require(length_ < tokens_.size(1), "the sequence has reached its limit of ", tokens_.size(1), " tokens");
+  for (int64_t row = 0; row < rows(); ++row)
+    require(is_running_[row] == 0 || std::ssize(texts_[row]) < capacity(), "the sequence has reached its limit of ",
+            capacity(), " tokens");
   const at::NoGradGuard no_gradients;
-  if (!cache_) {
-    const at::Tensor inputs = tokens_.slice(1, 0, length_);
-    const at::Tensor states =
-        model_.states(inputs, ops::Documents::plain(inputs.size(0), length_, model_.device()), pass_);
-    draw(states.unflatten(0, inputs.sizes()).select(1, -1).contiguous(), at::full({}, length_, inputs.options()));
-  } else {
-    step_.run([&] { cached_step(); });
-  }
+  if (!is_uploaded_) upload();
+  step_.run([&] { draw(cache_ ? cache_->step(state_[0], state_[1]) : states_without_cache()); });
   const at::Tensor outcome = outcome_.cpu();
-  const std::span tokens(outcome.const_data_ptr<int64_t>(), outcome.numel());
-  if (std::ranges::min(tokens) < 0)
-    throw GuardError("the model's logits are not finite at position ", length_, "; keel eval or --no-amp may show why");
-  ++length_;
-  return {tokens.begin(), tokens.end()};
+  std::vector<int32_t> tokens(rows(), -1);
+  for (int64_t row = 0; row < rows(); ++row) {
+    if (is_running_[row] == 0) continue;
+    std::vector<int32_t>& text = texts_[row];
+    tokens[row] = static_cast<int32_t>(outcome.const_data_ptr<int64_t>()[row]);
+    if (tokens[row] < 0)
+      throw GuardError("the model's logits are not finite at position ", text.size(),
+                       "; keel eval or --no-amp may show why");
+    if (cache_) cache_->note(row, text.back());
+    text.push_back(tokens[row]);
+  }
+  return tokens;
 }
 
 }  // namespace keel::models

@@ -4,8 +4,10 @@
 
 #include "bench/steps.hpp"
 #include "core/process.hpp"
+#include "core/random.hpp"
 #include "data/text/tokenizer_files.hpp"
 #include "models/transformer/generation.hpp"
+#include "tasks/language_model/completion.hpp"
 #include "tasks/language_model/spec.hpp"
 #include "tasks/language_model/task.hpp"
 
@@ -18,6 +20,8 @@ model: {family: qwen3, attention: full, layers: 28, width: 1024, feed_forward: 3
         head_size: 128, tie_embeddings: true, rope_base: 1e6, norm_epsilon: 1e-6, max_length: 40960}
 train: {batch_size: 8, lr: 1e-5}
 )";
+
+constexpr int kLearnedPercent = 55;  // Of the tokens of typical conversations.
 
 /// Qwen3-0.6B, or on the CPU a small model of its family.
 class ImportedShape {
@@ -52,16 +56,26 @@ class ImportedShape {
 
 void bench_finetune(bench::Bench& bench) {
   const ImportedShape shape(bench);
-  const std::vector<std::pair<std::string, Strings>> cases{
-      {"finetune/full", {}},
-      {"finetune/full-fp8", {"train.precision=fp8"}},
-      {"finetune/lora", {"lora.rank=16"}},
-      {"finetune/fp8-lora", {"lora.rank=16", "train.precision=fp8"}}};
+  const Strings fp8{"train.precision=fp8"};
+  const Strings lora{"lora.rank=16"};
+  const auto on_gpu = [&](const Strings& sizes) { return bench.on_gpu() ? sizes : Strings{}; };
+  const Strings medium = on_gpu({"model.width=2048", "model.feed_forward=6144", "train.batch_size=4"});
+  const Strings large = on_gpu({"model.layers=36", "model.width=4096", "model.feed_forward=12288", "model.heads=32",
+                                "model.tie_embeddings=false", "train.batch_size=2"});
+  const std::vector<std::pair<std::string, Strings>> cases{{"finetune/full", {}},
+                                                           {"finetune/full-fp8", fp8},
+                                                           {"finetune/answers", {}},
+                                                           {"finetune/lora", lora},
+                                                           {"finetune/fp8-lora", lora + fp8},
+                                                           {"finetune/1.7b-fp8", medium + fp8},
+                                                           {"finetune/8b-lora", large + lora},
+                                                           {"finetune/8b-fp8-lora", large + lora + fp8}};
   for (const auto& [name, overrides] : cases) {
     if (!bench.begin(name)) continue;
     bench::RepeatedStep step(shape.settings(overrides + bench.overrides()), bench.runtime().options());
     step.batch.at("inputs").random_(shape.tokens);
     step.batch.at("labels").random_(shape.tokens);
+    if (name.ends_with("answers")) step.batch["learned"] = step.batch.at("labels") % 100 < kLearnedPercent;
     step.report(bench, run::Metrics().set("bench", name));
   }
 }
@@ -80,6 +94,38 @@ void bench_imported_decoding(bench::Bench& bench) {
   const auto next = [&] { generator.next(); };
   bench.report(run::Metrics().set("bench", "decode/0.6b").set("token_ms", bench.step_ms(next, 5, kTimedTokens)));
   bench.profile(next);
+}
+
+void bench_generation(bench::Bench& bench) {
+  const commands::Job job(ImportedShape(bench).settings(bench.overrides()), bench.runtime().options());
+  const auto& task = dynamic_cast<const LmTask&>(*job.task);
+  const int64_t shrink = bench.on_gpu() ? 1 : 16;
+  std::vector<Prompt> prompts(256 / shrink, {.new_tokens = 128 / shrink});
+  Random random({1});
+  // Their lengths are the quantiles of a log-normal distribution.
+  const at::Tensor spread = at::special_ndtri(at::arange(0.5, std::ssize(prompts), at::kDouble) / std::ssize(prompts));
+  for (size_t i = 0; i < prompts.size(); ++i) {
+    prompts[i].ids.resize((8 + std::lround(200 * std::exp(0.7 * spread.const_data_ptr<double>()[i]))) / shrink);
+    std::ranges::generate(prompts[i].ids, [&] { return random.below(task.tokenizer().size()); });
+    prompts[i].seed = i;
+  }
+  for (const auto& [name, rows] :
+       {std::pair{"generate/batch-64", std::optional<int64_t>(64)}, {"generate/default", {}}}) {
+    if (!bench.begin(name)) continue;
+    const auto complete = [&, batch_size = rows](const std::vector<Prompt>& some) {
+      Completer{task, job.runtime}.complete_all(some, batch_size, [](size_t, const Completion&) {});
+    };
+    std::vector<Prompt> brief = prompts;
+    for (Prompt& prompt : brief) prompt.new_tokens = 2;
+    complete(brief);
+    const double rate = 1e3 * static_cast<double>(std::ssize(prompts) * prompts[0].new_tokens) /
+                        bench.step_ms([&] { complete(prompts); }, 0, 1);
+    bench.report(run::Metrics()
+                     .set("bench", name)
+                     .set("tokens_s", static_cast<int64_t>(rate))
+                     .set("peak_gib", bench.peak_gib()));
+    bench.profile([&] { complete(brief); });
+  }
 }
 
 void bench_checkpoint(bench::Bench& bench) {

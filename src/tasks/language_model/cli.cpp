@@ -19,10 +19,9 @@ void text_flags(CLI::App& sub, TextOptions& c) {
   CLI::Option* prompts = add_text(sub, "--prompts", c.prompts, "Complete each line's \"prompt\", and print JSON Lines")
                              ->type_name("FILE.jsonl")
                              ->excludes(prompt, file);
-  sub.add_option("--batch-size", c.batch_size, "How many of --prompts to run at once")
+  sub.add_option("--batch-size", c.batch_size, "The most --prompts to run at once; by default, what suits the device")
       ->check(cli::at_least(1))
-      ->needs(prompts)
-      ->capture_default_str();
+      ->needs(prompts);
   sub.add_option("--repetition-penalty", c.repetition_penalty,
                  "Above 1, tokens that the text already has are less likely")
       ->check(cli::number_where([](double x) { return x > 0; }, "above 0"));

@@ -9,7 +9,7 @@ struct TextOptions {
   std::optional<std::string> prompt;
   std::optional<std::string> prompt_file;  ///< "-" for standard input.
   std::optional<std::string> prompts;      ///< JSON Lines.
-  int64_t batch_size = 16;
+  std::optional<int64_t> batch_size;
   std::optional<double> repetition_penalty;
   bool chat = false;
   std::optional<std::string> system;

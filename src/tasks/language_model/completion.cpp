@@ -4,55 +4,62 @@
 #include <ostream>
 
 #include "data/text/utf8_stream.hpp"
-#include "models/transformer/generation.hpp"
 
 namespace keel::tasks::lm {
 namespace {
 
-/// A batch feeds what its prompts have beyond the shortest a token at a time, which is far slower than a prefill.
-constexpr int64_t kLengthSpread = 256;
-/// Bounds a batch's KV cache.
-constexpr int64_t kBatchTokens = 65536;
+/// A prefill holds up all rows, so it waits until one in so many is free.
+constexpr int64_t kRowsPerFreeRow = 8;
 
 int64_t final_length(const Prompt& prompt) { return std::ssize(prompt.ids) + prompt.new_tokens; }
 
-/// Generates one batch. `out`, if there is one, gets the text as it comes.
-std::vector<Completion> run_batch(const Completer& completer, const std::vector<const Prompt*>& prompts,
-                                  std::ostream* out) {
-  std::vector<models::Generator::Sequence> sequences;
-  int64_t capacity = 0;
-  for (const Prompt* prompt : prompts) {
-    sequences.push_back({prompt->ids, prompt->seed});
-    capacity = std::max(capacity, final_length(*prompt));
+/// The text of one row, as it grows.
+struct Writer {
+  /// Returns the new text.
+  std::string add(int32_t token, const Completer& completer) {
+    const text::Tokenizer& tokenizer = completer.task.tokenizer();
+    completion.stopped = std::ranges::count(completer.stop_tokens, token) > 0;
+    const std::span ids(&token, completion.stopped ? 0 : 1);
+    std::string piece =
+        characters.push(drawn++ == 0 && prompt->starts_text ? tokenizer.decode_text(ids) : tokenizer.decode(ids));
+    if (is_done()) piece += characters.finish();
+    completion.text += piece;
+    return piece;
   }
-  models::Generator generator(completer.task.model(), completer.runtime, completer.sampling, capacity,
-                              completer.use_cache, std::ssize(prompts));
-  generator.start_batch(sequences);
+  [[nodiscard]] bool is_done() const { return prompt == nullptr || completion.stopped || drawn == prompt->new_tokens; }
 
-  const text::Tokenizer& tokenizer = completer.task.tokenizer();
-  std::vector<Completion> completions(prompts.size());
-  std::vector<text::Utf8Stream> characters(prompts.size());
-  for (size_t unfinished = prompts.size(); unfinished > 0;) {
-    const int64_t position = generator.length();
-    const std::vector<int32_t> tokens = generator.next_batch();
-    for (size_t row = 0; row < prompts.size(); ++row) {
-      const Prompt& prompt = *prompts[row];
-      Completion& completion = completions[row];
-      const int64_t drawn = position - std::ssize(prompt.ids);
-      if (completion.stopped || drawn < 0 || drawn >= prompt.new_tokens) continue;
-      completion.stopped = std::ranges::count(completer.stop_tokens, tokens[row]) > 0;
-      const std::span token(&tokens[row], completion.stopped ? 0 : 1);
-      std::string piece = characters[row].push(drawn == 0 && prompt.starts_text ? tokenizer.decode_text(token)
-                                                                                : tokenizer.decode(token));
-      if (completion.stopped || drawn + 1 == prompt.new_tokens) {
-        piece += characters[row].finish();
-        --unfinished;
+  const Prompt* prompt = nullptr;
+  int64_t drawn = 0;
+  text::Utf8Stream characters;
+  Completion completion;
+};
+
+/// Gives each row of `generator` the next of the `prompts` when it is free.
+void run_all(const Completer& completer, models::Generator& generator, std::span<const Prompt* const> prompts,
+             const std::function<void(Writer&)>& on_done) {
+  std::vector<Writer> writers(generator.rows());
+  for (int64_t running = 0; running > 0 || !prompts.empty();) {
+    if (!prompts.empty() && (generator.rows() - running) * kRowsPerFreeRow >= generator.rows()) {
+      std::vector<models::Generator::Sequence> sequences;
+      for (int64_t row = 0; row < generator.rows() && !prompts.empty(); ++row) {
+        if (!writers[row].is_done()) continue;
+        writers[row] = {prompts.front()};
+        sequences.push_back({row, prompts.front()->ids, prompts.front()->seed});
+        prompts = prompts.subspan(1);
       }
-      completion.text += piece;
-      if (out != nullptr) *out << piece << std::flush;
+      generator.start(sequences);
+      running += std::ssize(sequences);
+    }
+    const std::vector<int32_t> tokens = generator.next_batch();
+    for (int64_t row = 0; row < generator.rows(); ++row) {
+      if (tokens[row] < 0) continue;
+      writers[row].add(tokens[row], completer);
+      if (!writers[row].is_done()) continue;
+      generator.stop(row);
+      --running;
+      on_done(writers[row]);
     }
   }
-  return completions;
 }
 
 }  // namespace
@@ -66,27 +73,39 @@ std::vector<int32_t> prompt_ids(const text::Tokenizer& tokenizer, const std::str
   return {*end_of_text};
 }
 
-Completion Completer::stream(const Prompt& prompt, std::ostream& out) const {
-  return run_batch(*this, {&prompt}, &out).front();
+Completion Completer::stream(const Prompt& prompt, std::ostream& out) {
+  if (!streaming || streaming->capacity() < final_length(prompt)) {
+    // A conversation that has outgrown its cache will go on growing.
+    const int64_t capacity = std::min((streaming ? 2 : 1) * final_length(prompt), task.config().model.max_length);
+    streaming.reset();
+    streaming = std::make_unique<models::Generator>(task.model(), runtime, sampling, capacity, use_cache);
+  }
+  streaming->start(prompt.ids, prompt.seed);
+  Writer writer{&prompt};
+  while (!writer.is_done()) out << writer.add(streaming->next(), *this) << std::flush;
+  return writer.completion;
 }
 
-void Completer::complete_all(const std::vector<Prompt>& prompts, int64_t batch_size,
+void Completer::complete_all(const std::vector<Prompt>& prompts, std::optional<int64_t> batch_size,
                              const std::function<void(size_t index, const Completion&)>& on_done) const {
-  std::vector<size_t> order(prompts.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](size_t index) { return prompts[index].ids.size(); });
+  std::vector<const Prompt*> order(prompts.size());
+  std::iota(order.begin(), order.end(), prompts.data());
+  std::ranges::stable_sort(order, {}, [](const Prompt* prompt) { return final_length(*prompt); });
   std::vector<std::optional<Completion>> completions(prompts.size());
   size_t reported = 0;
-  for (size_t next = 0; next < order.size();) {
-    std::vector<const Prompt*> batch{&prompts[order[next]]};
-    while (next + batch.size() < order.size() && std::ssize(batch) < batch_size) {
-      const Prompt& longer = prompts[order[next + batch.size()]];
-      if (std::ssize(longer.ids) - std::ssize(batch[0]->ids) > kLengthSpread) break;
-      if ((std::ssize(batch) + 1) * final_length(longer) > kBatchTokens) break;
-      batch.push_back(&longer);
-    }
-    for (Completion& completion : run_batch(*this, batch, nullptr)) completions[order[next++]] = std::move(completion);
-    for (; reported < prompts.size() && completions[reported]; ++reported) on_done(reported, *completions[reported]);
+  // Every row has room for the longest text. If memory then holds too few, much shorter texts get rows of their own.
+  for (std::span rest(order); !rest.empty();) {
+    const int64_t capacity = final_length(*rest.back());
+    const int64_t wanted = std::min(batch_size.value_or(usual_batch_size(runtime.device())), std::ssize(rest));
+    const int64_t rows = models::SequenceCache::rows_that_fit(task.model(), runtime.pass(false), capacity, wanted);
+    const auto is_short = [&](const Prompt* prompt) { return rows < wanted && 2 * final_length(*prompt) <= capacity; };
+    const std::span some(std::ranges::partition_point(rest, is_short), rest.end());
+    rest = rest.first(rest.size() - some.size());
+    models::Generator generator(task.model(), runtime, sampling, capacity, use_cache, std::min(rows, std::ssize(some)));
+    run_all(*this, generator, some, [&](Writer& writer) {
+      completions[writer.prompt - prompts.data()] = std::move(writer.completion);
+      for (; reported < prompts.size() && completions[reported]; ++reported) on_done(reported, *completions[reported]);
+    });
   }
 }
 

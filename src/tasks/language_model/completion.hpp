@@ -1,13 +1,16 @@
 #pragma once
 
 #include "data/text/whole_file.hpp"
-#include "nn/sampling.hpp"
+#include "models/transformer/generation.hpp"
 #include "tasks/language_model/task.hpp"
 
 namespace keel::tasks::lm {
 
 inline constexpr text::SizeLimit kPromptLimit{32, "a prompt"};
 inline constexpr text::SizeLimit kPromptRowsLimit{512, "a file of prompts; split it"};
+
+/// More rows at once would hardly be faster.
+inline int64_t usual_batch_size(c10::Device device) { return device.is_cuda() ? 256 : 32; }
 
 /// One text to generate.
 struct Prompt {
@@ -28,12 +31,12 @@ std::vector<int32_t> prompt_ids(const text::Tokenizer& tokenizer, const std::str
 
 /// Turns prompts into text.
 struct Completer {
-  /// Writes the new text as its tokens come.
-  Completion stream(const Prompt& prompt, std::ostream& out) const;
+  /// Writes the new text as its tokens come. What the prompt shares with the last text is not computed again.
+  Completion stream(const Prompt& prompt, std::ostream& out);
 
-  /// Each prompt gets what it would get alone, up to rounding. Prompts of about the same length share a batch, of at
-  /// most `batch_size`. `on_done` is called in the order of the prompts.
-  void complete_all(const std::vector<Prompt>& prompts, int64_t batch_size,
+  /// Each prompt gets what it would get alone, up to rounding. At most `batch_size` run at once, and no more than fit
+  /// into memory. `on_done` is called in the order of the prompts.
+  void complete_all(const std::vector<Prompt>& prompts, std::optional<int64_t> batch_size,
                     const std::function<void(size_t index, const Completion&)>& on_done) const;
 
   const LmTask& task;
@@ -41,6 +44,7 @@ struct Completer {
   std::vector<int64_t> stop_tokens;
   nn::SamplingOptions sampling;
   bool use_cache = true;
+  std::unique_ptr<models::Generator> streaming;  ///< Of the last stream().
 };
 
 }  // namespace keel::tasks::lm

@@ -189,7 +189,7 @@ class TextGeneration {
     return answer_prompt(conversation, place);
   }
 
-  std::string print(const Prompt& prompt) const {
+  std::string print(const Prompt& prompt) {
     const Completion completion = completer_.stream(prompt, std::cout);
     std::cout << "\n" << std::flush;
     if (own_.chat && !completion.stopped)

@@ -61,15 +61,11 @@ int execute(const ScoreCommand& command, const RuntimeOptions& options) {
   require(!questions.empty(), command.file.string(),
           R"( has no rows; expected lines such as {"prompt": "The sky is", "choices": [" blue", " green"]})");
 
-  Scorer scorer(task, trained.job.runtime);
-  size_t reported = 0;
+  std::vector<Choices*> choices(questions.size());
+  std::ranges::transform(questions, choices.begin(), [](Question& question) { return &question.choices; });
   int64_t correct = 0;
-  for (size_t added = 0; added < questions.size();) {
-    scorer.add(questions[added++].choices);
-    if (added == questions.size()) scorer.flush();
-    while (reported < added && &questions[reported].choices != scorer.first_waiting())
-      correct += report_question(questions[reported++]) ? 1 : 0;
-  }
+  score_all(task, trained.job.runtime, choices,
+            [&](size_t index) { correct += report_question(questions[index]) ? 1 : 0; });
 
   const int64_t labelled = std::ranges::count_if(questions, [](const Question& one) { return one.label.has_value(); });
   if (labelled > 0) {

@@ -7,11 +7,31 @@
 namespace keel::tasks::lm {
 namespace {
 
-constexpr int64_t kPassTokens = 2048;
-constexpr int64_t kPromptTokensAtOnce = 8192;  // This bounds the activations.
+constexpr int64_t kCachedTokensPerRow = 256;  // Texts that are longer fill a pass with fewer rows.
+constexpr int64_t kMuchShorter = 16;
 
-/// However short it is, a pass takes about as long as this many tokens do.
-int64_t tokens_worth_a_pass(c10::Device device) { return device.is_cuda() ? 1024 : 16; }
+/// A choice in a row of the cache.
+struct ChoiceRow {
+  std::vector<int32_t> tokens;  ///< The prompt and the ending, but for its last token.
+  std::span<const int32_t> ending;
+  double* logprob;
+};
+
+void score_rows(const models::CausalLm& model, const nn::Pass& pass, models::SequenceCache& cache,
+                const std::vector<ChoiceRow>& rows) {
+  std::vector<models::SequenceCache::Fill> fills;
+  std::vector<int64_t> labels;
+  for (const ChoiceRow& row : rows) {
+    fills.push_back({std::ssize(fills), row.tokens, std::ssize(row.ending)});
+    labels.insert(labels.end(), row.ending.begin(), row.ending.end());
+  }
+  const at::Tensor losses =
+      model.losses(cache.fill(fills), at::tensor(labels).to(model.device()), pass).to(at::kCPU, at::kDouble);
+  const double* next = losses.const_data_ptr<double>();
+  for (const ChoiceRow& row : rows) {
+    for (size_t i = 0; i < row.ending.size(); ++i) *row.logprob -= *next++;
+  }
+}
 
 }  // namespace
 
@@ -42,76 +62,40 @@ Choices Choices::of(const std::string& prompt, const Strings& texts, const LmTas
   return choices;
 }
 
-Scorer::Scorer(const LmTask& task, const Runtime& runtime)
-    : model_(task.model()),
-      pass_(runtime.pass(false)),
-      pass_tokens_(task.config().model.positions > 0 ? std::min(task.config().model.positions, kPassTokens)
-                                                     : kPassTokens),
-      autocast_(runtime.autocast()) {}
-
-at::Tensor Scorer::on_device(const std::vector<int64_t>& values) const {
-  return at::tensor(values).to(model_.device());
-}
-
-at::Tensor Scorer::logprobs_of(const at::Tensor& states, const std::vector<int64_t>& labels) const {
-  return -model_.losses(states, on_device(labels), pass_).to(at::kCPU, at::kDouble);
-}
-
-// A prompt runs once, unless it is so short that repeating it in a packed pass is faster.
-void Scorer::add(Choices& choices) {
-  const int64_t passes = 1 + std::ranges::count_if(choices.endings, [](const auto& ids) { return ids.size() > 1; });
-  const int64_t repeated = (std::ssize(choices.endings) - 1) * std::ssize(choices.shared);
-  if (repeated > passes * tokens_worth_a_pass(model_.device())) return score_from_cache(choices);
-  for (size_t index = 0; index < choices.endings.size(); ++index) {
-    const int64_t tokens = std::ssize(choices.shared) + std::ssize(choices.endings[index]) - 1;
-    if (packed_tokens_ + tokens > pass_tokens_) flush();
-    packed_.push_back({&choices, index});
-    packed_tokens_ += tokens;
-  }
-}
-
-void Scorer::flush() {
-  if (packed_.empty()) return;
-  std::vector<int64_t> inputs;
-  std::vector<int64_t> ends{0};  // With an empty first document, a single choice takes the same kernels as several.
-  std::vector<int64_t> scored;
-  std::vector<int64_t> labels;
-  for (const auto& [choices, index] : packed_) {
-    inputs.insert(inputs.end(), choices->shared.begin(), choices->shared.end());
-    for (const int32_t id : choices->endings[index]) {
-      scored.push_back(std::ssize(inputs) - 1);
-      labels.push_back(id);
-      inputs.push_back(id);
+void score_all(const LmTask& task, const Runtime& runtime, const std::vector<Choices*>& questions,
+               const std::function<void(size_t index)>& on_done) {
+  const at::NoGradGuard no_gradients;
+  const ops::Autocast autocast(runtime.autocast());
+  const nn::Pass pass = runtime.pass(false);
+  int64_t left = 0;
+  for (const Choices* choices : questions) left += std::ssize(choices->endings);
+  std::optional<models::SequenceCache> cache;
+  std::vector<ChoiceRow> rows;
+  size_t reported = 0;
+  const auto flush = [&](size_t complete) {
+    if (!rows.empty()) score_rows(task.model(), pass, *cache, std::exchange(rows, {}));
+    while (reported < complete) on_done(reported++);
+  };
+  for (size_t index = 0; index < questions.size(); ++index) {
+    auto& [shared, endings, logprobs] = *questions[index];
+    const int64_t length = std::ssize(shared) + std::ssize(std::ranges::max(endings, {}, &std::vector<int32_t>::size));
+    const int64_t wanted = std::min(usual_batch_size(runtime.device()), left);
+    if (!cache || length > cache->capacity() || (cache->rows() < wanted && length * kMuchShorter < cache->capacity())) {
+      flush(index);
+      cache.reset();
+      const int64_t capacity = length + length / 2;
+      const int64_t most =
+          std::clamp<int64_t>(kCachedTokensPerRow * usual_batch_size(runtime.device()) / capacity, 1, wanted);
+      cache.emplace(task.model(), pass, models::SequenceCache::rows_that_fit(task.model(), pass, capacity, most),
+                    capacity);
     }
-    inputs.pop_back();
-    ends.push_back(std::ssize(inputs));
-  }
-  const at::Tensor states = model_.states(on_device(inputs).unsqueeze(0),
-                                          ops::Documents::packed(on_device(ends).unsqueeze(0), ends.back()), pass_);
-  const at::Tensor logprobs = logprobs_of(states.index_select(0, on_device(scored)), labels);
-  const double* next = logprobs.const_data_ptr<double>();
-  for (const auto& [choices, index] : std::exchange(packed_, {})) {
-    for (size_t i = 0; i < choices->endings[index].size(); ++i) choices->logprobs[index] += *next++;
-  }
-  packed_tokens_ = 0;
-}
-
-void Scorer::score_from_cache(Choices& choices) const {
-  const int64_t shared = std::ssize(choices.shared);
-  const int64_t longest = std::ssize(std::ranges::max(choices.endings, {}, &std::vector<int32_t>::size));
-  nn::KvCache cache = model_.decoder().make_cache(1, shared + longest, pass_);
-  at::Tensor last;
-  for (const at::Tensor& part : on_device({choices.shared.begin(), choices.shared.end()}).split(kPromptTokensAtOnce))
-    last = model_.extend(part.unsqueeze(0), cache, pass_).slice(0, -1);
-  for (size_t index = 0; index < choices.endings.size(); ++index) {
-    const std::vector<int32_t>& ids = choices.endings[index];
-    ops::Tensors states{last};
-    if (ids.size() > 1) {
-      cache.set_length(shared);
-      states.push_back(model_.extend(on_device({ids.begin(), ids.end() - 1}).unsqueeze(0), cache, pass_));
+    for (size_t choice = 0; choice < endings.size(); ++choice, --left) {
+      if (std::ssize(rows) == cache->rows()) flush(index);
+      std::vector<int32_t>& tokens = rows.emplace_back(ChoiceRow{shared, endings[choice], &logprobs[choice]}).tokens;
+      tokens.insert(tokens.end(), endings[choice].begin(), endings[choice].end() - 1);
     }
-    choices.logprobs[index] = logprobs_of(at::cat(states), {ids.begin(), ids.end()}).sum().item<double>();
   }
+  flush(questions.size());
 }
 
 }  // namespace keel::tasks::lm

@@ -17,35 +17,9 @@ struct Choices {
   std::vector<double> logprobs;               ///< Of each ending, once it is scored.
 };
 
-/// Computes log-probabilities. Autocast stays on while it lives.
-class Scorer {
- public:
-  Scorer(const LmTask& task, const Runtime& runtime);
-
-  /// `choices` must live until they are scored, at the latest by flush().
-  void add(Choices& choices);
-  void flush();
-  /// The first of those added that is not yet scored, or null.
-  [[nodiscard]] const Choices* first_waiting() const { return packed_.empty() ? nullptr : packed_.front().choices; }
-
- private:
-  struct Packed {
-    Choices* choices;
-    size_t index;
-  };
-
-  [[nodiscard]] at::Tensor on_device(const std::vector<int64_t>& values) const;
-  /// On the CPU, in fp64.
-  [[nodiscard]] at::Tensor logprobs_of(const at::Tensor& states, const std::vector<int64_t>& labels) const;
-  void score_from_cache(Choices& choices) const;
-
-  const models::CausalLm& model_;
-  nn::Pass pass_;
-  int64_t pass_tokens_;
-  at::NoGradGuard no_gradients_;
-  ops::Autocast autocast_;
-  std::vector<Packed> packed_;  ///< For one pass, as documents that do not see each other.
-  int64_t packed_tokens_ = 0;
-};
+/// Sets the log-probabilities of all `questions`, and calls `on_done` for each in turn. A prompt runs once for its
+/// choices.
+void score_all(const LmTask& task, const Runtime& runtime, const std::vector<Choices*>& questions,
+               const std::function<void(size_t index)>& on_done);
 
 }  // namespace keel::tasks::lm

@@ -78,6 +78,7 @@ const keel::commands::TaskSpec& keel::tasks::language_model_spec() {
       .known_crashes = lm::known_crashes(),
       .bench_suites = {{"lm", lm::bench_steps},
                        {"decode", lm::bench_decoding},
+                       {"generate", lm::bench_generation},
                        {"finetune", lm::bench_finetune},
                        {"checkpoint", lm::bench_checkpoint}},
       .gpu_config = "lm-nsa",

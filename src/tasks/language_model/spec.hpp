@@ -18,6 +18,7 @@ void bench_steps(bench::Bench& bench);
 void bench_decoding(bench::Bench& bench);
 void bench_imported_decoding(bench::Bench& bench);
 void bench_finetune(bench::Bench& bench);
+void bench_generation(bench::Bench& bench);
 void bench_checkpoint(bench::Bench& bench);
 
 bool import_model(const commands::ImportCommand& command, const RuntimeOptions& options);

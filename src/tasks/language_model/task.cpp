@@ -24,6 +24,7 @@ namespace {
 
 constexpr int64_t kSampleTokens = 200;
 constexpr int64_t kNamedTokens = 8;
+constexpr int64_t kHeadSizes = 8;
 constexpr Format kStopTokensFormat{"keel-stop-tokens", 1};
 
 train::Sums sums_of(const nn::Batch& batch, const at::Tensor& nats) {
@@ -156,6 +157,14 @@ std::string LmTask::locate(const nn::Batch& batch, train::Split split, guards::L
   if (batch.contains("learned") || batch.contains("corpus")) return "a row of " + name;
   const int64_t start = batch.at("source")[location.row].item<int64_t>();
   return concat("token ", start + location.column + (location.is_label ? 1 : 0), " of ", name);
+}
+
+int64_t LmTask::counted_rows(const nn::Batch& batch) const {
+  const int64_t tokens = batch.at("inputs").numel();
+  if (!batch.contains("learned")) return tokens;
+  const int64_t part = ((tokens - 1) / kHeadSizes / 16 + 1) * 16;
+  const std::span learned(batch.at("learned").const_data_ptr<bool>(), tokens);
+  return std::min((std::ranges::count(learned, true) / part + 1) * part, tokens);
 }
 
 void LmTask::prepare(nn::Batch& batch, guards::Checks& checks, const guards::GuardConfig& config) const {

@@ -40,6 +40,7 @@ class LmTask final : public train::Task {
   [[nodiscard]] std::string locate(const nn::Batch& batch, train::Split split,
                                    guards::Location location) const override;
 
+  [[nodiscard]] int64_t counted_rows(const nn::Batch& batch) const override;
   void prepare(nn::Batch& batch, guards::Checks& checks, const guards::GuardConfig& config) const override;
   [[nodiscard]] train::LossOutput forward(const nn::Batch& batch, const nn::Pass& pass) const override;
   [[nodiscard]] train::Sums evaluate(const nn::Batch& batch, const nn::Pass& pass) const override;

@@ -72,6 +72,12 @@ inline void atomic_or(uint32_t& word, uint32_t bits) { word |= bits; }
 inline float fast_divide(float a, float b) { return a / b; }
 inline float fast_exp2(float x) { return std::exp2(x); }
 
+inline uint32_t byte_permute(uint32_t low, uint32_t high, uint32_t places) {
+  uint32_t result = 0;
+  for (int i = 0; i < 4; ++i) result |= ((uint64_t{high} << 32 | low) >> 8 * (places >> 4 * i & 7) & 0xff) << 8 * i;
+  return result;
+}
+
 template <bool E5m2>
 uint32_t pack_fp8(float a, float b, float c, float d) {
   using Format = std::conditional_t<E5m2, c10::Float8_e5m2, c10::Float8_e4m3fn>;

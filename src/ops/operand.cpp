@@ -1,0 +1,94 @@
+#include "ops/operand.hpp"
+
+#include <ATen/ATen.h>
+
+#include "kernels/pointwise/pointwise.hpp"
+#include "ops/kernel_arguments.hpp"
+
+namespace keel::ops {
+namespace {
+
+using Of = kernels::Quantize::Of;
+
+bool has_fp8(const Forms& forms) { return forms.rows || forms.columns; }
+c10::ScalarType format_of(const Forms& forms) { return forms.is_gradient ? at::kFloat8_e5m2 : at::kFloat8_e4m3fn; }
+
+void require_fp8_shape(const at::Tensor& x, int64_t width) {
+  require(x.size(0) % 16 == 0 && width % 16 == 0,
+          "fp8 needs widths, and a number of tokens in a micro-batch, that are multiples of 16; found ", x.sizes());
+  require(x.scalar_type() == at::kBFloat16, "fp8: expected bf16, found ", x.scalar_type());
+}
+
+/// For a matrix with the rows of `like`.
+Operand allocate(const at::Tensor& like, int64_t width, const Forms& forms, const at::Tensor& wide = {}) {
+  const at::TensorOptions narrow = like.options().dtype(format_of(forms));
+  return {!forms.wide || wide.defined() ? wide : at::empty({like.size(0), width}, like.options()),
+          forms.rows ? at::empty({like.size(0), width}, narrow) : at::Tensor(),
+          forms.columns ? at::empty({width, like.size(0)}, narrow) : at::Tensor(),
+          at::empty({}, like.options().dtype(at::kFloat))};
+}
+
+kernels::Fp8Target target_of(const Operand& operand, const Fp8Range& range) {
+  return {bits_of(operand.wide),       pointer<uint8_t>(operand.rows), pointer<uint8_t>(operand.columns),
+          pointer<float>(range.limit), pointer<float>(range.amax),     pointer<float>(operand.scale)};
+}
+
+Operand reference_fp8(const at::Tensor& x, const Forms& forms) {
+  const auto& [given_limit, amax] = forms.range;
+  const at::Tensor wide = upcast(x);
+  const float largest = forms.is_gradient ? kernels::kLargestE5m2 : kernels::kLargestE4m3;
+  amax.copy_(amax.fmax(wide.abs().max()));
+  const at::Tensor limit = given_limit.defined() ? at::where(given_limit > 0, given_limit, amax) : amax;
+  const at::Tensor factor = at::full_like(limit, largest) / limit.clamp_min(kernels::kLeastFp8Limit);
+  const at::Tensor values = (wide * factor + wide * 0).clamp(-largest, largest).to(format_of(forms));
+  return {x, values, forms.columns ? values.t().contiguous() : at::Tensor(), factor.reciprocal()};
+}
+
+}  // namespace
+
+Operand operand(const at::Tensor& x, Gating gating, const Forms& forms, Backend backend) {
+  const at::NoGradGuard no_gradients;
+  if (!has_fp8(forms)) return {gated(x, gating, backend)};
+  // A check looks at the activation and at its conversion apart.
+  if (gating != Gating::none && backend != Backend::cuda)
+    return operand(gated(x, gating, backend), Gating::none, forms, backend);
+  const int64_t width = x.size(1) / (gating == Gating::none ? 1 : 2);
+  require_fp8_shape(x, width);
+  if (backend == Backend::reference) return reference_fp8(x, forms);
+  const at::Tensor input = dense(x);
+  Operand result = allocate(x, width, forms, gating == Gating::none ? x : at::Tensor());
+  const Of of = gating != Gating::none ? Of::gated : forms.is_gradient ? Of::gradient : Of::values;
+  kernels::quantize({of,
+                     gating == Gating::geglu,
+                     x.size(0),
+                     as_int(width),
+                     bits_of(input),
+                     nullptr,
+                     target_of(result, forms.range),
+                     {},
+                     forms.is_measured},
+                    stream_of(x));
+  const auto listed = [&](const Operand& own) {
+    return Tensors{forms.rows ? own.rows : own.columns, forms.columns ? own.columns : own.rows, own.scale};
+  };
+  dispatch(
+      "quantize", backend, {x}, [&](const Tensors&) { return listed(result); },
+      [&](const Tensors&) { return listed(reference_fp8(x, forms)); });
+  return result;
+}
+
+std::pair<Operand, Operand> gated_operands(const at::Tensor& x, Gating gating, const at::Tensor& d_gated,
+                                           const Forms& of_gradient, const Forms& of_activation) {
+  const at::Tensor again = of_activation.wide ? d_gated : at::Tensor();
+  if (!has_fp8(of_gradient)) return {{gated_backward(x, gating, d_gated, again)}, {again}};
+  require_fp8_shape(x, d_gated.size(1));
+  Operand gradient = allocate(x, x.size(1), of_gradient, of_gradient.wide ? x : at::Tensor());
+  Operand activation = allocate(x, d_gated.size(1), of_activation, again);
+  kernels::quantize(
+      {Of::gated_gradient, gating == Gating::geglu, x.size(0), as_int(d_gated.size(1)), bits_of(x), bits_of(d_gated),
+       target_of(gradient, of_gradient.range), target_of(activation, of_activation.range)},
+      stream_of(x));
+  return {std::move(gradient), std::move(activation)};
+}
+
+}  // namespace keel::ops

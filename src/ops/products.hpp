@@ -1,0 +1,59 @@
+#pragma once
+
+#include <memory>
+
+#include "ops/operand.hpp"
+
+namespace keel::ops {
+
+/// An fp32 buffer that a product writes a weight's gradient into, or `adds` it to.
+struct GradientSum {
+  at::Tensor values;
+  bool adds = false;
+};
+
+/// sum = a * b, or sum += a * b, with 16-bit factors.
+void multiply_into(GradientSum sum, const at::Tensor& a, const at::Tensor& b);
+
+/// A number format: the three products of a linear map with one matrix W.
+class Products {
+ public:
+  /// A second product, which is added to the result if it is defined.
+  struct Term {
+    at::Tensor left;
+    at::Tensor right;
+  };
+  /// Which products an operand goes into.
+  struct Uses {
+    bool is_gradient = false;
+    bool with_weight = false;
+    bool for_d_weight = false;
+  };
+
+  virtual ~Products() = default;
+  /// Of the activations that go in and come out.
+  [[nodiscard]] virtual c10::ScalarType dtype() const = 0;
+  [[nodiscard]] virtual Forms forms(Uses uses) const = 0;
+
+  /// x * W^T + bias + term
+  [[nodiscard]] virtual at::Tensor output(const Operand& x, const at::Tensor& bias, const Term& term) const = 0;
+  /// d_y * W + term
+  [[nodiscard]] virtual at::Tensor d_input(const Operand& d_y, const Term& term) const = 0;
+  /// d_y^T * x
+  virtual void d_weight(const GradientSum& sum, const Operand& d_y, const Operand& x) const = 0;
+};
+
+/// In mixed precision, where `narrow` is W in 16 bits.
+std::shared_ptr<const Products> mixed_products(at::Tensor narrow);
+
+struct Fp8Ranges {
+  Fp8Range input;
+  Fp8Range weight;
+  Fp8Range d_output;
+};
+
+/// In FP8: E4M3 for activations and W, and E5M2 for gradients. If `weight` has only its wide form, each product
+/// converts that. cuBLASLt multiplies; the reference rounds in the same way, and multiplies in fp32.
+std::shared_ptr<const Products> fp8_products(Operand weight, Fp8Ranges ranges, Backend backend);
+
+}  // namespace keel::ops
