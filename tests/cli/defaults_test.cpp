@@ -85,7 +85,7 @@ KEEL_ON_BOTH_DEVICES(Fitting, "lm");
 
 TEST_P(Fitting, AStepIsSplitAndThenRecomputedAtTheSameLossUnlessTheUserSetItsSize) {
   ASSERT_TRUE(exits(train_deep("whole", ""), 0));
-  const std::string roomy = on_gpu() ? "--memory-limit 4GiB " : "--memory-limit 40MiB ";
+  const std::string roomy = on_gpu() ? "--memory-limit 3GiB " : "--memory-limit 40MiB ";
   const std::string tight = on_gpu() ? "--memory-limit 500MiB " : "--memory-limit 10MiB ";
   for (const std::string& limit : {roomy, tight}) {
     const ChildResult result = train_deep("split", limit + "--overwrite");
