@@ -34,6 +34,7 @@ SUITES = {
     "window-cudnn": attention.jax_suite,
     "lm": language_model.suite,
     "finetune": finetuning.suite,
+    "finetune-large": finetuning.large_suite,
     "torchao": finetuning.torchao_suite,
     "generate": finetuning.generation_suite,
     "liger": finetuning.liger_suite,

@@ -59,6 +59,9 @@ def time_step(bench: Bench, name: str, shape: str, *, lora: bool, compiled: bool
 def suite(bench: Bench) -> None:
     time_step(bench, "finetune/full-compiled", "0.6b", lora=False)
     time_step(bench, "finetune/lora-compiled", "0.6b", lora=True)
+
+
+def large_suite(bench: Bench) -> None:
     time_step(bench, "finetune/1.7b-compiled", "1.7b", lora=False)
     time_step(bench, "finetune/8b-lora-compiled", "8b", lora=True)
 

@@ -21,3 +21,8 @@ class Cpu(InFolder):
         norms = 2 * (64 + 64 + 8 + 8) + 64
         self.assertEqual(full["trained"], sum(map(math.prod, matrices)) + norms + 1024 * 64)
         self.assertEqual(lora["trained"], 16 * sum(map(sum, matrices)))
+
+    def test_the_generation_peer_reports_its_rate(self) -> None:
+        environment = ["env", f"PYTHONPATH={PACKAGES}"]
+        result = self.run_program(*environment, sys.executable, BASELINES, "generate", "--device", "cpu")
+        self.assertGreater(json.loads(result.stdout)["tokens_s"], 0)
