@@ -24,7 +24,7 @@ void migrate(const Format& format, Json& file) {
 
 Strings former_defaults() { return {"model.nsa.choice=compressed", "data.declared_tokens=false"}; }
 
-Strings former_reading() { return {"data.bad_characters=replace", "data.deduplicate=false"}; }
+Strings former_reading() { return {"data.bad_characters=replace", "data.deduplicate=false", "data.literal=true"}; }
 
 void migrate(Config& config, const std::string& source) {
   Strings settings = former_defaults();

@@ -1,5 +1,6 @@
 #include "data/chat/conversation.hpp"
-#include "data/chat/json_lines.hpp"
+#include "data/chat/example_file.hpp"
+#include "data/chat/shapes.hpp"
 #include "harness.hpp"
 
 namespace keel::fuzz {
@@ -7,12 +8,12 @@ namespace keel::fuzz {
 void read(std::string_view input) {
   const fs::path file = as_file("a.jsonl", input);
   chat::holds_conversations(file, {});
-  chat::JsonLines lines(file);
-  while (const std::optional<Json> row = lines.next()) {
-    const Json conversation = chat::read_conversation(*row, lines.place());
+  chat::visit_rows(file, {}, [](const Json& row, chat::RowNumber /*number*/, double /*progress*/) {
+    const Json conversation = chat::read_conversation(chat::as_messages(row, ""), "");
     expect(chat::read_conversation(Json::parse(conversation.dump()), "") == conversation,
            "a conversation is valid JSON, and reading it again changes nothing");
-  }
+    return true;
+  });
 }
 
 }  // namespace keel::fuzz

@@ -122,7 +122,7 @@ class WithModel(InFolder):
         """The ids and masks in keel's cache, and the loss of its packed rows, against each conversation alone."""
         shutil.rmtree(self.folder / "cache", ignore_errors=True)
         self.write_lines("chat.jsonl", rows)
-        line = "eval run --device cpu --json --data chat.jsonl --set data.sequence_length=512"
+        line = "eval run --device cpu --json --data chat.jsonl --set data.sequence_length=512 --set data.literal=true"
         found = json.loads(self.keel(line).stdout)
         (entry,) = self.folder.glob("cache/tokens/*/*.bin")
         words = array.array("I", entry.read_bytes()).tolist()
@@ -193,6 +193,55 @@ class Small(WithModel):
                 expected = ROWS if name == "parts" else list(map(with_joined_parts, ROWS))
                 self.assert_same_training_data(ROWS, tagged(template), expected)
 
+    def previewed(self, rows: list[dict[str, Any]]) -> list[Any]:
+        self.write_lines("chat.jsonl", rows)
+        return [json.loads(line) for line in self.keel("preview run --data chat.jsonl --json").stdout.splitlines()]
+
+    def test_each_turn_is_learned_after_the_prompt_that_generation_gives_it(self) -> None:
+        thinking = [m | {"reasoning_content": f"Why {m['content']}?"} for m in turns("a", "b", "c", "d")]
+        for name, messages, answers, sequences in (
+            ("reasoning", thinking, ["<think>Why b?</think>\nb<|end|>", "<think>Why d?</think>\nd<|end|>"], 2),
+            ("instructions", SYSTEM + turns("a", "b", "c", "d"), [" b </s>", " d </s>"], 2),
+            ("open reasoning", turns("a", "b", "c", "d"), ["b<|end|>", "d<|end|>"], 2),
+            ("parts", SYSTEM + turns("a", "b", "c", "d"), ["b<|end|>", "d<|end|>"], 1),
+        ):
+            with self.subTest(name):
+                self.import_with(re.sub("[«»]", "{# #}", TEMPLATES[name]))
+                found = self.previewed([{"messages": messages}])
+                self.assertEqual([piece for line in found for piece in line["learned"]], answers)
+                prompts = [messages[:-3], messages[:-1]][-sequences:]
+                for line, prompt in zip(found, prompts, strict=True):
+                    text = self.tokenizer.apply_chat_template(prompt, add_generation_prompt=True, tokenize=False)
+                    self.assertEqual(line["text"], text + line["learned"][-1])
+
+    def test_marks_and_variables_of_a_row_count(self) -> None:
+        first, *rest = turns("a", "b", "c", "d")
+        rows = [
+            {"messages": [first, rest[0] | {"train": False}, *rest[1:]], "enable_thinking": False},
+            {"prompt": "a", "completion": "bad", "label": False},
+        ]
+        for template in (tagged(TEMPLATES["parts"]), re.sub("[«»]", "{# #}", TEMPLATES["parts"])):
+            self.import_with("{{ enable_thinking }}" + template)
+            (line,) = self.previewed(rows)
+            self.assertEqual(line["learned"], ["d<|end|>"])
+            self.assertTrue(line["text"].startswith("False"))
+
+    def test_a_message_that_the_template_loses_stops_keel(self) -> None:
+        self.import_with(
+            "{% for m in messages if m.role != 'developer' %}<|start|>"
+            "{{ m.content.split('</think>')[-1] if m.content is string }}<|end|>{% endfor %}<|start|>"
+        )
+        question, answer = turns("a", "b")
+        for messages, loss in (
+            ([{"role": "developer", "content": "a"}, question, answer], "content of message 1 (developer)"),
+            ([question, answer | {"content": "", "tool_calls": CALL}], "tool call 1 of message 2"),
+            ([question, answer | {"content": "<think>c</think>b"}], "reasoning of message 2"),
+            ([question, answer | {"reasoning_content": "c"}], "reasoning of message 2"),
+            ([{"role": "tool", "content": {"temp": 21}}, question, answer], "content of message 1 (tool)"),
+        ):
+            self.write_lines("chat.jsonl", [{"messages": messages}])
+            self.assertIn(f"it loses the {loss}", self.keel("preview run --data chat.jsonl", code=2).stderr)
+
     def test_generation_tags_decide_in_a_list_of_templates(self) -> None:
         with_header = "{% for m in messages %}«{{ m.role + m.content }}<|end|>» {% endfor %}"
         self.import_with({"default": tagged(with_header), "tool_use": tagged(TEMPLATES["reasoning"])}, as_file=False)
@@ -201,7 +250,7 @@ class Small(WithModel):
     def test_a_given_template_and_its_end_token_reach_the_export(self) -> None:
         self.import_with(None)
         (self.folder / "mine.jinja").write_text(tagged(TEMPLATES["parts"]))
-        self.write_lines("chat.jsonl", ROWS)
+        self.write_lines("chat.jsonl", ROWS[:4])
         data = "--set data.path=chat.jsonl --set data.chat_template=mine.jinja"
         self.keel(f"train run/config.yaml --device cpu --out tuned --set train.steps=1 {data}")
         self.keel("export tuned --out out")
@@ -211,7 +260,7 @@ class Small(WithModel):
 
     def test_a_bundle_replays_with_the_tokenizers_own_template(self) -> None:
         self.import_with({"default": tagged(TEMPLATES["parts"])}, as_file=False)
-        self.write_lines("chat.jsonl", ROWS)
+        self.write_lines("chat.jsonl", ROWS[:4])
         failing = "--set data.path=chat.jsonl --set data.sequence_length=128 --inject nan-weight@3"
         self.keel(f"train run/config.yaml --device cpu --out tuned {failing}", code=3)
         (self.folder / "tuned/crashes/step-3/batch.safetensors").unlink()

@@ -54,6 +54,17 @@ class Parquet(InFolder):
                 self.write("no-extension", others | {"text": column}, **options)
                 self.assertTrue(self.shard("no-extension") == expected, (column.type, compression))
 
+    def test_conversations_are_those_of_json_lines(self) -> None:
+        answer = {"from": "gpt", "value": "So."}
+        rows = [{"conversations": [{"from": "human", "value": f"ö{i}"}, answer], "label": i != 3} for i in range(70)]
+        (self.folder / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        self.write("a.parquet", {key: [row[key] for row in rows] for key in rows[0]} | {"image": [b"\xff"] * 70})
+        (self.folder / "t.jinja").write_text("{% for m in messages %}{{ m.role + m.content + eos_token }}{% endfor %}")
+        self.keel("train lm-tiny --device cpu --out run --set train.steps=1 --set data.chat_template=t.jinja")
+        lines, table = (self.keel(f"preview run --json --data a.{kind}").stdout for kind in ("jsonl", "parquet"))
+        self.assertEqual(lines.count("So."), 2 * 69)
+        self.assertEqual(table.replace("a.parquet, row ", "a.jsonl:"), lines)
+
     def test_it_serves_wherever_text_does(self) -> None:
         for folder in ("parquet", "lines"):
             (self.folder / folder).mkdir()

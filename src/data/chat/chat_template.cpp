@@ -107,7 +107,8 @@ std::optional<int32_t> ChatTemplate::end_token(const Json& conversation, const s
   return end_token_;
 }
 
-TokenizedConversation ChatTemplate::tokenize(const Json& conversation, const std::string& place) {
+std::vector<TokenizedConversation> ChatTemplate::tokenize(const Json& conversation, bool is_literal,
+                                                          const std::string& place) {
   const Json& messages = conversation["messages"];
   const auto answer = std::find_if(messages.begin(), messages.end(),
                                    [](const Json& message) { return message["role"] == "assistant"; });
@@ -119,7 +120,14 @@ TokenizedConversation ChatTemplate::tokenize(const Json& conversation, const std
           " writes no special token after the assistant's answer, so the model could not learn to stop. Write "
           "{{ eos_token }} there, or list the token that ends a turn in model.stop_tokens");
 
-  const Strings pieces = call("pieces", conversation, {tokenizer_.decode({&*end, 1})}, place);
+  std::vector<TokenizedConversation> sequences;
+  for (const Json& pieces :
+       call(is_literal ? "as_rendered" : "as_generated", conversation, {tokenizer_.decode({&*end, 1})}, place))
+    sequences.push_back(encode(pieces, place));
+  return sequences;
+}
+
+TokenizedConversation ChatTemplate::encode(const Strings& pieces, const std::string& place) const {
   const std::string text = join(pieces, "");
   TokenizedConversation result{tokenizer_.encode_at(text, place)};
   result.learned.resize(result.ids.size());

@@ -29,7 +29,9 @@ class ChatTemplate {
   /// The token that would end that turn, if the template writes one. The first that is found serves from then on.
   std::optional<int32_t> end_token(const Json& conversation, const std::string& place);
   /// Each of the assistant's turns is learned, from where its prompt ends up to and including the end token.
-  TokenizedConversation tokenize(const Json& conversation, const std::string& place);
+  /// A turn whose prompt does not continue the text so far starts another sequence, and a message that the template
+  /// loses is an error. If it `is_literal`, the conversation is rendered once, as a whole.
+  std::vector<TokenizedConversation> tokenize(const Json& conversation, bool is_literal, const std::string& place);
 
   [[nodiscard]] std::optional<int32_t> known_end_token() const { return end_token_; }
   [[nodiscard]] const text::Tokenizer& tokenizer() const { return tokenizer_; }
@@ -37,6 +39,8 @@ class ChatTemplate {
   [[nodiscard]] std::string fingerprint() const;
 
  private:
+  /// Of `pieces` that are in turn context and to be learned.
+  [[nodiscard]] TokenizedConversation encode(const Strings& pieces, const std::string& place) const;
   Json call(const char* method, const Json& conversation, const Strings& arguments, const std::string& place);
 
   const text::Tokenizer& tokenizer_;

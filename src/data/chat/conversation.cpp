@@ -1,6 +1,5 @@
 #include "data/chat/conversation.hpp"
 
-#include "core/log.hpp"
 #include "data/chat/json_lines.hpp"
 
 namespace keel::chat {
@@ -30,8 +29,8 @@ Json read_message(const Json& given, const std::string& place) {
   const std::string role = field(result, "role", "", place);
   require(std::ranges::count(kRoles, role) > 0, place, ": expected one of the roles ", join(kRoles, ", "), ", found \"",
           role, "\"");
-  require(result.value("weight", Json(1)) == 1, place,
-          ": keel learns every turn of the assistant alike, so \"weight\" must be 1 or absent");
+  const Json weight = result.value("weight", Json(1));
+  require(weight == 0 || weight == 1, place, ": a turn is learned or not, so \"weight\" must be 0 or 1");
   if (result.contains("tool_calls")) check_objects(result, "tool_calls", place);
   const Json content = result.value("content", Json());
   const bool only_calls = content.is_null() && !result.value("tool_calls", Json()).empty();
@@ -47,23 +46,6 @@ Json read_message(const Json& given, const std::string& place) {
 
 }  // namespace
 
-bool holds_conversations(const fs::path& file, const text::CorpusOptions& options) {
-  Json row;
-  try {
-    JsonLines lines(file, options.encoding, options.bad_characters);
-    if (lines.starts_with_object()) row = lines.next().value_or(Json());
-  } catch (const InputError&) {
-    return false;  // It is for the readers of text and shards to take the file, or to say what is wrong with it.
-  }
-  if (!row.contains("messages")) return false;
-  if (!row.contains(options.text_field) || !row[options.text_field].is_string()) return true;
-  if (row["messages"].is_array()) {
-    log::warning(file.string(), " is read as text, from its field \"", options.text_field,
-                 "\"; to read its conversations, set data.text_field=messages");
-  }
-  return false;
-}
-
 Json read_conversation(const Json& row, const std::string& place) {
   check_objects(row, "messages", place);
   require(!row["messages"].empty(), place, ": \"messages\" is empty");
@@ -76,6 +58,8 @@ Json read_conversation(const Json& row, const std::string& place) {
     check_objects(row, key, place);
     conversation[key] = row[key];
   }
+  if (row.contains(kTemplateVariables))
+    conversation[kTemplateVariables] = field(row, kTemplateVariables, Json::object(), place);
   return conversation;
 }
 

@@ -2,13 +2,15 @@
 
 #include <set>
 
+#include "core/characters.hpp"
+
 namespace keel::chat {
 namespace {
 
 constexpr size_t kLongestLine = size_t{256} << 20;
 constexpr int kDeepestNesting = 64;
 
-Json parse_object(const std::string& line, const std::string& place) {
+Json parse_object(const std::string& line, const std::string& place, bool is_in_array = false) {
   using Event = Json::parse_event_t;
   // The parser would keep the last of two fields of one name without a word.
   std::vector<std::set<std::string>> keys;
@@ -30,8 +32,9 @@ Json parse_object(const std::string& line, const std::string& place) {
     // The parser's message counts lines from this one, and quotes what it last read, which can be a whole turn.
     std::string_view reason = error.what();
     reason = reason.substr(0, reason.find("; last read"));
-    throw InputError(place, ": expected one JSON object a line; ", reason.substr(reason.find(": ") + 2), " at byte ",
-                     error.byte, " of the line");
+    throw InputError(place, is_in_array ? ": " : ": expected one JSON object a line; ",
+                     reason.substr(reason.find(": ") + 2), " at byte ", error.byte,
+                     is_in_array ? " of the row" : " of the line");
   } catch (const Json::out_of_range&) {
     throw InputError(place, ": a number overflows");
   }
@@ -74,7 +77,49 @@ std::string JsonLines::read_line() {
   return line;
 }
 
+bool JsonLines::enter_array() {
+  const size_t first = block_.find_first_not_of(" \t\n");
+  if (first == std::string::npos || block_[first] != '[') return false;
+  const size_t second = block_.find_first_not_of(" \t\n", first + 1);
+  is_array_ = second != std::string::npos && block_[second] == '{';
+  if (is_array_) used_ = second;
+  return is_array_;
+}
+
+char JsonLines::take() {
+  if (used_ == block_.size()) read_block();
+  return block_.empty() ? '\0' : block_[used_++];
+}
+
+// It only finds where an object ends, and leaves the rest to the parser.
+std::optional<Json> JsonLines::next_in_array() {
+  const auto after = [&](std::string_view skipped) {
+    char next = take();
+    while (is_one_of(next, skipped)) next = take();
+    return next;
+  };
+  std::string object(1, after(" \t\n,"));
+  if (object == "]") {
+    require(after(" \t\n") == '\0', name_, ": more text follows the array, after row ", line_);
+    return std::nullopt;
+  }
+  ++line_;
+  require(object == "{" || object[0] == '\0', place(), ": expected a JSON object");
+  bool is_quoted = false;
+  for (int64_t depth = 1; depth > 0;) {
+    const char next = take();
+    if (next == '\0') throw InputError(place(), ": the file ends before its array does; it may be cut off");
+    if (object.size() >= kLongestLine) throw InputError(place(), ": the object is over 256 MiB long");
+    object += next;
+    if (is_quoted && next == '\\') object += take();
+    if (next == '"') is_quoted = !is_quoted;
+    if (!is_quoted) depth += next == '{' ? 1 : next == '}' ? -1 : 0;
+  }
+  return parse_object(object, place(), true);
+}
+
 std::optional<Json> JsonLines::next() {
+  if (is_array_) return next_in_array();
   while (!block_.empty()) {
     const std::string line = read_line();
     if (line.find_first_not_of(" \t") != std::string::npos) return parse_object(line, place());

@@ -15,6 +15,7 @@ import resource
 import signal
 import sys
 import traceback
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -25,9 +26,12 @@ if tuple(map(int, jinja2.__version__.split(".")[:3])) < (3, 1, 6):
     sys.exit(f"Jinja2 {jinja2.__version__} is too old, since templates can leave its sandbox")
 
 Conversation = dict[str, Any]  # messages, and perhaps tools and documents
+Message = dict[str, Any]
 Span = tuple[int, int]
 
 MEMORY_BYTES = 4 << 30
+WORD = "zq7xk"  # It is added to a text, to see whether that is rendered. No filter would escape it.
+REASONING = ("reasoning_content", "thinking", "reasoning")
 MARK = "\ue000"  # Of a private use area. It stands for a message's content, to show where that goes.
 
 
@@ -104,6 +108,48 @@ def marked(conversation: Conversation, turn: int) -> Conversation:
     return conversation | {"messages": messages}
 
 
+def learned_turns(conversation: Conversation) -> list[int]:
+    return [i for i, m in enumerate(conversation["messages"]) if m["role"] == "assistant" and m.get("weight") != 0]
+
+
+def texts_of(message: Message, with_reasoning: bool) -> Iterator[tuple[str, str, Message]]:
+    """What must be rendered of a message: each text's name, the text, and the fields with WORD added to it."""
+    content = message.get("content", "")
+    if isinstance(content, str):
+        thought, tag, answer = content.rpartition("</think>") if message["role"] == "assistant" else ("", "", content)
+        if with_reasoning:
+            yield "reasoning", thought.replace("<think>", ""), {"content": thought + WORD + tag + answer}
+        yield "content", answer, {"content": content + WORD}
+    elif is_parts(content):
+        for i, part in enumerate(content):
+            changed = [*content[:i], part | {"text": part["text"] + WORD}, *content[i + 1 :]]
+            yield f"part {i + 1}", part["text"], {"content": changed}
+    else:
+        yield "content", to_json(content), {"content": {WORD: content}}
+    thoughts = {name: message[name] + WORD for name in REASONING if isinstance(message.get(name), str)}
+    if with_reasoning and thoughts:
+        yield "reasoning", next(iter(thoughts.values())).removesuffix(WORD), thoughts
+    calls = message.get("tool_calls", [])
+    for i, call in enumerate(calls):
+        function = call.get("function", call)
+        renamed = function | {"name": function["name"] + WORD}
+        own = call | {"function": renamed} if "function" in call else renamed
+        yield f"tool call {i + 1}", "?", {"tool_calls": [*calls[:i], own, *calls[i + 1 :]]}
+
+
+def require_kept(conversation: Conversation, first: int, render: Callable[[Conversation], str], text: str) -> None:
+    """That `text`, which `render` gives, has the messages from `first` on, and the reasoning of learned turns."""
+    messages = conversation["messages"]
+    for i in range(first, len(messages)):
+        for name, own, fields in texts_of(messages[i], messages[i].get("weight") != 0):
+            if not own.strip() or (len(own.strip()) > 20 and own.strip() in text):  # A short one may be chance.
+                continue
+            changed = [*messages[:i], messages[i] | fields, *messages[i + 1 :]]
+            if WORD not in render(conversation | {"messages": changed}):
+                remedy = "Change the data, or name another template in data.chat_template"
+                fail(f"it loses the {name} of message {i + 1} ({messages[i]['role']}). {remedy}")
+
+
 class Renderer:
     def __init__(self, templates: dict[str, str], variables: dict[str, str], date: str, seconds: float) -> None:
         self.variables = {"tools": None, "documents": None, **variables}
@@ -133,7 +179,8 @@ class Renderer:
         self.restart_timer()
         self.generation.written, self.generation.blocks = 0, []
         pieces = []
-        for piece in self.templates[name].generate(self.variables | conversation, add_generation_prompt=prompt):
+        variables = self.variables | conversation.get("keel_template_variables", {}) | conversation
+        for piece in self.templates[name].generate(variables, add_generation_prompt=prompt):
             pieces.append(piece)
             self.generation.written += len(piece)
         return "".join(pieces)
@@ -188,15 +235,19 @@ class Renderer:
         # A prompt may end with <think> where the text has another tag, whose first characters are no part of it.
         return in_text + len(re.sub(r"<[^\s<>]*\Z", "", shared))
 
-    def pieces(self, conversation: Conversation, end_token: str) -> list[str]:
-        """The conversation's text, in pieces that are in turn context and to be learned."""
+    def pieces(self, conversation: Conversation, end_token: str, turns: list[int]) -> list[str]:
+        """The conversation's text, in pieces that are in turn context and one of the `turns`."""
         text = self.render(conversation)
         blocks = self.generation.blocks
         if not all(text.startswith(block, start) for start, block in blocks):
             fail("a generation tag lies inside a macro, a filter or an assignment, so its text cannot be found")
         spans: list[Span] = [(start, start + len(block)) for start, block in blocks]
-        if not spans:
-            turns = [turn for turn, message in enumerate(conversation["messages"]) if message["role"] == "assistant"]
+        answers = [turn for turn, message in enumerate(conversation["messages"]) if message["role"] == "assistant"]
+        if spans and turns != answers:
+            if len(spans) != len(answers):
+                fail("its generation tags are not one for each turn, so no turn can be left unlearned")
+            spans = [spans[answers.index(turn)] for turn in turns]
+        if not blocks:
             spans = [(start, start) for start in (self.answer_start(conversation, turn, text) for turn in turns)]
 
         # An end token that a message spells out does not end its turn.
@@ -211,6 +262,38 @@ class Renderer:
                 fail(f"it does not end each of the assistant's turns with {end_token!r}")
             cuts += [max(start, cuts[-1]), max(stop, end + len(end_token), cuts[-1])]
         return [text[start:stop] for start, stop in zip(cuts, [*cuts[1:], len(text)])]  # noqa: B905
+
+    def as_rendered(self, conversation: Conversation, end_token: str) -> list[list[str]]:
+        turns = learned_turns(conversation)
+        return [self.pieces(conversation, end_token, turns)] if turns else []
+
+    def as_generated(self, conversation: Conversation, end_token: str) -> list[list[str]]:
+        """Sequences of pieces, in which each turn follows the prompt that generation would give it."""
+        turns = learned_turns(conversation)
+        if not turns:
+            return []
+        conversation = up_to(conversation, turns[-1] + 1)
+        text = self.render(conversation)
+        if self.generation.blocks:  # The tags decide.
+            require_kept(conversation, 0, self.render, text)
+            return self.as_rendered(conversation, end_token)
+
+        def last_turn(own: Conversation) -> list[str]:
+            return self.pieces(own, end_token, [len(own["messages"]) - 1])
+
+        sequences: list[list[str]] = []
+        for earlier, turn in zip([-1, *turns], turns):  # noqa: B905
+            before, through = up_to(conversation, turn), up_to(conversation, turn + 1)
+            context, answer, _ = last_turn(through)
+            require_kept(through, turn, lambda changed: last_turn(changed)[1], answer)
+            if any(message["role"] != "system" for message in before["messages"]):
+                context = self.prompt(before)
+                require_kept(before, earlier + 1, self.prompt, context)
+            if sequences and context.startswith(so_far := "".join(sequences[-1])):
+                sequences[-1] += [context[len(so_far) :], answer]
+            else:
+                sequences.append([context, answer])
+        return sequences
 
 
 def describe(error: Exception) -> str:

@@ -5,12 +5,13 @@
 #include "core/log.hpp"
 #include "core/sha256.hpp"
 #include "data/chat/conversation.hpp"
-#include "data/chat/json_lines.hpp"
+#include "data/chat/example_file.hpp"
+#include "data/chat/shapes.hpp"
 #include "data/text/token_cache.hpp"
 
 // The cache's entry is a shard without a header, of 32-bit words:
 //   each token, as 2 * id + learned;
-//   each conversation's tokens, first_learned and line;
+//   each conversation's tokens, first_learned and row;
 //   the digest's 32 bytes, a word each, then the end token and the number of conversations.
 namespace keel::chat {
 namespace {
@@ -25,49 +26,60 @@ std::string_view bytes_of(const Words& words) {
   return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(uint32_t)};
 }
 
-void render_all(JsonLines& lines, ChatTemplate& chat_template, OutputFile& out) {
+/// Up to the last learned token.
+Words words_of(const TokenizedConversation& sequence) {
+  Words words;
+  for (size_t i = 0; i < sequence.ids.size(); ++i) words.push_back(2 * sequence.ids[i] + (sequence.learned[i] ? 1 : 0));
+  while (!words.empty() && (words.size() == 1 || words.back() % 2 == 0)) words.pop_back();
+  return words;
+}
+
+/// Returns the reader's warning.
+std::string render_all(const fs::path& file, const text::CorpusOptions& options, ChatTemplate& chat_template,
+                       OutputFile& out) {
   Words index;
   std::array<uint8_t, 32> digest{};
   auto reported = std::chrono::steady_clock::now();
-  while (const std::optional<Json> row = lines.next()) {
-    const auto [ids, learned] = chat_template.tokenize(read_conversation(*row, lines.place()), lines.place());
-    Words words(ids.size());
-    uint32_t tokens = 0;
-    uint32_t first_learned = 0;
-    for (uint32_t i = 0; i < ids.size(); ++i) {
-      words[i] = 2 * ids[i] + (learned[i] ? 1 : 0);
-      if (!learned[i] || i == 0) continue;
-      if (tokens == 0) first_learned = i;
-      tokens = i + 1;
+  std::string warning = visit_rows(file, options, [&](const Json& row, RowNumber number, double progress) {
+    const std::string place = number.in(file);
+    const Json conversation = read_conversation(options.is_literal ? row : as_messages(row, place), place);
+    std::vector<TokenizedConversation> sequences = chat_template.tokenize(conversation, options.is_literal, place);
+    if (sequences.empty()) sequences.emplace_back();
+    for (const TokenizedConversation& sequence : sequences) {
+      const Words words = words_of(sequence);
+      const auto first_learned = words.empty() ? 0
+                                               : std::find(sequence.learned.begin() + 1, sequence.learned.end(), true) -
+                                                     sequence.learned.begin();
+      out.write(bytes_of(words));
+      digest = sha256(std::string(digest.begin(), digest.end()).append(bytes_of(words)));
+      for (const int64_t word : {std::ssize(words), first_learned, 2 * number.value + (number.is_row ? 1 : 0)})
+        index.push_back(static_cast<uint32_t>(word));
     }
-    words.resize(tokens);
-    out.write(bytes_of(words));
-    digest = sha256(std::string(digest.begin(), digest.end()).append(bytes_of(words)));
-    index.insert(index.end(), {tokens, first_learned, static_cast<uint32_t>(lines.line())});
     if (const auto now = std::chrono::steady_clock::now(); now - reported >= kProgressEvery) {
       reported = now;
-      log::info("rendering ", lines.place(), ": ", fixed(100 * lines.progress(), 0), "%");
+      log::info("rendering ", place, ": ", fixed(100 * progress, 0), "%");
     }
-  }
+    return true;
+  });
   const auto conversations = static_cast<uint32_t>(index.size() / kIndexWords);
   index.insert(index.end(), digest.begin(), digest.end());
   index.insert(index.end(), {static_cast<uint32_t>(chat_template.known_end_token().value_or(0)), conversations});
   out.write(bytes_of(index));
+  return warning;
 }
 
 }  // namespace
 
 RenderedFile::RenderedFile(const fs::path& file, ChatTemplate& chat_template, const text::CorpusOptions& options)
     : file_(file) {
-  text::CacheEntry entry(file, chat_template.fingerprint(), options, ".bin");
+  text::CacheEntry entry(file, concat(chat_template.fingerprint(), options.is_literal), options, ".bin");
   const auto open_entry = [&] { open(entry.path(), chat_template.tokenizer()); };
   if (entry.open_or_lock(open_entry)) return;
-  JsonLines lines(file, options.encoding, options.bad_characters);
   StagedPath staged(entry.path());
   OutputFile out(staged.path(), OutputFile::Mode::replace);
-  render_all(lines, chat_template, out);
-  if (!lines.warning().empty()) log::warning(lines.warning());
-  entry.commit(staged, lines.warning());
+  const std::string warning = render_all(file, options, chat_template, out);
+  if (!warning.empty()) log::warning(warning);
+  entry.commit(staged, warning);
   open_entry();
 }
 

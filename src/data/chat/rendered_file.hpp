@@ -1,6 +1,8 @@
 #pragma once
 
 #include "data/chat/chat_template.hpp"
+#include "data/chat/json_lines.hpp"
+#include "data/text/corpus.hpp"
 #include "data/text/shard.hpp"
 
 namespace keel::chat {
@@ -13,7 +15,7 @@ class RenderedFile {
     int64_t offset;
     uint32_t tokens;
     uint32_t first_learned;  ///< Above 0, since the first token is never predicted; 0 if there are no tokens.
-    uint32_t line;
+    uint32_t row;            ///< Twice its number in the file, plus RowNumber::is_row. Neighbours may share it.
   };
 
   RenderedFile(const fs::path& file, ChatTemplate& chat_template, const text::CorpusOptions& options);
@@ -21,8 +23,9 @@ class RenderedFile {
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
   /// The first `tokens` of a conversation. Thread-safe.
   [[nodiscard]] TokenizedConversation read(const Entry& entry, int64_t tokens) const;
-  /// "FILE:LINE"
-  [[nodiscard]] std::string place(const Entry& entry) const { return concat(file_.string(), ":", entry.line); }
+  [[nodiscard]] std::string place(const Entry& entry) const {
+    return RowNumber{entry.row / 2, entry.row % 2 != 0}.in(file_);
+  }
   /// The token that ends the assistant's turns, if the file has any.
   [[nodiscard]] int32_t end_token() const { return end_token_; }
   /// A digest of all tokens, and of which are learned.

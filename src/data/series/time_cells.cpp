@@ -3,7 +3,9 @@
 #include <cctz/time_zone.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
+#include <optional>
 
 #include "core/characters.hpp"
 #include "core/error.hpp"

@@ -16,7 +16,8 @@ struct Collector {
   static void end_cell(void* bytes, size_t size, void* collector) {
     auto& self = *static_cast<Collector*>(collector);
     std::string cell(static_cast<const char*>(bytes), size);
-    self.record.cells.emplace_back(trimmed(cell.append(std::exchange(self.cell_tail, {}))));
+    cell.append(std::exchange(self.cell_tail, {}));
+    self.record.cells.emplace_back(self.trims ? trimmed(cell) : std::string_view(cell));
     self.cell_line = self.line;
   }
 
@@ -32,6 +33,7 @@ struct Collector {
   std::vector<Record> records;
   Record record{1};
   std::string_view cell_tail;  ///< The end of the current cell, which libcsv was not shown.
+  bool trims = true;
   int64_t line = 1;
   int64_t cell_line = 1;  ///< Where the current cell starts.
 };
@@ -84,12 +86,15 @@ Records split_records(std::string_view text, char delimiter, size_t limit) {
   return {std::move(splitter.found.records), is_closed ? 0 : splitter.found.cell_line};
 }
 
-void visit_records(const std::function<std::string()>& next_lines, char delimiter,
-                   const std::function<void(const Record&)>& visit) {
+int64_t visit_records(const std::function<std::string()>& next_lines, char delimiter,
+                      const std::function<void(const Record&)>& visit, bool trims) {
   Splitter splitter(delimiter);
-  for (std::string lines = next_lines(); !lines.empty() && splitter.add(lines); lines = next_lines()) {
+  splitter.found.trims = trims;
+  for (std::string lines = next_lines(); !lines.empty(); lines = next_lines()) {
+    if (!splitter.add(lines)) return splitter.found.cell_line;
     for (const Record& record : std::exchange(splitter.found.records, {})) visit(record);
   }
+  return splitter.finish() ? 0 : splitter.found.cell_line;
 }
 
 std::string csv_field(std::string_view text) {

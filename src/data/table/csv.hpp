@@ -30,10 +30,10 @@ inline constexpr char kNoDelimiter = '\0';
 /// Up to `limit` records of `text`, whose lines all end in "\n". Empty rows are dropped.
 Records split_records(std::string_view text, char delimiter, size_t limit = std::numeric_limits<size_t>::max());
 
-/// The same for a text that comes in pieces of whole lines, up to an empty piece or a broken quote. It holds the
-/// records of one piece at a time.
-void visit_records(const std::function<std::string()>& next_lines, char delimiter,
-                   const std::function<void(const Record&)>& visit);
+/// The same for a text that comes in pieces of whole lines, up to an empty piece or a broken quote, whose line it
+/// returns. It holds the records of one piece at a time. Unless it `trims`, quoted cells keep their white space.
+int64_t visit_records(const std::function<std::string()>& next_lines, char delimiter,
+                      const std::function<void(const Record&)>& visit, bool trims = true);
 
 /// `text` as one CSV field. It is quoted where needed, and gets a leading apostrophe if a spreadsheet would evaluate
 /// it. Not for numbers, whose minus sign would get one too.

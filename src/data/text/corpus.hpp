@@ -20,6 +20,9 @@ struct CorpusOptions {
   BadCharacters bad_characters = BadCharacters::stop;
   /// Whether to leave out a file with another's text, and a start or end token that a document already has.
   bool deduplicate = true;
+  /// Whether only `messages` in JSON Lines are conversations, each learned as its template renders it, whatever that
+  /// loses.
+  bool is_literal = false;
 };
 
 /// A stretch of one document, of at most a few hundred kilobytes: whole UTF-8 characters, none of them NUL.

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace keel::text {
 
@@ -14,6 +15,7 @@ class ParquetColumn {
  public:
   enum class Form {
     text,  ///< The column holds strings, and each row gives its own. A null is an error.
+    none,  ///< No column is read; only names() may be called.
     json,  ///< Each row is written as JSON: structs, lists, strings, numbers, booleans and nulls.
   };
 
@@ -23,6 +25,8 @@ class ParquetColumn {
   virtual std::optional<std::string> next() = 0;
   /// "FILE, row N" of the row that was read last. The first is row 1.
   [[nodiscard]] virtual std::string place() const = 0;
+  /// The names of all the file's columns.
+  [[nodiscard]] virtual std::vector<std::string> names() const = 0;
   /// The share of the rows that have been read.
   [[nodiscard]] virtual double progress() const = 0;
 };

@@ -9,11 +9,9 @@ namespace {
 
 /// Shared memory: the pooled queries, and the stages of keys. Block b is the stages' use b - 1.
 template <typename T>
-struct KeyStream {
+struct KeyStream : Heads<T::kElement, T::kSize, T::kSize> {
   using Keys = Panels<kBlockTokens, T::kSize>;
   using Stages = Pipeline<8>;
-  static constexpr Element kElement = T::kElement;
-  static constexpr int kKeySize = T::kSize;
   static constexpr int kTokens = 2 * T::kRows;
   static constexpr int kStages = 2 * kTokens * T::kSize;
   static constexpr int kBarriers = kStages + 8 * Keys::kBytes;

@@ -53,6 +53,12 @@ void score_flags(CLI::App& sub, ScoreCommand& c) {
   sub.add_flag("--json")->description("Print a JSON object per line, as is done anyway");
 }
 
+void preview_flags(CLI::App& sub, PreviewCommand& c) {
+  cli::add_model(sub, c.model);
+  sub.add_option("--data", c.data, "A file or folder of conversations")->required();
+  sub.add_flag("--json", c.json, R"(Print a JSON object per example, with "text" and "learned")");
+}
+
 void tokenize_flags(CLI::App& sub, TokenizeCommand& c) {
   sub.add_option("FILES", c.inputs, "Text or JSON Lines (plain, gzip or zstd), or folders of them")->required();
   sub.add_option("--out", c.out, "The shard to write")->required();
@@ -83,6 +89,8 @@ void add_commands(cli::CommandLine& line) {
   line.add_evaluator(language_model_spec(), long_context_flags, evaluate_long_context);
   line.add("score", "Give the log-probabilities of choices after prompts", "keel score runs/smol questions.jsonl",
            score_flags);
+  line.add("preview", "Show conversations as a model would learn them", "keel preview runs/smol --data chats.jsonl",
+           preview_flags, false);
   line.add("export", "Write a language model for transformers", "keel export runs/tuned --out my-model", export_flags,
            false);
   line.add("tokenize", "Turn text into a token shard",

@@ -32,6 +32,13 @@ struct ScoreCommand {
 };
 int execute(const ScoreCommand& command, const RuntimeOptions& options);
 
+struct PreviewCommand {
+  commands::ModelChoice model;
+  fs::path data;
+  bool json = false;
+};
+int execute(const PreviewCommand& command, const RuntimeOptions& options);
+
 struct TokenizeCommand {
   std::vector<fs::path> inputs;
   fs::path out;

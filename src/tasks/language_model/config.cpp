@@ -81,6 +81,7 @@ LmConfig LmConfig::read(Config& config) {
   data.reading.encoding = config.text("data.encoding", data.reading.encoding);
   data.reading.bad_characters = config.choice("data.bad_characters", BadCharacters::stop,
                                               {{"stop", BadCharacters::stop}, {"replace", BadCharacters::replace}});
+  data.reading.is_literal = config.flag("data.literal", data.reading.is_literal);
   data.reading.deduplicate = config.flag("data.deduplicate", data.reading.deduplicate);
   data.tokenizing = {config.flag("data.declared_tokens", data.tokenizing.declared_tokens), data.reading.bad_characters};
   data.reading.token_bits = config.choice("data.token_bits", 0, {{"0", 0}, {"16", 16}, {"32", 32}, {"64", 64}});

@@ -43,7 +43,8 @@ std::vector<Conversation> usable_conversations(const std::vector<std::shared_ptr
   constexpr const char* kWhy = "no turn of the assistant starts within data.sequence_length";
   require(!usable.empty(), name, " has nothing to learn: ", kWhy, "=", length);
   if (empty.count > 0)
-    log::warning(share(empty), "have nothing to learn and are left out, the first at ", empty.first, ": ", kWhy);
+    log::warning(share(empty), "have nothing to learn and are left out, the first at ", empty.first, ": ", kWhy,
+                 ", or none is marked to be learned");
   return usable;
 }
 

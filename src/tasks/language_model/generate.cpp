@@ -7,6 +7,7 @@
 #include "core/random.hpp"
 #include "data/chat/conversation.hpp"
 #include "data/chat/json_lines.hpp"
+#include "data/chat/shapes.hpp"
 #include "data/text/utf8_stream.hpp"
 #include "models/transformer/generation.hpp"
 #include "models/transformer/hf_generation.hpp"
@@ -183,7 +184,7 @@ class TextGeneration {
       return prompt_of(chat::field(row, "prompt", "", place), place);
     require(own_.chat, place, R"(: this row has "messages" and no "prompt"; add --chat)");
     require(!own_.system, place, ": this row has its own messages, so leave out --system");
-    const Json conversation = chat::read_conversation(row, place);
+    const Json conversation = chat::read_conversation(chat::as_messages(row, place), place);
     require(conversation["messages"].back()["role"] != "assistant", place,
             ": the last message is the assistant's, so there is nothing to answer; remove it");
     return answer_prompt(conversation, place);

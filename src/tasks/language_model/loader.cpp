@@ -1,7 +1,7 @@
 #include "tasks/language_model/loader.hpp"
 
 #include "core/log.hpp"
-#include "data/chat/conversation.hpp"
+#include "data/chat/example_file.hpp"
 #include "data/text/file_list.hpp"
 
 namespace keel::tasks::lm {
@@ -78,13 +78,18 @@ Loader::Content Loader::hold_out(Content& all, const std::string& name) const {
     end.text.emplace(stream, split, stream.size());
   }
   if (std::vector<Conversation>& list = all.conversations; !list.empty()) {
-    require(list.size() > 1, name,
+    const auto is_of_one_row = [](const Conversation& a, const Conversation& b) {
+      return a.file == b.file && a.entry->row == b.entry->row;
+    };
+    const auto first_end = std::ranges::find_if_not(list, std::bind_front(is_of_one_row, list.front()));
+    require(first_end != list.end(), name,
             " has one conversation to learn from, and one is held out. Add more, or set data.validation_path");
     int64_t tokens = 0;
     for (const Conversation& conversation : list) tokens += conversation.positions;
     auto split = list.end() - 1;
     int64_t room = share_of(tokens) - split->positions;
-    while (split > list.begin() + 1 && (split - 1)->positions <= room) room -= (--split)->positions;
+    while (split > first_end && (split - 1)->positions <= room) room -= (--split)->positions;
+    while (is_of_one_row(*(split - 1), *split)) --split;
     end.conversations.assign(split, list.end());
     list.erase(split, list.end());
   }

@@ -18,6 +18,8 @@ class Loader {
   void load(Mixture& train, Mixture& held_out);
   /// All of a file or folder, for evaluation.
   Mixture load_whole(const fs::path& path);
+  /// The conversations of one, in order.
+  std::vector<Conversation> conversations(const fs::path& path) { return open_validation({path}).conversations; }
 
  private:
   struct Content {

@@ -66,7 +66,7 @@ const keel::commands::TaskSpec& keel::tasks::language_model_spec() {
       .read_config = lm::read_config,
       .files = lm::stored_files(),
       .source_keys = {"data.path", "data.validation_path", "data.tokenizer", "data.chat_template", "data.encoding",
-                      "data.token_bits", "data.bad_characters", "data.deduplicate"},
+                      "data.token_bits", "data.bad_characters", "data.deduplicate", "data.literal"},
       .check_init_from = lm::require_same_tokenizer,
       .check_model = lm::require_same_attention,
       .add_commands = lm::add_commands,

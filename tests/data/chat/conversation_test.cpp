@@ -1,6 +1,7 @@
 #include "data/chat/conversation.hpp"
 
-#include "data/chat/json_lines.hpp"
+#include "data/chat/example_file.hpp"
+#include "data/chat/shapes.hpp"
 #include "support/conversations.hpp"
 #include "support/files.hpp"
 
@@ -37,14 +38,85 @@ TEST(ChatFile, ABrokenRowIsNamedWithItsLineAndMessage) {
       {second(R"({"role": "assistant", "content": null})"), R"(message 2: there is no field "content")"},
       {second(R"({"role": "assistant", "content": 4})"), R"(message 2: the field "content" must be of type string)"},
       {second(R"({"role": "user", "content": [{"type": "image"}]})"), "message 2: keel reads text only"},
-      {second(R"({"role": "assistant", "content": "", "weight": 0})"), "message 2: keel learns every turn"},
+      {second(R"({"role": "assistant", "content": "", "weight": 0.5})"), "message 2: a turn is learned or not"},
   };
   for (const auto& [row, problem] : cases) {
     JsonLines lines(folder.write("a.jsonl", testing::conversation_line({std::string(200'000, 'x')}) + "\n" + row));
-    const auto read_all = [&] {
+    const auto read_lines = [&] {
       while (const std::optional<Json> next = lines.next()) read_conversation(*next, lines.place());
     };
-    EXPECT_THAT(testing::error_of(read_all), testing::HasSubstr("a.jsonl:3: " + problem));
+    EXPECT_THAT(testing::error_of(read_lines), testing::HasSubstr("a.jsonl:3: " + problem));
+  }
+}
+
+Json read_all(const fs::path& file) {
+  Json all = Json::array();
+  if (!holds_conversations(file, {})) return all;
+  visit_rows(file, {}, [&](const Json& row, RowNumber number, double /*progress*/) {
+    all.push_back(read_conversation(as_messages(row, number.in(file)), number.in(file)));
+    return true;
+  });
+  return all;
+}
+
+TEST(ChatFile, EveryShapeAndFormatGivesTheSameMessages) {
+  const TempFolder folder;
+  const Json messages = {message("system", "Be brief."), message("user", "Add\n\n1, \"2}\""),
+                         message("assistant", " 3\\")};
+  const Json expected = Json::array({{{"messages", messages}}, {{"messages", messages}}});
+  for (
+      const std::string row :
+      {R"({"system": "Be brief.", "instruction": "Add", "input": "1, \"2}\"", "output": " 3\\", "history": []})",
+       R"({"system": "Be brief.", "prompt": "Add\n\n1, \"2}\"", "completion": " 3\\", "label": true, "tools": null})",
+       R"({"conversations": [{"from": "system", "value": "Be brief."}, {"from": "human", "value": "Add\n\n1, \"2}\""}, )"
+       R"({"from": "gpt", "value": " 3\\", "tool_calls": [], "train": true}], "tools": "[]"})"}) {
+    EXPECT_EQ(read_all(folder.write("a.jsonl", concat(row, "\n", row))), expected) << row;
+    EXPECT_EQ(
+        read_all(folder.write("a.json", concat("\xef\xbb\xbf[\r\n ", row, std::string(70'000, ' '), ",", row, "]\n"))),
+        expected)
+        << row;
+  }
+  for (const char mark : {',', ';', '\t'}) {
+    const std::string row = concat("7", mark, "Be brief.", mark, "\"Add\n\n1, \"\"2}\"\"\"", mark, "\" 3\\\"");
+    EXPECT_EQ(read_all(folder.write(
+                  "a.csv", concat("id", mark, "System", mark, "Prompt", mark, "Completion\r\n", row, "\r\n\n", row))),
+              expected);
+  }
+}
+
+TEST(ChatFile, MarksCallsAndVariablesAreUnderstood) {
+  const auto of = [](const char* row) { return as_messages(Json::parse(row), "here"); };
+  for (const char* row : {R"({"prompt": "a", "completion": "b", "label": false})",
+                          R"({"messages": [{"role": "assistant", "content": "b", "train": false}]})",
+                          R"({"messages": [{"role": "assistant", "content": "b", "weight": 0, "train": true}]})",
+                          R"({"conversations": [{"from": "gpt", "value": "b", "loss_weight": 0}]})",
+                          R"({"prompt": [{"role": "assistant", "content": "b"}], "completion": []})"})
+    EXPECT_EQ(of(row)["messages"].back(), Json::parse(R"({"role": "assistant", "content": "b", "weight": 0})")) << row;
+  for (
+      const char* row :
+      {R"({"messages": [{"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{\"x\": 1}"}}]}]})",
+       R"({"conversations": [{"from": "function_call", "value": "{\"name\": \"f\", \"arguments\": {\"x\": 1}}"}]})"})
+    EXPECT_EQ(of(row)["messages"][0]["tool_calls"][0]["function"],
+              Json::parse(R"({"name": "f", "arguments": {"x": 1}})"));
+  EXPECT_EQ(of(R"({"messages": [], "enable_thinking": false, "chat_template_kwargs": {"a": 1}})")[kTemplateVariables],
+            Json::parse(R"({"a": 1, "enable_thinking": false})"));
+}
+
+TEST(ChatFile, AnUnknownShapeOrABrokenFileIsRefusedWithItsPlace) {
+  const TempFolder folder;
+  const std::string row = R"({"prompt": "a", "completion": "b"})";
+  for (const auto& [name, content, problem] : std::vector<std::array<std::string, 3>>{
+           {"a.json", R"([{"q": "a", "a": "b"}])", R"(a.json, row 1: there is no field "text" among {q, a})"},
+           {"a.csv", "q,a\n1,2\n", "found the columns {q, a}"},
+           {"a.jsonl", R"({"q": 1})", "instruction and output"},
+           {"a.json", concat("[", row, ",", row), "row 3: the file ends before its array does"},
+           {"a.json", concat("[", row, ", 4]"), "row 2: expected a JSON object"},
+           {"a.json", concat("[", row, "][", row, "]"), "more text follows the array"},
+           {"a.csv", "prompt,completion\na,b\nc,d,e\n", "a.csv:3: the row has 3 cells"},
+           {"a.csv", "prompt,completion\na,b\nc,\"d\ne,f\n", "a.csv:3: a quote is never closed"},
+           {"a.jsonl", R"({"prompt": "a", "chosen": "b", "rejected": "c"})", "does not train on preferences"}}) {
+    const fs::path file = folder.write(name, content);
+    EXPECT_THAT(testing::error_of([&] { read_all(file); }), testing::HasSubstr(problem));
   }
 }
 

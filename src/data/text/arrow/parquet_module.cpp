@@ -35,6 +35,7 @@ class ArrowColumn final : public ParquetColumn {
       : path_(std::move(path)), column_(std::move(column)), form_(form) {
     require_ok(open_file(), [&] { return path_ + " is not a whole Parquet file"; });
     rows_ = file_->parquet_reader()->metadata()->num_rows();
+    if (form == Form::none) return;
     std::vector<int> groups(file_->num_row_groups());
     std::iota(groups.begin(), groups.end(), 0);
     require_ok(file_->GetRecordBatchReader(groups, find_leaves()).Value(&batches_),
@@ -62,6 +63,11 @@ class ArrowColumn final : public ParquetColumn {
   }
 
   [[nodiscard]] std::string place() const override { return concat(path_, ", row ", row_); }
+  [[nodiscard]] Strings names() const override {
+    Strings all;
+    for (const parquet::arrow::SchemaField& field : file_->manifest().schema_fields) all.push_back(field.field->name());
+    return all;
+  }
   [[nodiscard]] double progress() const override {
     return row_ >= rows_ ? 1 : static_cast<double>(row_) / static_cast<double>(rows_);
   }
@@ -95,17 +101,15 @@ class ArrowColumn final : public ParquetColumn {
 
   /// Parquet stores a nested column as several flat ones.
   [[nodiscard]] std::vector<int> find_leaves() const {
-    Strings names;
     std::vector<int> leaves;
     for (const parquet::arrow::SchemaField& field : file_->manifest().schema_fields) {
-      names.push_back(field.field->name());
-      if (names.back() != column_) continue;
+      if (field.field->name() != column_) continue;
       require(leaves.empty(), path_, ": the column \"", column_, "\" is given twice");
       require(form_ == Form::json || holds_strings(*field.field->type()), path_, ": the column \"", column_,
               "\" must hold strings, but holds ", field.field->type()->ToString());
       collect_leaves(field, leaves);
     }
-    require(!leaves.empty(), path_, ": there is no column \"", column_, "\" among {", join(names, ", "),
+    require(!leaves.empty(), path_, ": there is no column \"", column_, "\" among {", join(names(), ", "),
             "}; name the column that holds the text");
     return leaves;
   }

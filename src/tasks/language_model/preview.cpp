@@ -1,0 +1,39 @@
+#include <iostream>
+
+#include "commands/job.hpp"
+#include "data/text/utf8_stream.hpp"
+#include "tasks/language_model/commands.hpp"
+#include "tasks/language_model/loader.hpp"
+#include "tasks/language_model/spec.hpp"
+#include "tasks/language_model/task.hpp"
+
+namespace keel::tasks::lm {
+
+int execute(const PreviewCommand& command, const RuntimeOptions& /*options*/) {
+  RuntimeOptions on_cpu;
+  on_cpu.device = "cpu";
+  const commands::TrainedModel trained(command.model, on_cpu, commands::Job::Weights::shapes_only);
+  const auto& task = trained.task_as<LmTask>(language_model_spec());
+  const std::vector<Conversation> examples =
+      Loader(task.config().data, task.tokenizer(), task.chat_options()).conversations(command.data);
+  require(!examples.empty(), command.data.string(),
+          " holds plain text, all of which is learned; preview takes conversations");
+  for (const auto& [file, entry, positions] : examples) {
+    const auto [ids, learned] = file->read(*entry, positions + 1);
+    Json line = {{"place", file->place(*entry)}, {"text", ""}, {"learned", Json::array()}};
+    std::string marked;
+    text::Utf8Stream characters;
+    for (size_t first = 0, end = 0; first < ids.size(); first = end) {
+      while (end < ids.size() && learned[end] == learned[first]) ++end;
+      std::string piece = characters.push(task.tokenizer().decode(std::span(ids).subspan(first, end - first)));
+      if (end == ids.size()) piece += characters.finish();
+      line["text"].get_ref<std::string&>() += piece;
+      if (learned[first]) line["learned"].push_back(piece);
+      marked += learned[first] ? "⟦" + piece + "⟧" : piece;
+    }
+    std::cout << (command.json ? json_text(line, -1) : concat(file->place(*entry), "\n", marked, "\n")) << "\n";
+  }
+  return 0;
+}
+
+}  // namespace keel::tasks::lm
