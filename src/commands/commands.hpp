@@ -66,6 +66,7 @@ struct ImportCommand {
   fs::path data;  ///< A text on which to measure a conversion to NSA.
   Strings overrides;
   bool overwrite = false;
+  bool is_quiet = false;  ///< Another command imports for itself.
 };
 int execute(const ImportCommand& command, const RuntimeOptions& options);
 

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <iostream>
 
 #include "commands/launched.hpp"
@@ -77,14 +78,25 @@ int64_t first_profiled_step(const TrainCommand& command, const train::Training& 
   return step;
 }
 
-train::Training prepare_training(const TrainCommand& command, const Job& job, distributed::ProcessGroup& group) {
+void turn_epochs_into_steps(Settings& settings, int64_t epoch_rows) {
+  train::TrainConfig& train = settings.train;
+  if (train.epochs == 0) return;
+  settings.config.check(epoch_rows > 0, "train.epochs", "this task counts in train.steps");
+  const double steps =
+      std::ceil(train.epochs * static_cast<double>(epoch_rows) / static_cast<double>(train.rows_per_step()));
+  settings.config.check(steps <= INT32_MAX, "train.epochs", "that is more than 2^31 steps");
+  train.steps = static_cast<int64_t>(steps);
+  if (Config(settings.config).integer("train.decay_steps", 0, 0) == 0) train.schedule.decay_steps = train.steps;
+  settings.config.resolve_as("train.steps", {std::to_string(train.steps)});
+}
+
+train::Training prepare_training(const TrainCommand& command, Job& job, distributed::ProcessGroup& group) {
   log::info(job.runtime.describe());
-  train::Training training{*job.task,
-                           job.runtime,
-                           job.settings.train,
-                           job.settings.guards,
-                           job.settings.config.resolved_yaml(),
-                           job.task->load_data()};
+  const std::string data_fingerprint = job.task->load_data();
+  turn_epochs_into_steps(job.settings, job.task->epoch_rows());
+  train::Training training{
+      *job.task,       job.runtime, job.settings.train, job.settings.guards, job.settings.config.resolved_yaml(),
+      data_fingerprint};
   for (const StoredFile& file : job.settings.spec->files) {
     if (file.is_bundled) training.bundled_files.push_back(file.name);
   }

@@ -10,7 +10,8 @@ namespace {
 
 bool has_config(const fs::path& run) { return run::RunFolder::is_run(run) && fs::exists(run / "config.yaml"); }
 
-fs::path init_from_of(Config config) { return train::TrainConfig::read(config).init_from; }
+train::TrainConfig train_config_of(Config config) { return train::TrainConfig::read(config); }
+fs::path init_from_of(const Config& config) { return train_config_of(config).init_from; }
 
 bool sets_key(const Strings& settings, const std::string& key) {
   return std::ranges::any_of(settings, [&](const std::string& setting) { return setting.starts_with(key + "="); });
@@ -28,7 +29,11 @@ void inherit(Config& config, const fs::path& run, bool resumes) {
   if (has_adapters) config.forget(kTrainedTokens);
   if (has_adapters && Config(config).number("lora.alpha", 0, kNonNegative) == 0) config.forget("lora.alpha");
 
-  Strings settings;
+  // The steps of so many epochs are known only with the data; until then, those of the run stand in.
+  const bool counts_epochs = resumes && train_config_of(config).epochs > 0;
+  if (counts_epochs) config.forget("train.steps");
+
+  Strings settings = counts_epochs ? Strings{concat("train.steps=", origin.train.steps)} : Strings{};
   for (const auto& [key, value] : origin.config.resolved()) {
     const bool is_of_data =
         resumes && key.starts_with("data.") && (!origin.is_source(key) || sets_key(former_reading(), key));

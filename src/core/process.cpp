@@ -32,7 +32,7 @@ fs::path TempFolder::write(const std::string& name, std::string_view bytes) cons
   return path_ / name;
 }
 
-Child::Child(const std::vector<std::string>& command, int input) {
+Child::Child(const std::vector<std::string>& command, int input, bool shows_progress) {
   std::vector<std::string> words = command;
   std::vector<char*> arguments;
   arguments.reserve(words.size() + 1);
@@ -44,7 +44,11 @@ Child::Child(const std::vector<std::string>& command, int input) {
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   if (input >= 0) posix_spawn_file_actions_adddup2(&files, input, STDIN_FILENO);
   posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, (output_ / "out").c_str(), O_WRONLY | O_CREAT, 0600);
-  posix_spawn_file_actions_addopen(&files, STDERR_FILENO, (output_ / "err").c_str(), O_WRONLY | O_CREAT, 0600);
+  if (shows_progress) {
+    output_.write("err", "");
+  } else {
+    posix_spawn_file_actions_addopen(&files, STDERR_FILENO, (output_ / "err").c_str(), O_WRONLY | O_CREAT, 0600);
+  }
   const int error = posix_spawnp(&pid_, arguments[0], &files, nullptr, arguments.data(), environ);
   posix_spawn_file_actions_destroy(&files);
   if (error != 0) throw CheckError("cannot start ", command[0], ": ", std::generic_category().message(error));

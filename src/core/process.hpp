@@ -40,8 +40,9 @@ std::string own_command(const std::string& words);
 /// Another program, with its output kept. It is killed if it is still running at destruction.
 class Child : NonCopyable {
  public:
-  /// `command` begins with the program's path. `input` is a file descriptor, or negative for no input.
-  explicit Child(const std::vector<std::string>& command, int input = -1);
+  /// `command` begins with the program's path. `input` is a file descriptor, or negative for no input. If it
+  /// `shows_progress`, its standard error is ours, and is not kept.
+  explicit Child(const std::vector<std::string>& command, int input = -1, bool shows_progress = false);
   ~Child();
 
   void send(int signal) const;

@@ -5,6 +5,12 @@ namespace keel::train {
 TrainConfig TrainConfig::read(Config& config) {
   TrainConfig c;
   c.steps = config.integer("train.steps", c.steps, 1);
+  c.epochs = config.number("train.epochs", c.epochs, {.low = 0, .high = 1e6});
+  if (config.is_overridden("train.steps") && c.epochs > 0) {
+    config.check(!config.is_overridden("train.epochs"), "train.epochs", "give this or train.steps, not both");
+    c.epochs = 0;
+    config.resolve_as("train.epochs", {"0"});
+  }
   c.batch_size = config.integer("train.batch_size", c.batch_size, 1, 1 << 20);
   c.accumulation = config.integer("train.accumulation", c.accumulation, 1, 1 << 10);
   c.seed = config.integer("train.seed", 1, 0, std::numeric_limits<int64_t>::max());

@@ -14,6 +14,7 @@ struct TrainConfig {
   [[nodiscard]] int64_t rows_per_step() const { return batch_size * accumulation; }
 
   int64_t steps = 1000;
+  double epochs = 0;  ///< Above 0, it sets `steps` once the data is known.
   int64_t batch_size = 32;
   int64_t accumulation = 1;
   uint64_t seed = 1;

@@ -20,6 +20,10 @@ constexpr int64_t kProfiledSteps = 5;
 
 bool is_every(int64_t step, int64_t period) { return period > 0 && step % period == 0; }
 
+double epochs_after(const Training& t, int64_t batches) {
+  return static_cast<double>(batches * t.train.rows_per_step()) / static_cast<double>(t.task.epoch_rows());
+}
+
 FaultInjector injector_for(const Training& t) {
   const int64_t rows = std::min(t.train.batch_size, t.group->shard(t.train.rows_per_step()).count);
   return {t.injections, t.task, rows, t.group->rank() == t.group->world_size() - 1};
@@ -183,6 +187,7 @@ class TrainingLoop {
           .set("split", "train")
           .merge(result.metrics)
           .set("skipped_steps", progress_.skipped_steps);
+      if (t_.task.epoch_rows() > 0) line.set("epoch", epochs_after(t_, batch_number(progress_.rollbacks, result.step)));
       const double rate = display_.recent_rate(result.step);
       const std::string& work = metric_names_.work;
       line.set(work + "_s", result.metrics.number(work) * rate).merge(utilisation(result.flops * rate, t_.runtime));
@@ -336,8 +341,10 @@ void check_before_training(const Training& training) {
   const nn::Parameters& parameters = training.task.parameters();
   require_memory(parameters);
   log::info(with_commas(parameters.trainable_count()), " parameters; ", training.train.steps, " steps of ",
-            training.train.rows_per_step(), " rows; ", bytes_text(platform::memory(parameters.device(), true).capacity),
-            " of memory to use", training.runtime.options().no_guards ? "; guards are off" : "");
+            training.train.rows_per_step(), " rows; ",
+            training.task.epoch_rows() > 0 ? fixed(epochs_after(training, training.train.steps), 2) + " epochs; " : "",
+            bytes_text(platform::memory(parameters.device(), true).capacity), " of memory to use",
+            training.runtime.options().no_guards ? "; guards are off" : "");
 }
 
 TrainingEnd train(Training training, run::RunWriter* run) {

@@ -66,6 +66,8 @@ class Task {
   /// The rows from `first_row` on, of the endless shuffled data, with the noise and the scheduled values of `step`.
   /// On the host, and a function of its arguments alone. It is called from another thread.
   [[nodiscard]] virtual nn::Batch train_batch(uint64_t seed, int64_t step, int64_t first_row, int64_t rows) const = 0;
+  /// How many of them go once through the loaded data; 0 if the task has no epochs.
+  [[nodiscard]] virtual int64_t epoch_rows() const { return 0; }
   [[nodiscard]] virtual int64_t evaluation_rows(Split split) const = 0;
   [[nodiscard]] virtual nn::Batch evaluation_batch(Split split, int64_t first, int64_t rows) const = 0;
   /// Where a value of a host batch came from: the file, and the place in it. A replay calls this with no data loaded.

@@ -40,7 +40,7 @@ pip() { :; }
 scripts/get-data() { test -f data/supercon.csv; }
 scripts/source-corpus() { test -f "$1/train.jsonl"; }
 """
-SHORTER = {r"(--passkey|--attention-mass) \S+": r"\1 1024", r"--trials \d+": "--trials 1"}
+SHORTER = {r"(--passkey|--attention-mass) \S+": r"\1 1024", r"--trials \d+": "--trials 1", r"tune \S+": "tune smol"}
 
 
 def blocks(page: Path, *languages: str) -> list[tuple[str, str]]:

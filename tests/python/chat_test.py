@@ -15,7 +15,7 @@ from typing import Any
 import tokenizers
 import torch
 import transformers
-from support import InFolder
+from support import BUILD, InFolder
 
 PROSE = (Path(__file__).resolve().parents[2] / "LICENSE").read_text()
 transformers.logging.set_verbosity_error()
@@ -241,6 +241,43 @@ class Small(WithModel):
         ):
             self.write_lines("chat.jsonl", [{"messages": messages}])
             self.assertIn(f"it loses the {loss}", self.keel("preview run --data chat.jsonl", code=2).stderr)
+
+    def test_tune_takes_a_name_from_the_hub_and_writes_an_ordinary_run(self) -> None:
+        self.import_with(re.sub("[«»]", "{# #}", TEMPLATES["parts"]))
+        repository = self.folder / "hub/models--me--tiny"
+        shutil.move(self.folder / "model", repository / "snapshots" / ("0" * 40))
+        (repository / "refs").mkdir()
+        (repository / "refs/main").write_text("0" * 40)
+        rows = [{"instruction": f"Say {i}", "output": "the Work"} for i in range(60)]
+        (self.folder / "a.json").write_text(json.dumps([{"instruction": PROSE[:500], "output": "the Work"}, *rows]))
+        hub = ["env", "HF_HUB_OFFLINE=1", "HF_HUB_CACHE=hub", f"PATH={Path(sys.executable).parent}", BUILD / "keel"]
+
+        def tune(line: str, code: int = 0) -> Any:
+            return self.run_program(*hub, "tune", *line.split(), "--device", "cpu", code=code)
+
+        result = tune("me/tiny a.json --out mine")
+        self.assertNotIn("warning", result.stderr)
+        self.assertRegex(result.stdout, r"(?s)61 examples.*⟦the Work<\|end\|>⟧.*LoRA of rank 16.*3 epochs")
+        before, after = map(float, re.findall(r"loss: (\S+) before, and (\S+) after", result.stdout)[0])
+        self.assertLess(after, before)
+        self.assertEqual(json.loads((self.folder / "mine/metrics.jsonl").read_text().splitlines()[-2])["epoch"], 3)
+        self.assertFalse(list(self.folder.glob(".*")))
+
+        self.assertNotIn("warning", tune("me/tiny a.json --out mine --resume --set train.epochs=3").stderr)
+        self.assertIn("3.00 epochs", self.keel("train mine/config.yaml --out mine --resume --device cpu").stderr)
+        self.assertIn("2 steps", tune("mine a.json --out more --set train.steps=2").stderr)
+        self.keel("export more --out exported")
+        self.assertIn("its cache lacks it", tune("me/other a.json --out x", code=2).stderr)
+        self.assertIn("there is no folder hub/typo;", tune("hub/typo a.json --out x", code=2).stderr)
+
+    def test_generation_ends_with_the_token_that_completes_a_stop_text(self) -> None:
+        self.import_with(None)
+        line = "generate run --device cpu --temperature 0 --max-tokens 30 --prompt ~"
+        whole = self.keel(line).stdout
+        stop = re.findall(r"[a-z]{3}", whole)[1]
+        cut = self.keel(line, "--stop", "nowhere", "--stop", stop).stdout.removesuffix("\n")
+        self.assertTrue(whole.startswith(cut) and stop in cut)
+        self.assertLess(len(cut), min(whole.index(stop) + 16, len(whole) - 1))
 
     def test_generation_tags_decide_in_a_list_of_templates(self) -> None:
         with_header = "{% for m in messages %}«{{ m.role + m.content }}<|end|>» {% endfor %}"

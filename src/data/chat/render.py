@@ -139,9 +139,9 @@ def texts_of(message: Message, with_reasoning: bool) -> Iterator[tuple[str, str,
 
 def require_kept(conversation: Conversation, first: int, render: Callable[[Conversation], str], text: str) -> None:
     """That `text`, which `render` gives, has the messages from `first` on, and the reasoning of learned turns."""
-    messages = conversation["messages"]
+    messages, learned = conversation["messages"], set(learned_turns(conversation))
     for i in range(first, len(messages)):
-        for name, own, fields in texts_of(messages[i], messages[i].get("weight") != 0):
+        for name, own, fields in texts_of(messages[i], i in learned):
             if not own.strip() or (len(own.strip()) > 20 and own.strip() in text):  # A short one may be chance.
                 continue
             changed = [*messages[:i], messages[i] | fields, *messages[i + 1 :]]

@@ -5,6 +5,7 @@
 #include "models/property/networks.hpp"
 #include "models/property/standardizer.hpp"
 #include "nn/batch.hpp"
+#include <span>
 
 namespace keel::models {
 

@@ -25,6 +25,10 @@ void text_flags(CLI::App& sub, TextOptions& c) {
   sub.add_option("--repetition-penalty", c.repetition_penalty,
                  "Above 1, tokens that the text already has are less likely")
       ->check(cli::number_where([](double x) { return x > 0; }, "above 0"));
+  sub.add_option("--stop", c.stop_texts, "End once the new text holds this; may be repeated")
+      ->type_name("TEXT")
+      ->allow_extra_args(false)
+      ->check([](const std::string& text) { return std::string(text.empty() ? "expected some text" : ""); });
   CLI::Option* chat =
       sub.add_flag("--chat", c.chat, "Answer the prompt as a user's turn; without one, hold a conversation");
   add_text(sub, "--system", c.system, "The conversation's system prompt")->needs(chat);
@@ -51,6 +55,15 @@ void score_flags(CLI::App& sub, ScoreCommand& c) {
   cli::add_model(sub, c.model);
   sub.add_option("FILE", c.file, R"(JSON Lines with "prompt", "choices" and perhaps "label")")->required();
   sub.add_flag("--json")->description("Print a JSON object per line, as is done anyway");
+}
+
+void tune_flags(CLI::App& sub, TuneCommand& c) {
+  sub.add_option("MODEL", c.model, "A name on the Hugging Face hub, a folder of such a model, or a run")->required();
+  sub.add_option("DATA", c.data, "Conversations or text: a file or a folder")->required();
+  sub.add_option("--out", c.train.out, "The run's folder")->required();
+  cli::add_overrides(sub, c.train.overrides);
+  CLI::Option* resume = sub.add_flag("--resume", c.train.resume, "Go on from the run's last checkpoint");
+  sub.add_flag("--overwrite", c.train.overwrite, "Replace the run that is in the folder")->excludes(resume);
 }
 
 void preview_flags(CLI::App& sub, PreviewCommand& c) {
@@ -89,6 +102,8 @@ void add_commands(cli::CommandLine& line) {
   line.add_evaluator(language_model_spec(), long_context_flags, evaluate_long_context);
   line.add("score", "Give the log-probabilities of choices after prompts", "keel score runs/smol questions.jsonl",
            score_flags);
+  line.add("tune", "Tune a model on your data with LoRA, choosing the settings",
+           "keel tune HuggingFaceTB/SmolLM2-135M-Instruct chats.jsonl --out runs/mine", tune_flags);
   line.add("preview", "Show conversations as a model would learn them", "keel preview runs/smol --data chats.jsonl",
            preview_flags, false);
   line.add("export", "Write a language model for transformers", "keel export runs/tuned --out my-model", export_flags,

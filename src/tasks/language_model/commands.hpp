@@ -11,6 +11,7 @@ struct TextOptions {
   std::optional<std::string> prompts;      ///< JSON Lines.
   std::optional<int64_t> batch_size;
   std::optional<double> repetition_penalty;
+  Strings stop_texts;
   bool chat = false;
   std::optional<std::string> system;
 };
@@ -31,6 +32,13 @@ struct ScoreCommand {
   fs::path file;
 };
 int execute(const ScoreCommand& command, const RuntimeOptions& options);
+
+struct TuneCommand {
+  std::string model;  ///< A name on the hub, a Hugging Face folder or a run.
+  fs::path data;
+  commands::TrainCommand train;  ///< Without a config.
+};
+int execute(const TuneCommand& command, const RuntimeOptions& options);
 
 struct PreviewCommand {
   commands::ModelChoice model;

@@ -23,7 +23,10 @@ struct Writer {
     std::string piece =
         characters.push(drawn++ == 0 && prompt->starts_text ? tokenizer.decode_text(ids) : tokenizer.decode(ids));
     if (is_done()) piece += characters.finish();
-    completion.text += piece;
+    const std::string& all = completion.text += piece;
+    for (const std::string& stop : completer.stop_texts)
+      completion.stopped |=
+          all.find(stop, all.size() - std::min(all.size(), piece.size() + stop.size())) != std::string::npos;
     return piece;
   }
   [[nodiscard]] bool is_done() const { return prompt == nullptr || completion.stopped || drawn == prompt->new_tokens; }

@@ -22,7 +22,7 @@ struct Prompt {
 
 struct Completion {
   std::string text;
-  bool stopped = false;  ///< At a stop token, and not at the limit of new tokens.
+  bool stopped = false;  ///< At a stop token or text, and not at the limit of new tokens.
 };
 
 /// The ids of a text, with one BOS if the tokenizer adds that. If there are none, the end-of-text token, after which a
@@ -44,6 +44,7 @@ struct Completer {
   std::vector<int64_t> stop_tokens;
   nn::SamplingOptions sampling;
   bool use_cache = true;
+  Strings stop_texts;                            ///< The token that completes one is the last.
   std::unique_ptr<models::Generator> streaming;  ///< Of the last stream().
 };
 

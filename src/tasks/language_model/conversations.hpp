@@ -25,6 +25,7 @@ class PackedConversations {
 
   [[nodiscard]] int64_t rows() const { return std::ssize(rows_); }
   [[nodiscard]] int64_t size() const { return std::ssize(conversations_); }
+  [[nodiscard]] const std::vector<Conversation>& conversations() const { return conversations_; }
   [[nodiscard]] int64_t positions() const;
   [[nodiscard]] int32_t end_token() const { return conversations_.front().file->end_token(); }
 

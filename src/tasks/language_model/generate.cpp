@@ -82,7 +82,8 @@ class TextGeneration {
         model_(command.model, options, commands::Job::Weights::unset,
                [&](const commands::Job& job) { load_kernels(job, sampling_, !command.no_cache); }),
         task_(model_.task_as<LmTask>(language_model_spec())),
-        completer_{task_, model_.job.runtime, task_.stop_tokens(model_.run.path()), sampling_, !command.no_cache} {}
+        completer_{task_,     model_.job.runtime, task_.stop_tokens(model_.run.path()),
+                   sampling_, !command.no_cache,  own.stop_texts} {}
 
   /// Prints the prompt and its continuation, or with --chat only the answer.
   void print_samples(const std::string& text, const std::string& place) {

@@ -121,6 +121,7 @@ bool import_model(const ImportCommand& command, const RuntimeOptions& options) {
   remembered.original->checksum = run::model_checksum(imported.write(weights, files));
   write_file(out / kSourceFile, remembered.text());
 
+  if (command.is_quiet) return true;
   std::cout << out.string() << ": " << with_commas(parameters.trainable_count()) << " parameters, " << command.attention
             << " attention\n";
   if (!command.data.empty()) {

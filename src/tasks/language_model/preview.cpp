@@ -1,3 +1,5 @@
+#include "tasks/language_model/preview.hpp"
+
 #include <iostream>
 
 #include "commands/job.hpp"
@@ -9,6 +11,21 @@
 
 namespace keel::tasks::lm {
 
+Preview Preview::of(const Conversation& conversation, const text::Tokenizer& tokenizer) {
+  const auto [ids, learned] = conversation.file->read(*conversation.entry, conversation.positions + 1);
+  Preview preview;
+  text::Utf8Stream characters;
+  for (size_t first = 0, end = 0; first < ids.size(); first = end) {
+    while (end < ids.size() && learned[end] == learned[first]) ++end;
+    std::string piece = characters.push(tokenizer.decode(std::span(ids).subspan(first, end - first)));
+    if (end == ids.size()) piece += characters.finish();
+    preview.text += piece;
+    if (learned[first]) preview.learned.push_back(piece);
+    preview.marked += learned[first] ? "⟦" + piece + "⟧" : piece;
+  }
+  return preview;
+}
+
 int execute(const PreviewCommand& command, const RuntimeOptions& /*options*/) {
   RuntimeOptions on_cpu;
   on_cpu.device = "cpu";
@@ -18,20 +35,11 @@ int execute(const PreviewCommand& command, const RuntimeOptions& /*options*/) {
       Loader(task.config().data, task.tokenizer(), task.chat_options()).conversations(command.data);
   require(!examples.empty(), command.data.string(),
           " holds plain text, all of which is learned; preview takes conversations");
-  for (const auto& [file, entry, positions] : examples) {
-    const auto [ids, learned] = file->read(*entry, positions + 1);
-    Json line = {{"place", file->place(*entry)}, {"text", ""}, {"learned", Json::array()}};
-    std::string marked;
-    text::Utf8Stream characters;
-    for (size_t first = 0, end = 0; first < ids.size(); first = end) {
-      while (end < ids.size() && learned[end] == learned[first]) ++end;
-      std::string piece = characters.push(task.tokenizer().decode(std::span(ids).subspan(first, end - first)));
-      if (end == ids.size()) piece += characters.finish();
-      line["text"].get_ref<std::string&>() += piece;
-      if (learned[first]) line["learned"].push_back(piece);
-      marked += learned[first] ? "⟦" + piece + "⟧" : piece;
-    }
-    std::cout << (command.json ? json_text(line, -1) : concat(file->place(*entry), "\n", marked, "\n")) << "\n";
+  for (const Conversation& example : examples) {
+    const auto [text, learned, marked] = Preview::of(example, task.tokenizer());
+    const std::string place = example.file->place(*example.entry);
+    const Json line = {{"place", place}, {"text", text}, {"learned", learned}};
+    std::cout << (command.json ? json_text(line, -1) : concat(place, "\n", marked, "\n")) << "\n";
   }
   return 0;
 }

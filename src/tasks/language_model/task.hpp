@@ -35,6 +35,7 @@ class LmTask final : public train::Task {
   void write_files(const fs::path& folder) const override;
 
   [[nodiscard]] nn::Batch train_batch(uint64_t seed, int64_t step, int64_t first_row, int64_t rows) const override;
+  [[nodiscard]] int64_t epoch_rows() const override { return train_.row_count(config_.data.sequence_length); }
   [[nodiscard]] int64_t evaluation_rows(train::Split split) const override;
   [[nodiscard]] nn::Batch evaluation_batch(train::Split split, int64_t first, int64_t rows) const override;
   [[nodiscard]] std::string locate(const nn::Batch& batch, train::Split split,
