@@ -2,6 +2,7 @@
 
 #include "commands/baseline.hpp"
 #include "commands/run_copies.hpp"
+#include "commands/starting_weights.hpp"
 #include "core/log.hpp"
 #include "core/terminal.hpp"
 #include "errors/diagnose.hpp"
@@ -71,6 +72,13 @@ run::Metrics measure(const EvalCommand& command, const TrainedModel& model) {
   const Job& job = model.job;
   const train::Split split = command.split == "test" ? train::Split::test : train::Split::val;
   const std::string part = command.data.empty() || command.split ? train::split_name(split) : "all";
+  job.task->measure_start({job.runtime, model.run.path(), [&](const std::function<void()>& work) {
+                             const nn::Parameters& parameters = job.task->parameters();
+                             load_kept_weights(parameters, model.run.path());
+                             work();
+                             nn::load_state_dict(parameters.state_dict(), model.run.model(concat(model.step)).model,
+                                                 model.run.path());
+                           }});
   run::Metrics line;
   line.set("step", model.step).set("split", part);
   line.merge(evaluate_in_memory(job, split));

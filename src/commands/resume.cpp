@@ -55,7 +55,7 @@ void compare_with_stored(const Settings& now, const run::RunFolder& run) {
   for (const auto& [key, value] : now.config.resolved()) {
     if (!before.contains(key) || before.at(key) == value) continue;
     const bool is_fixed = key == "task" || key.starts_with("model.") || key.starts_with("lora.") ||
-                          (key.starts_with("data.") && !now.is_source(key));
+                          key.starts_with("dpo.") || (key.starts_with("data.") && !now.is_source(key));
     (is_fixed ? refused : allowed).push_back(concat(key, " was ", before.at(key), " and is now ", value));
   }
   require(refused.empty(), "cannot resume ", run.path().string(),

@@ -1,6 +1,7 @@
 #include "commands/starting_weights.hpp"
 
 #include "core/log.hpp"
+#include "nn/weight.hpp"
 
 namespace keel::commands {
 namespace {
@@ -13,6 +14,8 @@ void compare_with_origin(const Settings& now, const fs::path& run) {
   if (now.spec->check_model != nullptr) now.spec->check_model(now.config, origin.config);
   const std::map<std::string, std::string> before(origin.config.resolved().begin(), origin.config.resolved().end());
   for (const auto& [key, value] : now.config.resolved()) {
+    if (key == "lora.targets" && before.at("lora.rank") != "0")
+      now.config.check(before.at(key) == value, key, concat("the adapters of train.init_from have ", before.at(key)));
     if ((key.starts_with("model.") || (key == "lora.alpha" && before.at("lora.rank") != "0")) &&
         before.at(key) != value)
       log::warning(key, " is ", value, ", but was ", before.at(key), " for the weights of train.init_from");
@@ -123,6 +126,24 @@ void keep_starting_weights(const Job& job, const StartingWeights& weights, const
   const bool adapts = job.task->parameters().lora().rank > 0;
   if (adapts) keep(weights.whole, run::kBaseFolder);
   keep(adapts ? weights.adapters : weights.whole, run::kInitialFolder);
+}
+
+void load_kept_weights(const nn::Parameters& parameters, const fs::path& run) {
+  const auto [whole, adapters] = kept_weights(run);
+  if (whole.empty()) return;
+  const nn::LazyTensors stored = run::read_checkpoint(whole, run::CheckpointParts::model).model;
+  if (parameters.lora().rank == 0) return nn::load_state_dict(parameters.state_dict(), stored, whole);
+  parameters.initialize(parameters.trainable());
+  for (const nn::Parameter& table : parameters.all()) {
+    if (!table.weight || !table.weight->trained_rows()) continue;
+    const auto& [ids, values] = *table.weight->trained_rows();
+    values.detach().copy_(stored.at(table.name).read().index_select(0, ids.cpu()));
+  }
+  if (adapters.empty()) return;
+  const nn::TensorMap targets = parameters.state_dict();
+  // The run may train more rows of tokens than it started with.
+  for (const auto& [name, tensor] : run::read_checkpoint(adapters, run::CheckpointParts::model).model)
+    targets.at(name).detach().slice(0, 0, tensor.shape[0]).copy_(tensor.read());
 }
 
 void add_trained_tokens(Job& job, train::Training& training) {

@@ -26,4 +26,7 @@ void keep_starting_weights(const Job& job, const StartingWeights& weights, const
 /// Under LoRA, has all ranks train the tokens that rank 0 finds untrained at a new start, and notes them in the config.
 void add_trained_tokens(Job& job, train::Training& training);
 
+/// Gives the model of `run` the weights that it started from, if it has kept any.
+void load_kept_weights(const nn::Parameters& parameters, const fs::path& run);
+
 }  // namespace keel::commands

@@ -23,11 +23,12 @@ bool describes_weights(const std::string& key) { return key.starts_with("model."
 void inherit(Config& config, const fs::path& run, bool resumes) {
   const Settings origin(config_as_stored(run));
   if (origin.spec != &read_task(config)) return;
-  // Adapters keep their tokens. They keep their alpha too, unless it is set; the config of an import has 0.
+  // Adapters keep their tokens. They keep their alpha and targets too, unless those are set; an import has none.
   const bool has_adapters = fs::exists(run / run::kBaseFolder);
-  const Strings of_adapters = has_adapters ? Strings{"lora.alpha", kTrainedTokens} : Strings{};
+  const Strings of_adapters = has_adapters ? Strings{"lora.alpha", "lora.targets", kTrainedTokens} : Strings{};
   if (has_adapters) config.forget(kTrainedTokens);
   if (has_adapters && Config(config).number("lora.alpha", 0, kNonNegative) == 0) config.forget("lora.alpha");
+  if (has_adapters && Config(config).texts("lora.targets").empty()) config.forget("lora.targets");
 
   // The steps of so many epochs are known only with the data; until then, those of the run stand in.
   const bool counts_epochs = resumes && train_config_of(config).epochs > 0;
@@ -37,7 +38,8 @@ void inherit(Config& config, const fs::path& run, bool resumes) {
   for (const auto& [key, value] : origin.config.resolved()) {
     const bool is_of_data =
         resumes && key.starts_with("data.") && (!origin.is_source(key) || sets_key(former_reading(), key));
-    if (describes_weights(key) || is_of_data || std::ranges::count(of_adapters, key) > 0)
+    if (describes_weights(key) || is_of_data || (resumes && key.starts_with("dpo.")) ||
+        std::ranges::count(of_adapters, key) > 0)
       settings.push_back(concat(key, "=", value));
   }
   config.fall_back_on(settings, run / "config.yaml");

@@ -38,6 +38,7 @@ int attempt_here(const ReplayCommand& command, const CrashReport& report, const 
                            job.settings.config.resolved_yaml()};
   training.injections = report.injections;
   training.is_replay = true;
+  training.start_folder = command.bundle / "checkpoint";
   training.replayed_step = step;
   training.replayed_rollbacks = report.rollbacks;
   training.stop_after = step + (is_slow(report.failure.guard) ? training.guards.memory_growth_steps + 2 : 0);
@@ -52,7 +53,6 @@ int attempt_here(const ReplayCommand& command, const CrashReport& report, const 
         nn::Batch::of(nn::from_safetensors(MappedFile(batch_file).bytes(), batch_file), batch_file);
   }
   if (report.has_checkpoint) {
-    training.start_folder = command.bundle / "checkpoint";
     training.start = run::read_checkpoint(training.start_folder, run::CheckpointParts::all);
     job.load_base(command.bundle);
   }

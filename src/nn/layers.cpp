@@ -59,7 +59,8 @@ at::Tensor FeedForward::operator()(const Norm& norm, Residual& stream, const Pas
   const ops::Gating gating = activation_ == Activation::swiglu  ? swiglu
                              : activation_ == Activation::geglu ? geglu
                                                                 : none;
-  if (gating != none && !pass.forward_hook && !Linear::decodes(stream.sum, pass)) {
+  if (gating != none && !pass.forward_hook && !Linear::decodes(stream.sum, pass) && !up_.drops(pass) &&
+      !down_.drops(pass)) {
     const at::Tensor x = norm(stream, pass);
     return ops::gated_linears(x, up_.map(x.size(0), pass), gating, down_.map(x.size(0), pass), pass.backend);
   }

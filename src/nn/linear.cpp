@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "core/random.hpp"
 #include "ops/autocast.hpp"
 
 namespace keel::nn {
@@ -20,18 +21,32 @@ Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, 
   const LoraConfig& lora = parameters.lora();
   const int64_t parts = std::ssize(options.adapted_parts);
   weight_->allows_fp8 = parts > 0;
-  if (lora.rank == 0 || parts == 0) return;
+  const std::vector<int64_t> adapted = lora.adapted(name, parts);
+  if (adapted.empty()) return;
+  const at::Tensor of_part = at::eye(parts).index_select(1, at::tensor(adapted));
   // A has the deviation that PEFT gives it. B starts at zero, so the model starts as its base.
-  adapter_ = {
-      parameters.add_adapter(name + ".lora_a", {parts * lora.rank, inputs}, {0, 1 / std::sqrt(3 * inputs)}),
-      parameters.add_adapter(name + ".lora_b", {outputs, lora.rank}, {}),
-      (at::eye(parts).repeat_interleave(at::tensor(options.adapted_parts), 0) * lora.scale()).to(parameters.device())};
+  adapter_ = {parameters.add_adapter(name + ".lora_a", {std::ssize(adapted) * lora.rank, inputs},
+                                     {0, 1 / std::sqrt(3 * inputs)}),
+              parameters.add_adapter(name + ".lora_b", {outputs, lora.rank}, {}),
+              (of_part.repeat_interleave(at::tensor(options.adapted_parts), 0) * lora.scale()).to(parameters.device())};
   adapter_a_ = parameters.weight_of(adapter_.a);
+  if ((dropout_ = lora.dropout) == 0) return;
+  Random random{parameters.all().size()};
+  std::vector<int32_t> odd(inputs);
+  std::ranges::generate(odd, [&] { return static_cast<int32_t>(random.next() | 1); });
+  noise_factors_ = at::tensor(odd).to(parameters.device());
 }
 
 at::Tensor Linear::operator()(const at::Tensor& x, const Pass& pass, ops::Epilogue epilogue) const {
   if (decodes(x, pass) && x.scalar_type() == pass.dtype) return ops::matvec(x, for_token(pass), epilogue, pass.backend);
-  return ops::apply(epilogue, pass.observe(name_, ops::linear(x, map(x.numel() / x.size(-1), pass), pass.backend)));
+  ops::LinearMap own = map(x.numel() / x.size(-1), pass);
+  if (!drops(pass)) return ops::apply(epilogue, pass.observe(name_, ops::linear(x, own, pass.backend)));
+  // Multiply-shift hashing (Dietzfelbinger et al., 1997): the high bits of such products are uniform.
+  const at::Tensor kept = pass.token_noise * noise_factors_ >= INT32_MIN + static_cast<int64_t>(dropout_ * 0x1p32);
+  const at::Tensor thin = at::linear(x * kept, adapter_.a) / (1 - dropout_);
+  own.adapter = {};
+  const at::Tensor y = ops::linear(x, own, pass.backend) + at::linear(thin, adapter_.block_diagonal());
+  return ops::apply(epilogue, pass.observe(name_, y));
 }
 
 ops::LinearMap Linear::map(int64_t rows, const Pass& pass) const {

@@ -27,6 +27,8 @@ class Linear {
   Linear(std::string name, std::shared_ptr<Weight> weight) : name_(std::move(name)), weight_(std::move(weight)) {}
 
   at::Tensor operator()(const at::Tensor& x, const Pass& pass, ops::Epilogue epilogue = ops::Epilogue::none) const;
+  /// Whether the adapter's input has dropout, which map() leaves out.
+  [[nodiscard]] bool drops(const Pass& pass) const { return dropout_ > 0 && pass.token_noise.defined(); }
   /// For a product with `rows` rows, which is counted here.
   [[nodiscard]] ops::LinearMap map(int64_t rows, const Pass& pass) const;
 
@@ -50,6 +52,8 @@ class Linear {
   at::Tensor bias_;
   ops::LowRank adapter_;
   std::shared_ptr<Weight> adapter_a_;
+  double dropout_ = 0;
+  at::Tensor noise_factors_;
 };
 
 }  // namespace keel::nn

@@ -21,6 +21,15 @@ std::vector<Weight*> weights_of(const std::vector<Parameter>& parameters) {
   return weights;
 }
 
+std::vector<int64_t> LoraConfig::adapted(const std::string& name, int64_t parts) const {
+  std::vector<int64_t> found;
+  for (int64_t part = 0; part < parts && rank > 0; ++part) {
+    const auto is_it = [&](const auto& target) { return name.ends_with(target.first) && target.second == part; };
+    if (targets.empty() || std::ranges::any_of(targets, is_it)) found.push_back(part);
+  }
+  return found;
+}
+
 std::shared_ptr<Weight> Parameters::weight_of(const at::Tensor& value) {
   Parameter& owner = *std::ranges::find_if(all_, [&](const Parameter& other) { return other.value.is_same(value); });
   if (!owner.weight) owner.weight = std::make_shared<Weight>(value);

@@ -36,10 +36,15 @@ std::vector<Weight*> weights_of(const std::vector<Parameter>& parameters);
 /// Low-rank adaptation (Hu et al., 2021): a frozen matrix W acts as W + alpha / rank * B * A.
 struct LoraConfig {
   [[nodiscard]] double scale() const { return alpha / static_cast<double>(rank); }
+  /// Which of the `parts` of the linear map `name` get an adapter.
+  [[nodiscard]] std::vector<int64_t> adapted(const std::string& name, int64_t parts) const;
 
   int64_t rank = 0;  ///< 0 for none.
   double alpha = 0;
   std::vector<int64_t> tokens;  ///< Whose rows of the embedding and of the head are trained too.
+  double dropout = 0;
+  /// The end of a map's name, and a part of it. If there are none, all are adapted.
+  std::vector<std::pair<std::string, int64_t>> targets;
 };
 
 /// All of a model's tensors, by name, in the order of the forward pass. Modules keep handles to their own.

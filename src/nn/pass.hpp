@@ -35,6 +35,8 @@ struct Pass {
   std::vector<at::Tensor>* selected_masses = nullptr;  ///< Each NSA layer adds the mean of its ops::selected_mass().
   bool recomputes = false;           ///< Activation checkpointing, in any decoder that can, whatever its config says.
   int64_t counted_rows = INT64_MAX;  ///< No more rows than this count in a summed loss. The others are spared its head.
+  /// Random int32 [tokens, 1], from which adapters derive their dropout, so that a recomputed block gets the same.
+  at::Tensor token_noise;
 
   /// Counts dot products of `size` terms each.
   void count_flops(double products, int64_t size) const {

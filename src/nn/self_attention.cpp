@@ -42,6 +42,15 @@ PositionInfo PositionInfo::of(const ops::Documents& documents, const BlockSpec& 
   return info;
 }
 
+PositionInfo PositionInfo::of(const ops::Forks& forks, const BlockSpec& block, const at::Tensor& frequencies) {
+  PositionInfo info = of(forks.first(), block, {});
+  info.forks = forks;
+  info.second = std::make_shared<const PositionInfo>(of(forks.second(), block, {}));
+  if (frequencies.defined())
+    info.angles = ops::rope_cos_sin(forks.positions(), frequencies, block.rope.scaling.attention_factor);
+  return info;
+}
+
 Compressor::Compressor(Parameters& parameters, const std::string& name, const AttentionConfig& config, int64_t size) {
   if (config.compression == Compression::mean) return;
   position_embedding_ =
@@ -115,9 +124,13 @@ at::Tensor SelfAttention::operator()(const Norm& norm, Residual& stream, const P
   const ops::KeyValue& keys = cache != nullptr ? cache->tokens : qkv.keys;
 
   pass.count_flops(static_cast<double>(q.size(0) * heads) * positions.mean_keys, key_size + value_size);
-  const at::Tensor mixed = positions.attend ? positions.attend(name_, qkv)
-                           : sparse_        ? sparse_attention(x, q, keys, positions, cache, pass)
-                                            : attend(q, {keys}, {}, *positions.documents, pass.backend);
+  const auto within = [&](const PositionInfo& where, const ops::KeyValue& seen, const Pass& own) {
+    return sparse_ ? sparse_attention(x, q, seen, where, cache, own)
+                   : attend(q, {seen}, {}, *where.documents, own.backend);
+  };
+  at::Tensor mixed = positions.attend ? positions.attend(name_, qkv) : within(positions, keys, pass);
+  if (const auto& forks = positions.forks)
+    mixed = forks->merged(mixed, within(*positions.second, forks->moved(keys), pass.inference()));
   return out_(pass.observe(name_, mixed).flatten(1), pass);
 }
 

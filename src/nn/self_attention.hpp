@@ -5,6 +5,7 @@
 #include "nn/kv_cache.hpp"
 #include "nn/layers.hpp"
 #include "ops/compression.hpp"
+#include "ops/forks.hpp"
 
 namespace keel::nn {
 
@@ -12,8 +13,11 @@ namespace keel::nn {
 struct PositionInfo {
   /// For causal attention within `documents`. `frequencies` are those of the block's RoPE, if it has any.
   static PositionInfo of(const ops::Documents& documents, const BlockSpec& block, const at::Tensor& frequencies);
+  static PositionInfo of(const ops::Forks& forks, const BlockSpec& block, const at::Tensor& frequencies);
 
   std::optional<ops::Documents> documents;
+  std::optional<ops::Forks> forks;
+  std::shared_ptr<const PositionInfo> second;  ///< Of their second branches.
   at::Tensor key_mask;  ///< In their place, for attention that is not causal: bool [batch, count].
   /// In their place, for a model whose tokens lie otherwise: the attention itself, of the layer with that name.
   std::function<at::Tensor(const std::string& layer, ops::Qkv qkv)> attend;

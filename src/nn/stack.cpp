@@ -76,6 +76,19 @@ std::optional<ops::RolloutBlocks> Stack::rollout_blocks(const Memory& memory) co
   return result;
 }
 
+template <typename Layout>
+std::vector<PositionInfo> Stack::positions_in(const Layout& layout) const {
+  std::vector<PositionInfo> by_spec;
+  by_spec.reserve(config_.specs.size());
+  for (size_t i = 0; i < config_.specs.size(); ++i)
+    by_spec.push_back(PositionInfo::of(layout, config_.specs[i], rope_frequencies_[i]));
+  return by_spec;
+}
+
+at::Tensor Stack::operator()(const at::Tensor& x, const ops::Forks& forks, const Pass& pass) const {
+  return (*this)(x, positions_in(forks), pass);
+}
+
 at::Tensor Stack::operator()(const at::Tensor& x, const ops::Documents& documents, const Memory* memory,
                              const Pass& pass, const KvCache* cache) const {
   return (*this)(x, positions_in(documents), pass, cache, memory);
@@ -87,14 +100,6 @@ at::Tensor Stack::extend(const at::Tensor& x, int64_t length, KvCache& cache, co
   at::Tensor out = (*this)(x, positions_in(cache.next(length)), pass, &cache, memory);
   cache.advance(length);
   return out;
-}
-
-std::vector<PositionInfo> Stack::positions_in(const ops::Documents& documents) const {
-  std::vector<PositionInfo> by_spec;
-  by_spec.reserve(config_.specs.size());
-  for (size_t i = 0; i < config_.specs.size(); ++i)
-    by_spec.push_back(PositionInfo::of(documents, config_.specs[i], rope_frequencies_[i]));
-  return by_spec;
 }
 
 at::Tensor Stack::operator()(const at::Tensor& x, const std::vector<PositionInfo>& positions, const Pass& pass,

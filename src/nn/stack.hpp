@@ -41,6 +41,8 @@ class Stack {
   at::Tensor operator()(const at::Tensor& x, const ops::Documents& documents, const Memory* memory, const Pass& pass,
                         const KvCache* cache = nullptr) const;
 
+  at::Tensor operator()(const at::Tensor& x, const ops::Forks& forks, const Pass& pass) const;
+
   /// The same for the `length` tokens that follow those in `cache`, which takes them in.
   at::Tensor extend(const at::Tensor& x, int64_t length, KvCache& cache, const Memory* memory, const Pass& pass) const;
 
@@ -51,7 +53,8 @@ class Stack {
   [[nodiscard]] std::optional<ops::RolloutBlocks> rollout_blocks(const Memory& memory) const;
 
  private:
-  [[nodiscard]] std::vector<PositionInfo> positions_in(const ops::Documents& documents) const;
+  template <typename Layout>
+  [[nodiscard]] std::vector<PositionInfo> positions_in(const Layout& layout) const;
 
   StackConfig config_;
   c10::Device device_;

@@ -64,9 +64,11 @@ at::Tensor Weight::rows(const at::Tensor& ids) const {
 }
 
 at::Tensor Weight::cross_entropy(const at::Tensor& x, const at::Tensor& labels, int64_t classes, const Pass& pass) {
-  const at::Tensor values = read(pass);
-  return ops::linear_cross_entropy(x, at::GradMode::is_enabled() ? stored_ : values, labels, classes,
-                                   ops::kLogitsAtOnce, pass.backend);
+  at::Tensor values = read(pass);
+  if (at::GradMode::is_enabled())
+    values =
+        trained_rows_ ? stored_.index_copy(0, trained_rows_->ids, trained_rows_->values.to(stored_.dtype())) : stored_;
+  return ops::linear_cross_entropy(x, values, labels, classes, ops::kLogitsAtOnce, pass.backend);
 }
 
 at::Tensor Weight::summed_cross_entropy(const at::Tensor& x, const at::Tensor& labels, const at::Tensor& counted,

@@ -34,7 +34,7 @@ class Weight : NonCopyable {
   at::Tensor summed_cross_entropy(const at::Tensor& x, const at::Tensor& labels, const at::Tensor& counted,
                                   int64_t classes, const Pass& pass);
 
-  /// These take the place of a frozen matrix's own rows, and learn from rows() and summed_cross_entropy().
+  /// These take the place of a frozen matrix's own rows, and learn from rows() and the cross-entropies.
   void train_rows(std::optional<TrainedRows> trained);
   [[nodiscard]] const std::optional<TrainedRows>& trained_rows() const { return trained_rows_; }
 

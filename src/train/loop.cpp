@@ -68,6 +68,7 @@ class TrainingLoop {
     if (s_.run != nullptr)
       point.is_validated = s_.run->start_after(point.progress, keeps_config ? "" : t_.config_yaml, t_.later_steps);
     begin_at(point, resumes);
+    measure_start();
     if (t_.is_replay) return;
     if (!t_.train.init_from.empty() && progress_.step == 0 && validated_step_ != 0) {
       if (const double loss = validation_loss(); std::isfinite(loss)) progress_.start_loss = loss;
@@ -75,6 +76,20 @@ class TrainingLoop {
       display_.go_back_to(0);
     }
     if (progress_.restore_points.empty() && t_.guards.rolls_back) checkpoints_.save_restore_point();
+  }
+
+  void measure_start() {
+    const fs::path folder = t_.is_replay        ? t_.start_folder.parent_path()
+                            : s_.run != nullptr ? s_.run->folder().path()
+                                                : "";
+    const auto with_weights = [&](const std::function<void()>& work) {
+      require(progress_.step == 0, "what the run measured of its starting weights is missing from its folder. Start a ",
+              "new run from it with train.init_from");
+      work();
+    };
+    const auto alive = [&] { s_.watchdog.enter(progress_.step, Stage::evaluation); };
+    t_.task.measure_start(
+        {t_.runtime, folder, with_weights, true, progress_.step == 0 && !t_.is_replay, alive, &s_.group});
   }
 
   /// Takes up the point that rank 0 has chosen, and whose state it has restored.
@@ -340,6 +355,7 @@ void check_before_training(const Training& training) {
   injector_for(training).require_within(training.train.steps);
   const nn::Parameters& parameters = training.task.parameters();
   require_memory(parameters);
+  if (training.group->is_first()) training.task.show_data();
   log::info(with_commas(parameters.trainable_count()), " parameters; ", training.train.steps, " steps of ",
             training.train.rows_per_step(), " rows; ",
             training.task.epoch_rows() > 0 ? fixed(epochs_after(training, training.train.steps), 2) + " epochs; " : "",

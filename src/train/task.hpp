@@ -3,6 +3,7 @@
 #include <iosfwd>
 
 #include "core/files.hpp"
+#include "distributed/process_group.hpp"
 #include "guards/divergence.hpp"
 #include "guards/monitor.hpp"
 #include "run/metrics.hpp"
@@ -34,6 +35,18 @@ struct MetricNames {
   std::vector<std::pair<std::string, int>> compared = {{"loss", 1}};
 };
 
+/// A task's way to the weights that its run began with, and to what it has stored about them.
+struct Start {
+  const Runtime& runtime;
+  fs::path folder;  ///< The run or crash bundle; empty on other ranks than the first.
+  /// Calls `work` while the model has those weights.
+  std::function<void(const std::function<void()>& work)> with_its_weights;
+  bool trains = false;
+  bool is_now = false;  ///< The run is about to take its first step, so what is stored may be out of date.
+  std::function<void()> on_batch = [] {};
+  distributed::ProcessGroup* group = &distributed::ProcessGroup::alone();
+};
+
 /// Data, model, loss and metrics. The trainer knows a task only through this.
 class Task {
  public:
@@ -41,6 +54,7 @@ class Task {
   virtual ~Task() = default;
 
   [[nodiscard]] nn::Parameters& parameters() { return parameters_; }
+  [[nodiscard]] const nn::Parameters& parameters() const { return parameters_; }
   [[nodiscard]] virtual guards::Monitors monitors() const { return {}; }
   /// What --inject can plant in this task, besides the faults that any model can have.
   [[nodiscard]] virtual std::vector<Fault> faults() const { return {}; }
@@ -53,6 +67,10 @@ class Task {
   virtual void fit_statistics() {}
   /// In its place, once the weights of train.init_from are loaded. `run` is their run's folder, if that exists.
   virtual void start_from(const std::optional<fs::path>& /*run*/) {}
+  /// Logs what there is to learn, before a run's first step.
+  virtual void show_data() const {}
+  /// For a loss that compares the model with its starting weights. All ranks call it, once the data is loaded.
+  virtual void measure_start(const Start& /*start*/) {}
   /// Under LoRA: the tokens whose rows are trained beside the adapters, according to the config.
   [[nodiscard]] virtual std::vector<int64_t> trained_tokens() const { return {}; }
   /// Those, and after them any that the loaded data uses and the loaded weights have not learnt.

@@ -19,7 +19,7 @@ struct Training {
   std::string loss_settings;  ///< See run::Progress.
 
   std::optional<run::TrainState> start;  ///< None for a new model.
-  fs::path start_folder;                 ///< Where `start` lies.
+  fs::path start_folder;                 ///< Where `start` lies, or in a crash bundle would.
   run::LaterSteps later_steps = run::LaterSteps::drop;
   std::optional<int64_t> stop_after;
   std::vector<std::string> injections;

@@ -3,6 +3,7 @@
 #include <csignal>
 #include <deque>
 
+#include "support/conversations.hpp"
 #include "support/ports.hpp"
 #include "support/program.hpp"
 
@@ -108,6 +109,20 @@ TEST_P(RanksWith, TwoMatchOne) {
   ASSERT_TRUE(exits(train(task, "one", more), 0));
   ASSERT_TRUE(exits(launch(2, training(task, "two", more)), 0));
   expect_same_metrics("two", "one");
+}
+
+TEST_F(Ranks, ShareThePreferencePairsAndTheirReferenceAndResume) {
+  folder.write("chat.jinja", kPlainTemplate);
+  folder.write("pairs.jsonl", preference_lines(600));
+  const std::string pairs =
+      "--set train.init_from=base --set data.path=pairs.jsonl --set data.chat_template=chat.jinja --set "
+      "train.batch_size=3 ";
+  ASSERT_TRUE(exits(train("lm", "base"), 0));
+  ASSERT_TRUE(exits(train("lm", "one", pairs), 0));
+  ASSERT_TRUE(exits(launch(2, training("lm", "two", pairs + "--stop-after 2")), 0));
+  ASSERT_TRUE(exits(launch({training("lm", "two", pairs + "--resume"), training("lm", "unused", pairs)}), 0));
+  EXPECT_EQ(text("two/reference.json"), text("one/reference.json"));
+  EXPECT_NEAR(metrics("two").back().at("loss").get<double>(), metrics("one").back().at("loss").get<double>(), 1e-5);
 }
 
 TEST_P(RanksOfATask, TwoMatchOneAndOnlyTheFirstWrites) {

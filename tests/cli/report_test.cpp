@@ -1,3 +1,4 @@
+#include "support/conversations.hpp"
 #include "support/program.hpp"
 
 namespace keel::testing {
@@ -112,6 +113,22 @@ TEST_F(ReportInChromium, DrawsErrorsByFamilyAndFormulasWithSubscripts) {
               AllOf(HasSubstr("those of the test rows"), HasSubstr("Errors of &lt;i&gt;gap by family"),
                     HasSubstr(">Nb oxides<"), HasSubstr("ROC curve of metal"), HasSubstr("O<sub class=\"\">70</sub>"),
                     Not(HasSubstr("<i>"))));
+}
+
+TEST_F(ReportInChromium, ShowsTheVerdictOfATuningThatRuinedTheModel) {
+  folder.write("chat.jinja", kPlainTemplate);
+  folder.write("chat.jsonl", conversation_line({"a", std::string(30, 'b')}) + conversation_line({"<i>c", "d"}));
+  ASSERT_TRUE(exits(train("lm", "base"), 0));
+  const ChildResult tuned = train(
+      "lm", "run",
+      "--set train.init_from=base --set data.path=chat.jsonl --set data.chat_template=chat.jinja --set train.lr=0.05 "
+      "--set guards.divergence=off --set model.max_length=128");
+  ASSERT_TRUE(exits(tuned, 0));
+  const auto verdict =
+      AllOf(HasSubstr("The model got worse"), HasSubstr(" its answers: 1 of 1"), HasSubstr("bbb [cut off]"));
+  EXPECT_THAT(tuned.out, verdict);
+  ASSERT_TRUE(exits(keel("report run"), 0));
+  EXPECT_THAT(drawn("report.html"), AllOf(verdict, HasSubstr("u:&lt;i&gt;c")));
 }
 
 TEST_F(ReportInChromium, KeepsUsersTextAsText) {

@@ -15,6 +15,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "tests/fixtures/release-0.1"
+# The environment of scripts/test, which has gguf and openpyxl.
+PACKAGES = subprocess.getoutput(f"bash -c 'source \"{ROOT}/scripts/setup\"; cache_folder'") + "/transformers"
 
 # Training takes a few steps of a small model, and what needs a network or a cluster has a stand-in.
 STAND_INS = """
@@ -30,6 +32,7 @@ keel() {
   esac
   [[ $1 != train && $1 != cv ]] || small+=(train.steps=4 train.warmup_steps=1)
   for key in "${small[@]}"; do set -- "$@" --set "$key"; done
+  [[ " $* " != *" --gguf "* || -d $KEEL_PACKAGES ]] || return 0
   command keel "$@"
 }
 launch() { while [[ $1 != keel ]]; do shift; done; "$@"; }
@@ -60,6 +63,7 @@ def write_inputs(folder: Path) -> None:
     for part, text in (("train", prose * 2), ("val", prose.upper())):
         (folder / f"data/sources/{part}.jsonl").write_text('{"text": "' + text.replace('"', "") + '"}\n')
     shutil.copy(FIXTURES / "chats.jsonl", folder)
+    shutil.copy(FIXTURES / "chats.jsonl", folder / "alpaca_en_demo.json")
     days = (f"{2020 + i // 336}-{i // 28 % 12 + 1:02}-{i % 28 + 1:02},{i % 7 + i % 11}\n" for i in range(700))
     (folder / "sales.csv").write_text("date,sales\n" + "".join(days))
     metals = ["Mg", "Ba", "Fe", "Cu", "Nb", "Al", "Ga", "Zn", "Y", "La"]
@@ -75,11 +79,12 @@ def write_inputs(folder: Path) -> None:
 
 class Manual(unittest.TestCase):
     def shell(self, script: str, folder: Path) -> subprocess.CompletedProcess[str]:
-        environment = os.environ | {"PATH": f"{BUILD}:{os.environ['PATH']}", "KEEL_CACHE": str(folder / ".cache")}
+        path = f"{BUILD}:{os.environ['PATH']}:{PACKAGES}/bin"
+        environment = os.environ | {"PATH": path, "KEEL_CACHE": str(folder / ".cache")}
         return subprocess.run(
             ["bash", "-c", script],
             cwd=folder,
-            env=environment | {"CUDA_VISIBLE_DEVICES": ""},
+            env=environment | {"CUDA_VISIBLE_DEVICES": "", "KEEL_PACKAGES": PACKAGES},
             input="Hello\n",
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

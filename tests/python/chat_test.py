@@ -257,7 +257,8 @@ class Small(WithModel):
 
         result = tune("me/tiny a.json --out mine")
         self.assertNotIn("warning", result.stderr)
-        self.assertRegex(result.stdout, r"(?s)61 examples.*⟦the Work<\|end\|>⟧.*LoRA of rank 16.*3 epochs")
+        self.assertRegex(result.stderr, r"(?s)examples with \d+ tokens to learn.*⟦the Work<\|end\|>⟧")
+        self.assertRegex(result.stdout, r"(?s)LoRA of rank 16.*3 epochs.*Prompt: .*Say 59.*Before: .*After: ")
         before, after = map(float, re.findall(r"loss: (\S+) before, and (\S+) after", result.stdout)[0])
         self.assertLess(after, before)
         self.assertEqual(json.loads((self.folder / "mine/metrics.jsonl").read_text().splitlines()[-2])["epoch"], 3)

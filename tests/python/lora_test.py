@@ -49,6 +49,30 @@ class Cpu(EachFamily):
                 ours = safetensors.torch.load_file(self.folder / "adapter/adapter_model.safetensors")
                 self.assertEqual(ours.keys(), peft.get_peft_model_state_dict(theirs).keys())
 
+    def test_targets_and_dropout(self) -> None:
+        for name, targets in (("llama 3", ["v_proj", "q_proj", "up_proj"]), ("gpt2", ["c_proj"])):
+            with self.subTest(name):
+                model = self.save(**FAMILIES[name])
+                self.keel("import model --out base --overwrite")
+                tune = f"{TUNE} --overwrite --set lora.targets=[{','.join(targets)}] --set lora.dropout=0.3"
+                self.keel(f"{tune} --out tuned")
+                found = self.logits("tuned", self.ids)
+                self.keel("export tuned --out merged --overwrite")
+                self.assert_same_logits(found, self.loaded("merged"), self.ids)
+                self.keel("export tuned --out adapter --adapter --overwrite")
+                self.assert_same_logits(found, peft.PeftModel.from_pretrained(model, self.folder / "adapter"), self.ids)
+                config = peft.LoraConfig.from_pretrained(self.folder / "adapter")
+                self.assertEqual((config.target_modules, config.lora_dropout), (set(targets), 0.3))
+
+                self.keel(f"{tune} --out recomputed --set train.activation_checkpointing=true")
+                torch.testing.assert_close(self.logits("recomputed", self.ids), found, rtol=1e-4, atol=1e-4)
+                self.keel(f"{tune} --out undropped --set lora.dropout=0")
+                self.assertGreater((self.logits("undropped", self.ids) - found).abs().max(), 0.01)
+        self.keel(f"{TUNE} --out later --set train.init_from=tuned")
+        other = self.keel(f"{TUNE} --out x --set train.init_from=tuned --set lora.targets=c_fc", code=2).stderr
+        self.assertIn("the adapters of train.init_from have", other)
+        self.assertIn("some of c_attn, c_fc, c_proj,", self.keel(f"{TUNE} --set lora.targets=q_proj", code=2).stderr)
+
     def test_an_end_token_that_the_import_added_is_learned_and_exported(self) -> None:
         chat = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "the Work"}]
         for name in ("llama 2", "qwen3", "gemma3", "gpt2"):

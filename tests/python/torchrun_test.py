@@ -2,11 +2,10 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
 
-from support import BUILD, PACKAGES, InFolder
+from support import BUILD, PACKAGES, InFolder, free_port
 
 # In the first attempt, rank 1 is killed once there is a checkpoint. Its agent counts a restart, and the other does not.
 WORKER = """
@@ -22,12 +21,6 @@ elif ((RANK == 1)); then
 fi
 exec "$@"
 """
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
 
 
 class Cpu(InFolder):

@@ -19,4 +19,14 @@ inline std::string conversation_line(const Strings& turns) {
   return R"({"messages": [)" + join(messages, ", ") + "]}\n";
 }
 
+/// JSON Lines of preference pairs of many lengths, in which the answer that agrees is the better.
+inline std::string preference_lines(int count) {
+  std::string lines;
+  for (int i = 0; i < count; ++i) {
+    lines += concat(R"({"prompt": ")", std::string(i % 7, '?'), i, R"(", "chosen": "yes)", std::string(i % 3, '!'),
+                    R"(", "rejected": "no)", std::string(i % 5, '.'), "\"}\n");
+  }
+  return lines;
+}
+
 }  // namespace keel::testing

@@ -31,6 +31,11 @@ Json listed_templates(const Json& config, const std::string& file) {
   return templates;
 }
 
+bool has_own_template(const text::TokenizerFiles& files, const Json& config) {
+  return files.contains("chat_template.jinja") ||
+         (config.contains("chat_template") && !config["chat_template"].is_null());
+}
+
 struct Boundary {
   size_t tokens;  ///< That lie wholly before it.
   bool splits_token;
@@ -52,6 +57,13 @@ Boundary boundary(const text::Tokenizer& tokenizer, const std::vector<int32_t>& 
 
 }  // namespace
 
+bool has_template(const TemplateOptions& options) {
+  const text::TokenizerFiles files = text::read_tokenizer_files(options.tokenizer);
+  return !options.file.empty() ||
+         has_own_template(
+             files, text::parse_companion(files, "tokenizer_config.json", fs::path(options.tokenizer).parent_path()));
+}
+
 ChatTemplate::ChatTemplate(const TemplateOptions& options, const text::Tokenizer& tokenizer, const std::string& place)
     : tokenizer_(tokenizer), stop_tokens_(options.stop_tokens) {
   const text::TokenizerFiles files = text::read_tokenizer_files(options.tokenizer);
@@ -68,9 +80,8 @@ ChatTemplate::ChatTemplate(const TemplateOptions& options, const text::Tokenizer
     name_ = options.file.empty() ? folder / "chat_template.jinja" : options.file;
     templates["default"] = text::read_whole_text(name_, text::kSettingsLimit);
   } else {
-    require(config.contains("chat_template") && !config["chat_template"].is_null(), place,
-            ": conversations need a chat template, and the tokenizer ", options.tokenizer,
-            " has none; name a Jinja file with --set data.chat_template=FILE");
+    require(has_own_template(files, config), place, ": conversations need a chat template, and the tokenizer ",
+            options.tokenizer, " has none; name a Jinja file with --set data.chat_template=FILE");
     name_ = folder / "tokenizer_config.json";
     templates = listed_templates(config, name_);
   }
@@ -91,8 +102,19 @@ Json ChatTemplate::call(const char* method, const Json& conversation, const Stri
   return process_->call({{"method", method}, {"conversation", conversation}, {"arguments", arguments}}, context);
 }
 
+Json ChatTemplate::named_sources() const {
+  Json list;
+  for (const auto& item : setup_["templates"].items())
+    list.push_back({{"name", item.key()}, {"template", item.value()}});
+  return list;
+}
+
+std::string ChatTemplate::prompt_text(const Json& conversation, const std::string& place) {
+  return call("prompt", conversation, {}, place);
+}
+
 std::vector<int32_t> ChatTemplate::prompt(const Json& conversation, const std::string& place) {
-  std::vector<int32_t> ids = tokenizer_.encode_at(call("prompt", conversation, {}, place).get<std::string>(), place);
+  std::vector<int32_t> ids = tokenizer_.encode_at(prompt_text(conversation, place), place);
   require(!ids.empty(), place, ": the chat template of ", name_, " gives no text");
   return ids;
 }

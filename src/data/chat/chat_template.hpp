@@ -12,6 +12,8 @@ struct TemplateOptions {
   std::string date;                  ///< What strftime_now() takes for today, such as 2024-07-26; by default today.
 };
 
+bool has_template(const TemplateOptions& options);
+
 struct TokenizedConversation {
   std::vector<int32_t> ids;
   std::vector<bool> learned;  ///< For each id, whether the assistant wrote it.
@@ -26,6 +28,7 @@ class ChatTemplate {
 
   /// The conversation, and the opening of the assistant's next turn.
   std::vector<int32_t> prompt(const Json& conversation, const std::string& place);
+  std::string prompt_text(const Json& conversation, const std::string& place);
   /// The token that would end that turn, if the template writes one. The first that is found serves from then on.
   std::optional<int32_t> end_token(const Json& conversation, const std::string& place);
   /// Each of the assistant's turns is learned, from where its prompt ends up to and including the end token.
@@ -35,6 +38,8 @@ class ChatTemplate {
 
   [[nodiscard]] std::optional<int32_t> known_end_token() const { return end_token_; }
   [[nodiscard]] const text::Tokenizer& tokenizer() const { return tokenizer_; }
+  /// A list of each template's `name` and `template`.
+  [[nodiscard]] Json named_sources() const;
   /// Of all that the result depends on, other than the conversation.
   [[nodiscard]] std::string fingerprint() const;
 

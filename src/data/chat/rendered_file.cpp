@@ -1,6 +1,7 @@
 #include "data/chat/rendered_file.hpp"
 
 #include <chrono>
+#include <ranges>
 
 #include "core/log.hpp"
 #include "core/sha256.hpp"
@@ -34,18 +35,48 @@ Words words_of(const TokenizedConversation& sequence) {
   return words;
 }
 
+/// The chosen and the rejected conversation, which are the same before the first token that either learns.
+std::vector<TokenizedConversation> render_pair(const Json& row, ChatTemplate& chat_template, const std::string& place) {
+  std::vector<TokenizedConversation> pair;
+  for (const Json& conversation : as_chosen_and_rejected(row, place)) {
+    auto sequences = chat_template.tokenize(read_conversation(conversation, place), false, place);
+    require(sequences.size() <= 1, place,
+            ": the template rewrites earlier turns, so a pair's two answers must each be a single turn");
+    pair.push_back(sequences.empty() ? TokenizedConversation() : std::move(sequences[0]));
+  }
+  const size_t same = std::ranges::mismatch(pair[0].ids, pair[1].ids).in1 - pair[0].ids.begin();
+  if (same == pair[0].ids.size() || same == pair[1].ids.size()) return pair;
+  const auto learns_by_then = [&](const TokenizedConversation& one) {
+    return std::ranges::count(one.learned | std::views::take(same + 1), true) > 0;
+  };
+  // An answer's start can change how the prompt's last word is cut into tokens.
+  if (std::ranges::none_of(pair, learns_by_then)) {
+    for (TokenizedConversation& one : pair)
+      std::fill(one.learned.begin() + static_cast<int64_t>(same), std::ranges::find(one.learned, true), true);
+  }
+  return pair;
+}
+
+std::vector<TokenizedConversation> render(const Json& row, bool is_literal, bool has_pairs, ChatTemplate& chat_template,
+                                          const std::string& place) {
+  require(is_literal || is_preference(row) == has_pairs, place,
+          R"(: either all rows of a file have "chosen" and "rejected", or none, and this one differs from the first)");
+  if (has_pairs) return render_pair(row, chat_template, place);
+  auto sequences =
+      chat_template.tokenize(read_conversation(is_literal ? row : as_messages(row, place), place), is_literal, place);
+  if (sequences.empty()) sequences.emplace_back();
+  return sequences;
+}
+
 /// Returns the reader's warning.
-std::string render_all(const fs::path& file, const text::CorpusOptions& options, ChatTemplate& chat_template,
-                       OutputFile& out) {
+std::string render_all(const fs::path& file, const text::CorpusOptions& options, bool has_pairs,
+                       ChatTemplate& chat_template, OutputFile& out) {
   Words index;
   std::array<uint8_t, 32> digest{};
   auto reported = std::chrono::steady_clock::now();
   std::string warning = visit_rows(file, options, [&](const Json& row, RowNumber number, double progress) {
     const std::string place = number.in(file);
-    const Json conversation = read_conversation(options.is_literal ? row : as_messages(row, place), place);
-    std::vector<TokenizedConversation> sequences = chat_template.tokenize(conversation, options.is_literal, place);
-    if (sequences.empty()) sequences.emplace_back();
-    for (const TokenizedConversation& sequence : sequences) {
+    for (const TokenizedConversation& sequence : render(row, options.is_literal, has_pairs, chat_template, place)) {
       const Words words = words_of(sequence);
       const auto first_learned = words.empty() ? 0
                                                : std::find(sequence.learned.begin() + 1, sequence.learned.end(), true) -
@@ -72,12 +103,16 @@ std::string render_all(const fs::path& file, const text::CorpusOptions& options,
 
 RenderedFile::RenderedFile(const fs::path& file, ChatTemplate& chat_template, const text::CorpusOptions& options)
     : file_(file) {
+  visit_rows(file, options, [&](const Json& first, RowNumber /*number*/, double /*progress*/) {
+    has_pairs_ = !options.is_literal && is_preference(first);
+    return false;
+  });
   text::CacheEntry entry(file, concat(chat_template.fingerprint(), options.is_literal), options, ".bin");
   const auto open_entry = [&] { open(entry.path(), chat_template.tokenizer()); };
   if (entry.open_or_lock(open_entry)) return;
   StagedPath staged(entry.path());
   OutputFile out(staged.path(), OutputFile::Mode::replace);
-  const std::string warning = render_all(file, options, chat_template, out);
+  const std::string warning = render_all(file, options, has_pairs_, chat_template, out);
   if (!warning.empty()) log::warning(warning);
   entry.commit(staged, warning);
   open_entry();
@@ -104,6 +139,7 @@ void RenderedFile::open(const fs::path& entry, const text::Tokenizer& tokenizer)
     require(word(1) < std::max(word(0), 1U), entry.string(), " is corrupt: a turn starts past its conversation's end");
     offset += word(0);
   }
+  require(!has_pairs_ || entries_.size() % 2 == 0, entry.string(), " is corrupt: a pair lacks its second half");
   require(offset == unread, entry.string(), " is corrupt: its index lists ", offset, " tokens, but it holds ", unread);
 }
 

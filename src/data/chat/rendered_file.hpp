@@ -21,6 +21,8 @@ class RenderedFile {
   RenderedFile(const fs::path& file, ChatTemplate& chat_template, const text::CorpusOptions& options);
 
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
+  /// Whether the entries are preference pairs: each chosen conversation, and then the rejected one.
+  [[nodiscard]] bool has_pairs() const { return has_pairs_; }
   /// The first `tokens` of a conversation. Thread-safe.
   [[nodiscard]] TokenizedConversation read(const Entry& entry, int64_t tokens) const;
   [[nodiscard]] std::string place(const Entry& entry) const {
@@ -37,6 +39,7 @@ class RenderedFile {
   fs::path file_;
   std::unique_ptr<text::Shard> words_;
   std::vector<Entry> entries_;
+  bool has_pairs_ = false;
   int32_t end_token_ = 0;
   std::string fingerprint_;
 };

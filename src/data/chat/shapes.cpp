@@ -114,9 +114,6 @@ Json turns_of_pair(const Json& row, const std::string& question, const std::stri
 }
 
 Json turns_of(const Json& row, const std::string& place) {
-  require(
-      !row.contains("chosen") || !row.contains("rejected"), place,
-      R"(: keel does not train on preferences. To learn the better answers, give "chosen" as the "completion" and drop "rejected")");
   for (const char* key : kLists) {
     if (row.contains(key)) return field({{key, unpacked(row[key], place)}}, key, Json::array(), place);
   }
@@ -126,7 +123,61 @@ Json turns_of(const Json& row, const std::string& place) {
   return field(row, "messages", Json::array(), place);
 }
 
+/// A string, a message or a list of them, as the turns of a conversation.
+Json turns_in(const Json& row, const char* key, const char* role, const std::string& place) {
+  Json value = row[key];
+  if (value.is_string()) {  // In a table it may be JSON, but an answer may be other JSON too.
+    const Json parsed = Json::parse(value.get<std::string>(), nullptr, false);
+    const Json& first = parsed.is_array() && !parsed.empty() ? parsed[0] : parsed;
+    if (first.contains("role") || (first.contains("from") && first.contains("value")))
+      value = parse_json(value.get<std::string>(), place);
+  }
+  if (value.is_object()) return Json::array({value});
+  return value.is_array() ? value : Json::array({message(role, field(row, key, "", place))});
+}
+
+/// The turns before the answers of a preference pair, if the row has them apart.
+Json prompt_of_preference(Json row, const std::string& place) {
+  for (const char* key : kLists) {
+    if (row.contains(key)) return turns_of(row, place);
+  }
+  for (const auto& [question, answer] : kPairs) {
+    if (!row.contains(question)) continue;
+    const Json turns = turns_in(row, question, "user", place);
+    if (turns != Json::array({{{"role", "user"}, {"content", row[question]}}})) row[question] = turns;
+    row["chosen"] = Json::array();
+    return turns_of_pair(row, question, "chosen", place);
+  }
+  throw InputError(place, R"(: the pair has no prompt. Give a "prompt", or begin both lists with the same messages)");
+}
+
 }  // namespace
+
+bool is_preference(const Json& row) {
+  return !row.value("chosen", Json()).is_null() && !row.value("rejected", Json()).is_null();
+}
+
+std::array<Json, 2> as_chosen_and_rejected(const Json& row, const std::string& place) {
+  const Json chosen = turns_in(row, "chosen", "assistant", place);
+  const Json rejected = turns_in(row, "rejected", "assistant", place);
+  require(!chosen.empty() && !rejected.empty(), place, R"(: "chosen" and "rejected" each need an answer)");
+  const int64_t common =
+      std::mismatch(chosen.begin(), chosen.end() - 1, rejected.begin(), rejected.end() - 1).first - chosen.begin();
+  Json prompt = Json::array_t(chosen.begin(), chosen.begin() + common);
+  const Json opener = common > 0 && prompt[0].is_object() ? as_message(prompt[0], place)["role"] : Json();
+  if (opener != "user" && opener != "system") {
+    const Json given = prompt_of_preference(row, place);
+    prompt.insert(prompt.begin(), given.begin(), given.end());
+  }
+  leave_unlearned(prompt);
+  const auto with = [&](const Json& answer) {
+    Json own = row;
+    own["messages"] = prompt;
+    own["messages"].insert(own["messages"].end(), answer.begin() + common, answer.end());
+    return as_messages(own, place);
+  };
+  return {with(chosen), with(rejected)};
+}
 
 bool has_a_shape(const Json& row) {
   const auto has_both = [&](const std::pair<const char*, const char*>& keys) {
@@ -144,7 +195,7 @@ bool is_field_of_a_shape(const std::string& name) {
 std::string known_shapes() {
   Strings shapes(kLists.begin(), kLists.end());
   for (const auto& [question, answer] : kPairs) shapes.push_back(concat(question, " and ", answer));
-  return join(shapes, "; ");
+  return join(shapes, "; ") + "; or a prompt with chosen and rejected";
 }
 
 Json as_messages(const Json& row, const std::string& place) {

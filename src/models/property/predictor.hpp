@@ -1,11 +1,12 @@
 #pragma once
 
+#include <span>
+
 #include "chem/table.hpp"
 #include "models/property/forest.hpp"
 #include "models/property/networks.hpp"
 #include "models/property/standardizer.hpp"
 #include "nn/batch.hpp"
-#include <span>
 
 namespace keel::models {
 

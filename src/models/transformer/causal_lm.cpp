@@ -24,6 +24,7 @@ int64_t table_rows(const CausalLmConfig& config, int64_t tokens) {
 CausalLm::CausalLm(nn::Parameters& parameters, const CausalLmConfig& config, int64_t tokens)
     : tokens_(tokens),
       scales_embedding_(config.family->scales_embedding),
+      drops_(config.lora.dropout > 0),
       embedding_(parameters.weight_of(parameters.add(
           "embedding", {table_rows(config, tokens), config.decoder.shape.width}, kTableInit, nn::Kind::embedding))),
       position_embedding_(config.positions == 0
@@ -68,16 +69,33 @@ std::vector<int64_t> CausalLm::untrained_among(const std::vector<int64_t>& token
   return {found.begin(), found.end()};
 }
 
-at::Tensor CausalLm::states(const at::Tensor& inputs, const ops::Documents& documents, const nn::Pass& pass,
-                            const nn::KvCache* cache) const {
+at::Tensor CausalLm::embedded(const at::Tensor& inputs, int64_t length, const std::function<at::Tensor()>& positions,
+                              const nn::Pass& pass) const {
   at::Tensor x = embedding_->rows(inputs.flatten());
   if (scales_embedding_) x = x * std::sqrt(x.size(1));
   if (position_embedding_.defined()) {
-    require(documents.length() <= position_embedding_.size(0), "this model has learned ", position_embedding_.size(0),
-            " positions, too few for a sequence of ", documents.length());
-    x = x + at::embedding(position_embedding_, documents.positions());
+    require(length <= position_embedding_.size(0), "this model has learned ", position_embedding_.size(0),
+            " positions, too few for a sequence of ", length);
+    x = x + at::embedding(position_embedding_, positions());
   }
-  return decoder_(pass.observe("embedding", x), documents, nullptr, pass, cache);
+  return pass.observe("embedding", x);
+}
+
+nn::Pass CausalLm::with_noise(nn::Pass pass, const at::Tensor& inputs) const {
+  if (drops_ && pass.training)
+    pass.token_noise = at::randint(INT32_MIN, INT32_MAX, {inputs.numel(), 1}, inputs.options().dtype(at::kInt));
+  return pass;
+}
+
+at::Tensor CausalLm::states(const at::Tensor& inputs, const ops::Documents& documents, const nn::Pass& pass,
+                            const nn::KvCache* cache) const {
+  const at::Tensor x = embedded(inputs, documents.length(), [&] { return documents.positions(); }, pass);
+  return decoder_(x, documents, nullptr, with_noise(pass, inputs), cache);
+}
+
+at::Tensor CausalLm::states(const at::Tensor& inputs, const ops::Forks& forks, const nn::Pass& pass) const {
+  const at::Tensor x = embedded(inputs, forks.first().length(), [&] { return forks.positions(); }, pass);
+  return decoder_(x, forks, with_noise(pass, inputs));
 }
 
 at::Tensor CausalLm::logits(const at::Tensor& states, const nn::Pass& pass) const {
@@ -86,6 +104,15 @@ at::Tensor CausalLm::logits(const at::Tensor& states, const nn::Pass& pass) cons
 
 at::Tensor CausalLm::losses(const at::Tensor& states, const at::Tensor& labels, const nn::Pass& pass) const {
   return head_.cross_entropy(states, labels.flatten(), tokens_, pass);
+}
+
+at::Tensor CausalLm::counted_losses(const at::Tensor& states, const at::Tensor& labels, const at::Tensor& counted,
+                                    const nn::Pass& pass) const {
+  const at::Tensor order = counted.flatten().to(at::kByte).argsort(/*stable=*/true, 0, /*descending=*/true);
+  const at::Tensor taken = order.slice(0, 0, pass.counted_rows);
+  const at::Tensor some = losses(states.index_select(0, taken), labels.flatten().index_select(0, taken), pass);
+  const at::Tensor all = at::constant_pad_nd(some, {0, order.size(0) - taken.size(0)});
+  return at::where(counted, all.index_select(0, order.argsort()).view_as(counted), 0);
 }
 
 at::Tensor CausalLm::summed_loss(const at::Tensor& states, const at::Tensor& labels, const at::Tensor& counted,

@@ -19,11 +19,15 @@ class CausalLm {
   /// [tokens, width], of the `inputs` that `documents` describe. Cached documents need their `cache`.
   [[nodiscard]] at::Tensor states(const at::Tensor& inputs, const ops::Documents& documents, const nn::Pass& pass,
                                   const nn::KvCache* cache = nullptr) const;
+  [[nodiscard]] at::Tensor states(const at::Tensor& inputs, const ops::Forks& forks, const nn::Pass& pass) const;
 
   [[nodiscard]] at::Tensor logits(const at::Tensor& states, const nn::Pass& pass) const;
   /// Each label's cross-entropy.
   [[nodiscard]] at::Tensor losses(const at::Tensor& states, const at::Tensor& labels, const nn::Pass& pass) const;
-  /// Their sum over the labels that are `counted`, which is cheaper to differentiate.
+  /// The same in the shape of `counted`, and 0 for a label that is not.
+  [[nodiscard]] at::Tensor counted_losses(const at::Tensor& states, const at::Tensor& labels, const at::Tensor& counted,
+                                          const nn::Pass& pass) const;
+  /// Their sum, which is cheaper to differentiate.
   [[nodiscard]] at::Tensor summed_loss(const at::Tensor& states, const at::Tensor& labels, const at::Tensor& counted,
                                        const nn::Pass& pass) const;
 
@@ -38,8 +42,13 @@ class CausalLm {
   [[nodiscard]] c10::Device device() const { return embedding_->stored().device(); }
 
  private:
+  [[nodiscard]] at::Tensor embedded(const at::Tensor& inputs, int64_t length,
+                                    const std::function<at::Tensor()>& positions, const nn::Pass& pass) const;
+  [[nodiscard]] nn::Pass with_noise(nn::Pass pass, const at::Tensor& inputs) const;
+
   int64_t tokens_;
   bool scales_embedding_;
+  bool drops_;
   std::shared_ptr<nn::Weight> embedding_;
   at::Tensor position_embedding_;
   nn::Stack decoder_;

@@ -43,6 +43,9 @@ const Family& gpt2_family();
 
 inline constexpr const char* kHfHead = "lm_head.weight";
 
+/// The name of a weight or a bias, less its last part.
+inline std::string module_of(const std::string& tensor) { return tensor.substr(0, tensor.rfind('.')); }
+
 /// The family's tensor_names(), and the head unless it is tied.
 std::vector<Stacked> hf_layout(const CausalLmConfig& model, int64_t table_rows);
 

@@ -13,9 +13,7 @@ namespace {
 /// Each table, with the parameter that holds its rows of lora.tokens.
 constexpr std::array kTrainedRows{std::pair{"embedding", kEmbeddingRows}, std::pair{"head.weight", kHeadRows}};
 
-std::string module_of(const std::string& weight) { return weight.substr(0, weight.rfind('.')); }
-
-/// The outputs of a block's matrix, in the `count` parts that have an adapter each.
+/// The outputs of a block's matrix, in the `count` parts that can have an adapter each.
 std::vector<int64_t> adapted_rows(int64_t outputs, int64_t count, const ops::HeadShape& heads) {
   if (count != 3) return std::vector(count, outputs / count);
   const int64_t queries = heads.heads * heads.key_size;
@@ -39,16 +37,23 @@ Json hf_config(const CausalLmConfig& model, int64_t table_rows) {
 nn::LazyTensors merged(const nn::LazyTensors& weights, const CausalLmConfig& model) {
   nn::LazyTensors whole = weights;
   std::erase_if(whole, [](const auto& named) { return named.first.find(".lora_") != std::string::npos; });
-  for (auto& [name, tensor] : whole) {
-    const std::string module = module_of(name);
-    if (!name.ends_with(".weight") || !weights.contains(module + ".lora_a")) continue;
-    tensor.read = [base = tensor, a = weights.at(module + ".lora_a"), b = weights.at(module + ".lora_b"),
-                   lora = model.lora, heads = model.decoder.specs.front().attention.heads] {
-      const ops::Tensors rights = a.read().split(lora.rank);
-      ops::Tensors updates = b.read().split_with_sizes(adapted_rows(base.shape[0], std::ssize(rights), heads));
-      for (size_t i = 0; i < updates.size(); ++i) updates[i] = updates[i].mm(rights[i]);
-      return base.read().add(at::cat(updates), lora.scale());
-    };
+  for (const Stacked& stacked : hf_layout(model, 0)) {
+    const std::string module = module_of(stacked.name);
+    if (!stacked.name.ends_with(".weight") || !weights.contains(module + ".lora_a")) continue;
+    const nn::LazyTensor& base = weights.at(stacked.name);
+    const int64_t parts = std::ssize(stacked.parts);
+    whole.at(stacked.name).read =
+        [base, a = weights.at(module + ".lora_a"), b = weights.at(module + ".lora_b"), lora = model.lora,
+         adapted = model.lora.adapted(module, parts),
+         rows = adapted_rows(base.shape[0], parts, model.decoder.specs.front().attention.heads)] {
+          const ops::Tensors rights = a.read().split(lora.rank);
+          const ops::Tensors lefts = b.read().split_with_sizes(rows);
+          at::Tensor sum = base.read().to(at::kFloat, /*non_blocking=*/false, /*copy=*/true);
+          const ops::Tensors pieces = sum.split_with_sizes(rows);
+          for (size_t i = 0; i < adapted.size(); ++i)
+            pieces[adapted[i]].add_(lefts[adapted[i]].mm(rights[i]), lora.scale());
+          return sum;
+        };
   }
   for (const auto& [table, rows] : kTrainedRows) {
     if (!weights.contains(rows)) continue;
@@ -90,11 +95,14 @@ PeftAdapter peft_adapter(const nn::LazyTensors& weights, const CausalLmConfig& m
   for (const Stacked& stacked : hf_layout(model, 0)) {
     const std::string own = module_of(stacked.name);
     if (!stacked.name.ends_with(".weight") || !weights.contains(own + ".lora_a")) continue;
+    const std::vector<int64_t> adapted = model.lora.adapted(own, std::ssize(stacked.parts));
     int64_t first = 0;
     for (int64_t i = 0; i < std::ssize(stacked.parts); first += stacked.parts[i++].rows) {
+      const int64_t place = std::ranges::find(adapted, i) - adapted.begin();
+      if (place == std::ssize(adapted)) continue;
       const std::string module = "base_model.model." + in_base(module_of(stacked.parts[i].name));
       adapter.tensors[module + ".lora_A.weight"] =
-          weights.at(own + ".lora_a").rows(i * model.lora.rank, model.lora.rank);
+          weights.at(own + ".lora_a").rows(place * model.lora.rank, model.lora.rank);
       adapter.tensors[module + ".lora_B.weight"] = weights.at(own + ".lora_b").rows(first, stacked.parts[i].rows);
       targets.insert(module.substr(module.rfind('.') + 1));
     }
@@ -110,6 +118,7 @@ PeftAdapter peft_adapter(const nn::LazyTensors& weights, const CausalLmConfig& m
                     {"lora_alpha", Json(whole_alpha) == model.lora.alpha ? Json(whole_alpha) : Json(model.lora.alpha)},
                     {"target_modules", target_modules},
                     {"fan_in_fan_out", transposed},
+                    {"lora_dropout", model.lora.dropout},
                     {"base_model_name_or_path", base.folder}};
   for (const Stacked& stacked : hf_layout(model, 0)) {
     for (const auto& [table, rows] : kTrainedRows) {

@@ -86,10 +86,13 @@ void tokenize_flags(CLI::App& sub, TokenizeCommand& c) {
 
 void export_flags(CLI::App& sub, ExportCommand& c) {
   cli::add_model(sub, c.model);
-  sub.add_option("--out", c.out, "The folder to write; by default RUN/huggingface");
+  sub.add_option("--out", c.out, "The folder to write; by default RUN/huggingface or RUN/gguf");
   sub.add_flag("--adapter", c.adapter, "Write LoRA's adapters for PEFT, not the merged model");
   sub.add_option("--precision", c.precision, "Of the weights that are written; by default that of the imported model")
       ->check(CLI::IsMember({"fp32", "bf16", "fp16"}));
+  sub.add_option("--gguf", c.gguf, "Write model.gguf in this type, and a Modelfile, for llama.cpp and Ollama")
+      ->check(CLI::IsMember({"f16", "q8_0"}))
+      ->excludes("--adapter", "--precision");
   sub.add_flag("--overwrite", c.overwrite, "Replace an earlier export");
 }
 
@@ -106,8 +109,8 @@ void add_commands(cli::CommandLine& line) {
            "keel tune HuggingFaceTB/SmolLM2-135M-Instruct chats.jsonl --out runs/mine", tune_flags);
   line.add("preview", "Show conversations as a model would learn them", "keel preview runs/smol --data chats.jsonl",
            preview_flags, false);
-  line.add("export", "Write a language model for transformers", "keel export runs/tuned --out my-model", export_flags,
-           false);
+  line.add("export", "Write a language model for transformers, llama.cpp or Ollama",
+           "keel export runs/tuned --out my-model", export_flags, false);
   line.add("tokenize", "Turn text into a token shard",
            "keel tokenize corpus.jsonl.zst --tokenizer gpt2/tokenizer.json --out corpus.bin", tokenize_flags, false);
 }

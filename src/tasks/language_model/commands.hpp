@@ -62,6 +62,7 @@ struct ExportCommand {
   commands::ModelChoice model;
   fs::path out;
   bool adapter = false;
+  std::string gguf;       ///< f16 or q8_0, or empty for a Hugging Face folder.
   std::string precision;  ///< Chosen by the model if empty.
   bool overwrite = false;
 };

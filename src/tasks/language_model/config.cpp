@@ -97,6 +97,7 @@ LmConfig LmConfig::read(Config& config) {
   config.check(data.recall_facts == 0 || !data.separate_documents, "data.recall_facts",
                "with data.separate_documents, a fact could not be recalled from another document");
 
+  result.beta = config.number("dpo.beta", result.beta, kPositive);
   result.model = models::CausalLmConfig::read(config, data.sequence_length);
   config.check(result.model.positions == 0 || data.sequence_length <= result.model.positions, "data.sequence_length",
                concat("this model has learned only ", result.model.positions, " positions (model.positions)"));

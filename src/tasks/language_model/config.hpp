@@ -31,7 +31,8 @@ struct LmConfig {
 
   models::CausalLmConfig model;
   LmDataConfig data;
-  fs::path origin;  ///< The run that this one is tuned from; empty if there is none.
+  double beta = 0.1;  ///< Of DPO.
+  fs::path origin;    ///< The run that this one is tuned from; empty if there is none.
 };
 
 }  // namespace keel::tasks::lm

@@ -7,9 +7,9 @@
 #include "data/text/whole_file.hpp"
 #include "models/transformer/hf_export.hpp"
 #include "models/transformer/hf_keel_export.hpp"
-#include "nn/safetensors.hpp"
 #include "tasks/language_model/commands.hpp"
 #include "tasks/language_model/export_folder.hpp"
+#include "tasks/language_model/export_gguf.hpp"
 #include "tasks/language_model/pending_output.hpp"
 #include "tasks/language_model/source.hpp"
 #include "tasks/language_model/spec.hpp"
@@ -29,15 +29,8 @@ WeightType weight_type(const std::string& precision) {
 }
 
 void write_weights(const fs::path& file, nn::LazyTensors tensors, c10::ScalarType dtype, const PendingOutput& pending) {
-  for (auto& [name, tensor] : tensors) {
-    tensor = {tensor.shape, dtype, [&, read = tensor.read] {
-                pending.stop_if_interrupted();
-                return read().to(dtype);
-              }};
-  }
-  OutputFile output(file, OutputFile::Mode::replace);
-  nn::write_safetensors(tensors, [&](std::string_view piece) { output.write(piece); });
-  output.sync();
+  for (auto& [name, tensor] : tensors) tensor.dtype = dtype;
+  pending.write_tensors(file, std::move(tensors));
 }
 
 Json special_ids(const LmTask& task, const fs::path& run) {
@@ -159,10 +152,25 @@ class Exporter {
   const PendingOutput& pending_;
 };
 
+/// `folder` will be moved to `target`. Returns what it holds.
+std::string write_for_transformers(const ExportCommand& command, const commands::TrainedModel& trained,
+                                   const fs::path& folder, const fs::path& target, const PendingOutput& pending) {
+  const Exporter exporter(trained.task_as<LmTask>(language_model_spec()), command.model.run, pending);
+  const std::string precision = command.precision.empty() ? exporter.usual_precision() : command.precision;
+  if (command.adapter) {
+    exporter.write_adapter(folder, target, trained.weights, trained.job.task->parameters().base(), precision);
+  } else {
+    exporter.write_model(folder, trained.weights, precision);
+  }
+  return concat("as ", command.adapter ? "an adapter of " : "", "a ", exporter.architecture(), " in ", precision,
+                exporter.is_own_architecture() ? ", which transformers loads after `import keel`" : "");
+}
+
 }  // namespace
 
 int execute(const ExportCommand& command, const RuntimeOptions& /*options*/) {
-  const fs::path out = command.out.empty() ? command.model.run / "huggingface" : command.out;
+  const fs::path out =
+      command.out.empty() ? command.model.run / (command.gguf.empty() ? "huggingface" : "gguf") : command.out;
   require_exportable_to(out, command.overwrite);
   const commands::TrainedModel trained(command.model, {.device = "cpu"}, commands::Job::Weights::shapes_only);
   const auto& task = trained.task_as<LmTask>(language_model_spec());
@@ -171,20 +179,17 @@ int execute(const ExportCommand& command, const RuntimeOptions& /*options*/) {
 
   const fs::path target = absolute_folder(out);
   const PendingOutput pending(target);
-  const Exporter exporter(task, command.model.run, pending);
-  const std::string precision = command.precision.empty() ? exporter.usual_precision() : command.precision;
   make_folders(target.parent_path());
   StagedPath staged(target);
-  if (command.adapter) {
-    exporter.write_adapter(staged.path(), target, trained.weights, trained.job.task->parameters().base(), precision);
+  std::string form = concat("as GGUF in ", command.gguf, "\nNext: ollama create NAME -f ", (out / kModelfile).string());
+  if (command.gguf.empty()) {
+    form = write_for_transformers(command, trained, staged.path(), target, pending);
   } else {
-    exporter.write_model(staged.path(), trained.weights, precision);
+    write_gguf(task, command.model.run, trained.weights, command.gguf, staged.path(), pending);
   }
   pending.stop_if_interrupted();
   staged.commit();
-  std::cout << out.string() << ": the model of step " << trained.step << ", as "
-            << (command.adapter ? "an adapter of " : "") << "a " << exporter.architecture() << " in " << precision
-            << (exporter.is_own_architecture() ? ", which transformers loads after `import keel`\n" : "\n");
+  std::cout << out.string() << ": the model of step " << trained.step << ", " << form << "\n";
   return 0;
 }
 

@@ -4,6 +4,7 @@
 
 #include "data/text/tokenizer_files.hpp"
 #include "data/text/whole_file.hpp"
+#include "tasks/language_model/export_gguf.hpp"
 
 namespace keel::tasks::lm {
 namespace {
@@ -24,13 +25,16 @@ void require_own_export(const fs::path& folder) {
   const bool is_adapter =
       has_keels_order(folder / "adapter_config.json",
                       {"peft_type", "task_type", "r", "lora_alpha", "target_modules", "fan_in_fan_out"}, {});
-  require(is_adapter || has_keels_order(folder / "config.json", {"architectures", "model_type"},
-                                        {"torch_dtype", "bos_token_id", "eos_token_id", "pad_token_id"}),
+  const bool is_gguf = has_own_modelfile(folder);
+  require(is_adapter || is_gguf ||
+              has_keels_order(folder / "config.json", {"architectures", "model_type"},
+                              {"torch_dtype", "bos_token_id", "eos_token_id", "pad_token_id"}),
           folder.string(), " is not as keel export leaves a folder, so keel will not replace it; choose another --out");
   Strings own = is_adapter ? Strings{"adapter_config.json", "adapter_model.safetensors", kAdapterBaseFolder}
                            : Strings{"config.json", "model.safetensors"};
   own.emplace_back("generation_config.json");
   own.insert(own.end(), text::kTokenizerFileNames.begin(), text::kTokenizerFileNames.end());
+  if (is_gguf) own = {kGgufFile, kModelfile};
   for (const fs::path& entry : fs::directory_iterator(folder)) {
     require(std::ranges::count(own, entry.filename().string()) > 0, entry.string(),
             " is no part of an export, so keel will not replace that folder; choose another --out");

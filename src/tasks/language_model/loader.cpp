@@ -10,6 +10,14 @@ namespace {
 /// For templates that write the date, so that a run's data is the same on any day. It is Llama 3.1's default.
 constexpr const char* kTrainingDate = "2024-07-26";
 
+void require_one_objective(std::initializer_list<const Mixture*> mixtures, const std::string& name) {
+  std::set<bool> kinds;
+  for (const Mixture* mixture : mixtures) {
+    for (const Mixture::Part& part : mixture->parts) kinds.insert(part.has_pairs());
+  }
+  require(kinds.size() == 1, name, kMixedPreferences);
+}
+
 }  // namespace
 
 std::string names_of(const std::vector<fs::path>& paths) { return join({paths.begin(), paths.end()}, ", "); }
@@ -85,10 +93,10 @@ Loader::Content Loader::hold_out(Content& all, const std::string& name) const {
     require(first_end != list.end(), name,
             " has one conversation to learn from, and one is held out. Add more, or set data.validation_path");
     int64_t tokens = 0;
-    for (const Conversation& conversation : list) tokens += conversation.positions;
+    for (const Conversation& conversation : list) tokens += conversation.size();
     auto split = list.end() - 1;
-    int64_t room = share_of(tokens) - split->positions;
-    while (split > first_end && (split - 1)->positions <= room) room -= (--split)->positions;
+    int64_t room = share_of(tokens) - split->size();
+    while (split > first_end && (split - 1)->size() <= room) room -= (--split)->size();
     while (is_of_one_row(*(split - 1), *split)) --split;
     end.conversations.assign(split, list.end());
     list.erase(split, list.end());
@@ -108,8 +116,9 @@ std::string Loader::describe(const std::vector<Mixture::Part>& parts) const {
   Strings sizes;
   for (const Mixture::Part& part : parts) {
     if (const auto* packed = std::get_if<PackedConversations>(&part.rows)) {
-      sizes.push_back(concat(with_commas(packed->size()), packed->size() == 1 ? " conversation (" : " conversations (",
-                             with_commas(packed->rows()), packed->rows() == 1 ? " row, " : " rows, ",
+      sizes.push_back(concat(with_commas(packed->size()), packed->has_pairs() ? " preference pair" : " conversation",
+                             packed->size() == 1 ? " (" : "s (", with_commas(packed->rows()),
+                             packed->rows() == 1 ? " row, " : " rows, ",
                              100 * packed->positions() / (packed->rows() * config_.sequence_length), "% full)"));
     } else {
       sizes.push_back(with_commas(std::get<Corpus>(part.rows).size()) + " tokens");
@@ -165,8 +174,13 @@ void Loader::load(Mixture& train, Mixture& held_out) {
                    config_.validation_paths, open_validation(config_.validation_paths));
     train.parts = std::move(split.train);
     held_out.parts = std::move(split.held_out);
-    return;
+  } else {
+    load_corpora(train, held_out);
   }
+  require_one_objective({&train, &held_out}, names_of(config_.paths) + ", with its validation data,");
+}
+
+void Loader::load_corpora(Mixture& train, Mixture& held_out) {
   require_distinct_corpora();
   std::vector<Content> validation(config_.paths.size());
   for (size_t i = 0; i < config_.validation_paths.size(); ++i)
@@ -181,6 +195,10 @@ void Loader::load(Mixture& train, Mixture& held_out) {
   }
 }
 
-Mixture Loader::load_whole(const fs::path& path) { return {parts_of(open_validation({path}))}; }
+Mixture Loader::load_whole(const fs::path& path) {
+  Mixture whole{parts_of(open_validation({path}))};
+  require_one_objective({&whole}, path);
+  return whole;
+}
 
 }  // namespace keel::tasks::lm

@@ -44,6 +44,7 @@ class Loader {
   Split load_split(const std::vector<fs::path>& paths, const std::vector<fs::path>& validation_paths, Content held_out);
   /// Nothing if there are no paths.
   Content open_validation(const std::vector<fs::path>& paths);
+  void load_corpora(Mixture& train, Mixture& held_out);
   void require_distinct_corpora() const;
 
   const LmDataConfig& config_;

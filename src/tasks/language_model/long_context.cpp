@@ -17,12 +17,12 @@ namespace {
 
 constexpr Format kLongContextFormat{"keel-long-context", 1};
 
-Json stored_results(const fs::path& run) {
+}  // namespace
+
+Json long_context_results(const fs::path& run) {
   const fs::path file = run / kLongContextFile;
   return fs::exists(file) ? kLongContextFormat.parse(read_file(file), file) : kLongContextFormat.header();
 }
-
-}  // namespace
 
 void evaluate_long_context(const commands::EvalCommand& command, const LongContextOptions& own,
                            const RuntimeOptions& options) {
@@ -30,7 +30,7 @@ void evaluate_long_context(const commands::EvalCommand& command, const LongConte
   const commands::Job& job = model.job;
   std::ignore = model.task_as<LmTask>(language_model_spec());
   auto& task = dynamic_cast<LmTask&>(*job.task);
-  std::ignore = stored_results(command.model.run);  // A damaged file is refused before the work.
+  std::ignore = long_context_results(command.model.run);  // A damaged file is refused before the work.
   Json results = Json::object();
   if (command.data.empty()) {
     task.load_data();
@@ -65,17 +65,13 @@ void evaluate_long_context(const commands::EvalCommand& command, const LongConte
     keep("by_position", lines);
   }
   // Another eval of this run may have stored its results meanwhile.
-  Json stored = stored_results(command.model.run);
+  Json stored = long_context_results(command.model.run);
   stored.update(results);
   try {
     write_file(command.model.run / kLongContextFile, json_text(stored));
   } catch (const WriteError& error) {
     log::warning("the report will not show these results: ", error.what());
   }
-}
-
-Json long_context_report(const fs::path& run, const std::string& /*split*/, const RuntimeOptions& /*options*/) {
-  return {{"long_context", stored_results(run)}};
 }
 
 }  // namespace keel::tasks::lm

@@ -60,6 +60,21 @@ int64_t Mixture::Part::row_count(int64_t length) const {
   return text != nullptr ? text->sequence_count(length) : std::get<PackedConversations>(rows).rows();
 }
 
+bool Mixture::Part::has_pairs() const {
+  const auto* packed = std::get_if<PackedConversations>(&rows);
+  return packed != nullptr && packed->has_pairs();
+}
+
+std::vector<const Conversation*> Mixture::conversations() const {
+  std::vector<const Conversation*> all;
+  for (const Part& part : parts) {
+    if (const auto* packed = std::get_if<PackedConversations>(&part.rows)) {
+      for (const Conversation& one : packed->conversations()) all.push_back(&one);
+    }
+  }
+  return all;
+}
+
 int64_t Mixture::row_count(int64_t length) const {
   int64_t rows = 0;
   for (const Part& part : parts) rows += part.row_count(length);

@@ -13,6 +13,7 @@ struct Mixture {
   struct Part {
     /// How many rows it takes to go through it once.
     [[nodiscard]] int64_t row_count(int64_t length) const;
+    [[nodiscard]] bool has_pairs() const;
 
     std::string name;
     std::variant<Corpus, PackedConversations> rows;
@@ -30,6 +31,10 @@ struct Mixture {
   [[nodiscard]] int64_t row_count(int64_t length) const;
 
   [[nodiscard]] bool has_conversations() const;
+  /// Preference pairs never share a mixture with other data.
+  [[nodiscard]] bool has_pairs() const { return !parts.empty() && parts[0].has_pairs(); }
+  /// Those of all corpora.
+  [[nodiscard]] std::vector<const Conversation*> conversations() const;
   [[nodiscard]] std::string locate(const nn::Batch& batch, guards::Location location) const;
   [[nodiscard]] std::string fingerprint() const;
   /// The ids in its rows, in order. Of a large mixture, those in an even sample of 16 million tokens.

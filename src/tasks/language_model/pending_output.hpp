@@ -1,5 +1,6 @@
 #pragma once
 
+#include "nn/state_dict.hpp"
 #include "train/interruption.hpp"
 
 namespace keel::tasks::lm {
@@ -13,6 +14,8 @@ class PendingOutput {
 
   /// Throws an Error with the signal's exit code.
   void stop_if_interrupted() const;
+  /// As safetensors, each in the type that it states. It may be interrupted between any two.
+  void write_tensors(const fs::path& file, nn::LazyTensors tensors) const;
 
  private:
   fs::path target_;

@@ -4,13 +4,7 @@
 
 namespace keel::tasks::lm {
 
-/// A conversation as the model sees it.
-struct Preview {
-  static Preview of(const Conversation& conversation, const text::Tokenizer& tokenizer);
-
-  std::string text;
-  Strings learned;     ///< The stretches that count.
-  std::string marked;  ///< The text with those in brackets.
-};
+/// How many examples and learned tokens there are, and the first as the model sees it.
+std::string describe_examples(const std::vector<const Conversation*>& examples, const text::Tokenizer& tokenizer);
 
 }  // namespace keel::tasks::lm

@@ -31,11 +31,19 @@
     for (const run of measured) note(element, `${run.name}: ${origin(run.long_context.by_position)}`);
   }
 
+  function drawVerdict(run) {
+    const element = section(`What tuning changed in ${run.name}`);
+    for (const finding of run.verdict.findings) add(element, "p", finding);
+    const text = (content) => ({ draw: (cell) => Object.assign(add(cell, "div", content).style, { whiteSpace: "pre-wrap", textAlign: "left" }) });
+    table(element, ["Held-out prompt", "Before", "After"], run.verdict.answers.map((row) => [row.prompt, row.before, row.after].map(text)));
+  }
+
   // All runs share one section, so that they stand side by side.
   const withPasskey = runs.filter((run) => run.long_context?.passkey);
   const withPositions = runs.filter((run) => run.long_context?.by_position);
   tasks.push({
     drawRun(run) {
+      if (run.verdict) drawVerdict(run);
       if (run !== [...withPasskey, ...withPositions][0]) return;
       const grid = add(section("Long context"), "div", "", "grid wide");
       for (const one of withPasskey) drawPasskey(grid, one);
@@ -45,6 +53,7 @@
     drawCurves: (grid) => {
       overSteps(grid, "Validation loss by corpus", curvesOf(...losses.map((key) => ["val", key, corpusOf(key)])));
       overSteps(grid, "Bits per byte", both("bits_per_byte"));
+      overSteps(grid, "Preference accuracy", both("preference_accuracy"));
     },
   });
 }

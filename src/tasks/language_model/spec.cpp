@@ -2,8 +2,10 @@
 
 #include "core/resources.hpp"
 #include "data/text/tokenizer_files.hpp"
+#include "tasks/language_model/preferences.hpp"
 #include "tasks/language_model/source.hpp"
 #include "tasks/language_model/task.hpp"
+#include "tasks/language_model/verdict.hpp"
 
 namespace keel::tasks::lm {
 namespace {
@@ -19,7 +21,11 @@ commands::TaskBuilder read_config(Config& config) {
 std::vector<commands::StoredFile> stored_files() {
   const std::map<std::string, std::string> keys{{"tokenizer.json", "data.tokenizer"},
                                                 {"chat_template.jinja", "data.chat_template"}};
-  std::vector<commands::StoredFile> files{{kStopTokensFile}, {kLongContextFile}, {kSourceFile}};
+  std::vector<commands::StoredFile> files{{kStopTokensFile},
+                                          {kLongContextFile},
+                                          {kSourceFile},
+                                          {kVerdictFile},
+                                          {.name = kReferenceFile, .is_bundled = true}};
   for (const std::string name : text::kTokenizerFileNames)
     files.push_back({.name = name, .key = keys.contains(name) ? keys.at(name) : "", .is_bundled = true});
   return files;
@@ -47,6 +53,10 @@ void require_same_attention(Config config, Config origin) {
                "set model.nsa.force");
 }
 
+Json report_data(const fs::path& run, const std::string& /*split*/, const RuntimeOptions& /*options*/) {
+  return {{"long_context", long_context_results(run)}, {"verdict", stored_verdict(run)}};
+}
+
 commands::Trial trial(Config config, int64_t divisor) {
   const int64_t full = LmConfig::read(config).data.sequence_length;
   const int64_t tokens = std::max<int64_t>(full / divisor, 2);
@@ -72,7 +82,7 @@ const keel::commands::TaskSpec& keel::tasks::language_model_spec() {
       .add_commands = lm::add_commands,
       .import_model = lm::import_model,
       .starter_config = resource("src/tasks/language_model/starter.yaml").value(),
-      .report_data = lm::long_context_report,
+      .report_data = lm::report_data,
       .report_script = resource("src/tasks/language_model/report.js").value(),
       .trial = lm::trial,
       .known_crashes = lm::known_crashes(),

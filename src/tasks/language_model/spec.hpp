@@ -11,7 +11,7 @@ namespace lm {
 
 inline constexpr const char* kLongContextFile = "long_context.json";
 
-Json long_context_report(const fs::path& run, const std::string& split, const RuntimeOptions& options);
+Json long_context_results(const fs::path& run);
 void add_commands(cli::CommandLine& line);
 std::vector<commands::KnownCrash> known_crashes();
 void bench_steps(bench::Bench& bench);

@@ -16,8 +16,11 @@
 #include "tasks/language_model/completion.hpp"
 #include "tasks/language_model/loader.hpp"
 #include "tasks/language_model/position_loss.hpp"
+#include "tasks/language_model/preferences.hpp"
+#include "tasks/language_model/preview.hpp"
 #include "tasks/language_model/recall.hpp"
 #include "tasks/language_model/source.hpp"
+#include "tasks/language_model/verdict.hpp"
 
 namespace keel::tasks::lm {
 namespace {
@@ -27,8 +30,10 @@ constexpr int64_t kNamedTokens = 8;
 constexpr int64_t kHeadSizes = 8;
 constexpr Format kStopTokensFormat{"keel-stop-tokens", 1};
 
-train::Sums sums_of(const nn::Batch& batch, const at::Tensor& nats) {
-  return {{"nats", nats}, {"tokens", batch.at("counted").sum()}, {"bytes", batch.at("bytes").sum()}};
+train::Sums sums_of(const nn::Batch& batch, const at::Tensor& nats, train::Sums more = {}) {
+  more.insert(more.begin(),
+              {{"nats", nats}, {"tokens", batch.at("counted").sum()}, {"bytes", batch.at("bytes").sum()}});
+  return more;
 }
 
 void add_missing(std::vector<int64_t>& ids, const std::vector<int64_t>& more) {
@@ -99,7 +104,16 @@ void LmTask::load_evaluation_data(const fs::path& file, bool by_split) {
   held_out_ = Loader(config_.data, *tokenizer_, chat_options()).load_whole(file);
 }
 
+void LmTask::show_data() const {
+  if (train_.has_conversations()) log::info(describe_examples(train_.conversations(), *tokenizer_));
+}
+
+void LmTask::measure_start(const train::Start& start) {
+  if (held_out_.has_pairs()) set_reference(*this, train_, held_out_, start);
+}
+
 std::vector<int64_t> LmTask::tokens_to_train() const {
+  if (train_.has_pairs()) return trained_tokens();  // Both answers have the template's tokens, so none is learned.
   const std::vector<int64_t> used = train_.used_tokens(config_.data, *tokenizer_);
   std::vector<int64_t> special;
   std::ranges::copy_if(used, std::back_inserter(special),
@@ -178,6 +192,7 @@ void LmTask::prepare(nn::Batch& batch, guards::Checks& checks, const guards::Gua
   batch["counted"] = at::arange(length, lengths.options()) < lengths.unsqueeze(1);
   if (batch.contains("learned")) batch["counted"] = batch.at("counted") & batch.at("learned");
   batch["tokens"] = batch.at("counted").sum().clamp_min(1);
+  if (holds_pairs(batch)) batch["pairs"] = places_of_pairs(batch).sum().clamp_min(1);
   const at::Tensor cut = batch.at("cut").sum();
   checks.add("document_limit", config.document_limit, cut > 0, {cut}, [](guards::Record::Values values) {
     return concat(values[0],
@@ -194,23 +209,37 @@ at::Tensor LmTask::states(const nn::Batch& batch, const nn::Pass& pass) const {
 }
 
 train::LossOutput LmTask::forward(const nn::Batch& batch, const nn::Pass& pass) const {
+  if (holds_pairs(batch)) {
+    const Preferences pairs(model_, batch, config_.beta, pass);
+    return {pairs.losses.sum() / batch.at("pairs"), sums_of(batch, pairs.token_losses.sum(), pairs.sums)};
+  }
   const at::Tensor nats = model_.summed_loss(states(batch, pass), batch.at("labels"), batch.at("counted"), pass);
   return {nats / batch.at("tokens"), sums_of(batch, nats)};
 }
 
 train::Sums LmTask::evaluate(const nn::Batch& batch, const nn::Pass& pass) const {
+  if (holds_pairs(batch)) {
+    require(!measures_positions, "preference pairs have no loss by position; name other text with --data");
+    const Preferences pairs(model_, batch, config_.beta, pass);
+    train::Sums sums = sums_of(batch, pairs.token_losses.sum(), pairs.sums);
+    std::ranges::copy(sums_by_corpus(batch, pairs.losses, places_of_pairs(batch)), std::back_inserter(sums));
+    return sums;
+  }
   const at::Tensor& labels = batch.at("labels");
   const at::Tensor losses =
       at::where(batch.at("counted"), model_.losses(states(batch, pass), labels, pass).view_as(labels), 0);
-  train::Sums sums = sums_of(batch, losses.sum());
+  train::Sums sums = sums_of(batch, losses.sum(), sums_by_corpus(batch, losses, batch.at("counted")));
   if (measures_positions)
     std::ranges::copy(sums_by_position(batch, losses, tokenizer_->end_of_text()), std::back_inserter(sums));
-  if (!batch.contains("corpus")) return sums;
+  return sums;
+}
+
+train::Sums LmTask::sums_by_corpus(const nn::Batch& batch, const at::Tensor& losses, const at::Tensor& count) const {
+  if (!batch.contains("corpus")) return {};
   const at::Tensor& corpus = batch.at("corpus");
   const at::Tensor is_own = at::arange(std::ssize(held_out_.parts), corpus.options()).unsqueeze(1) == corpus;
-  sums.emplace_back("corpus_nats", at::where(is_own, losses.sum(1), 0).sum(1));
-  sums.emplace_back("corpus_tokens", at::where(is_own, batch.at("counted").sum(1), 0).sum(1));
-  return sums;
+  return {{"corpus_nats", at::where(is_own, losses.sum(1), 0).sum(1)},
+          {"corpus_tokens", at::where(is_own, count.sum(1), 0).sum(1)}};
 }
 
 Strings LmTask::corpus_losses() const {
@@ -220,7 +249,8 @@ Strings LmTask::corpus_losses() const {
 }
 
 run::Metrics LmTask::summarize(const run::Totals& totals, bool evaluation) const {
-  double loss = totals.mean("nats", "tokens");
+  const bool has_pairs = totals.has("pairs");
+  double loss = has_pairs ? totals.mean("pair_losses", "pairs") : totals.mean("nats", "tokens");
   run::Metrics by_corpus;
   if (evaluation && totals.has("corpus_nats")) {
     const Strings names = corpus_losses();
@@ -238,9 +268,12 @@ run::Metrics LmTask::summarize(const run::Totals& totals, bool evaluation) const
   }
   run::Metrics metrics;
   if (evaluation) metrics.set("loss", loss).merge(by_corpus);
-  metrics.set("perplexity", std::exp(loss))
-      .set("bits_per_byte", totals.mean("nats", "bytes") / std::numbers::ln2)
-      .set("tokens", static_cast<int64_t>(totals["tokens"]));
+  if (has_pairs) {
+    metrics.merge(preference_metrics(totals));
+  } else {
+    metrics.set("perplexity", std::exp(loss)).set("bits_per_byte", totals.mean("nats", "bytes") / std::numbers::ln2);
+  }
+  metrics.set("tokens", static_cast<int64_t>(totals["tokens"]));
   for (const char* name : {"position_nats", "position_tokens"}) {
     if (totals.has(name)) metrics.set(name, totals.all(name));
   }
@@ -253,14 +286,16 @@ guards::LossReading LmTask::read_loss(const run::Metrics& metrics) const {
 }
 
 train::MetricNames LmTask::metric_names() const {
-  train::MetricNames names{
-      .headline = corpus_losses() + Strings{"perplexity", "bits_per_byte"}, .work = "tokens", .counts = {"tokens"}};
+  train::MetricNames names{.headline = corpus_losses() + Strings{"perplexity", "bits_per_byte", "preference_accuracy"},
+                           .work = "tokens",
+                           .counts = {"tokens"}};
   for (const std::string& name : corpus_losses()) names.compared.emplace_back(name, 1);
   return names;
 }
 
 void LmTask::show_samples(const Runtime& runtime, const fs::path& run, std::ostream& out) const {
   const bool chats = train_.has_conversations();
+  give_verdict(*this, runtime, run, out);
   if (tokenizer_->end_of_text() && !chats) {
     out << (is_synthetic() ? "\nA sample, after training on synthetic stories:\n" : "\nA sample:\n");
     const std::vector<int32_t> start = prompt_ids(*tokenizer_, "", run);

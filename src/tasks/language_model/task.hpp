@@ -29,6 +29,8 @@ class LmTask final : public train::Task {
 
   std::string load_data() override;
   void load_evaluation_data(const fs::path& file, bool by_split) override;
+  void show_data() const override;
+  void measure_start(const train::Start& start) override;
   [[nodiscard]] std::vector<int64_t> trained_tokens() const override { return config_.model.lora.tokens; }
   [[nodiscard]] std::vector<int64_t> tokens_to_train() const override;
   void train_tokens(const std::vector<int64_t>& tokens) override { model_.train_tokens(parameters_, tokens); }
@@ -59,6 +61,9 @@ class LmTask final : public train::Task {
  private:
   [[nodiscard]] std::vector<int64_t> configured_stop_tokens() const;
   [[nodiscard]] at::Tensor states(const nn::Batch& batch, const nn::Pass& pass) const;
+  /// Of evaluate(), from the losses [rows, n] of the things that `count`.
+  [[nodiscard]] train::Sums sums_by_corpus(const nn::Batch& batch, const at::Tensor& losses,
+                                           const at::Tensor& count) const;
   /// loss_NAME for each held-out corpus, if there are several.
   [[nodiscard]] Strings corpus_losses() const;
   [[nodiscard]] bool is_synthetic() const { return config_.data.paths.empty(); }

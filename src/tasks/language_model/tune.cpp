@@ -5,11 +5,9 @@
 
 #include "commands/job.hpp"
 #include "core/log.hpp"
-#include "data/chat/json_lines.hpp"
 #include "models/import/hub.hpp"
 #include "tasks/language_model/commands.hpp"
 #include "tasks/language_model/loader.hpp"
-#include "tasks/language_model/preview.hpp"
 #include "tasks/language_model/spec.hpp"
 #include "tasks/language_model/task.hpp"
 
@@ -19,43 +17,29 @@ namespace {
 constexpr int64_t kLoraRank = 16;
 constexpr double kLoraRate = 2e-4;
 constexpr double kFullRate = 2e-5;
+constexpr double kPreferenceRateShare = 0.1;
 constexpr int64_t kTextLength = 2048;
 constexpr int64_t kMostStepTokens = 16384;
 constexpr int64_t kLeastEpochSteps = 40;          // Of small data, so that the rate can warm up and decay.
 constexpr int64_t kTokensOfAnEpoch = 10'000'000;  // Less data is seen up to three times.
 constexpr int64_t kValidations = 6;
-constexpr size_t kShownBytes = 2000;
 
 struct DataSize {
   int64_t tokens = 0;
   int64_t length = 0;  ///< Of a row that holds the longest example.
+  bool has_pairs = false;
 };
 
-/// Also shows what there is to learn.
 DataSize measure_data(const LmTask& task, const fs::path& file) {
   LmDataConfig data = task.config().data;
   const int64_t limit = data.sequence_length = task.config().model.max_length;
   const Mixture all = Loader(data, task.tokenizer(), task.chat_options()).load_whole(file);
-  DataSize size;
-  for (const Mixture::Part& part : all.parts) {
-    if (const auto* corpus = std::get_if<Corpus>(&part.rows)) {
-      size.tokens += corpus->size();
-      size.length = std::max(size.length, std::min(corpus->size() / kLeastEpochSteps + 1, kTextLength));
-      std::cout << file.string() << ": " << with_commas(corpus->size()) << " tokens of text, all learned\n";
-      continue;
-    }
-    const std::vector<Conversation>& examples = std::get<PackedConversations>(part.rows).conversations();
-    int64_t learned = 0;
-    for (const auto& [source, entry, positions] : examples) {
-      learned += std::ranges::count(source->read(*entry, positions + 1).learned, true);
-      size.tokens += positions;
-      size.length = std::max(size.length, positions);
-    }
-    const std::string first = Preview::of(examples[0], task.tokenizer()).marked;
-    const std::string shown = first.substr(0, valid_utf8_prefix(std::string_view(first).substr(0, kShownBytes)));
-    std::cout << file.string() << ": " << with_commas(std::ssize(examples)) << " examples, with "
-              << with_commas(learned) << " tokens to learn. The first, with those in ⟦ ⟧:\n\n"
-              << shown << (shown.size() < first.size() ? "..." : "") << "\n\n";
+  DataSize size{.has_pairs = all.has_pairs()};
+  if (const auto* corpus = std::get_if<Corpus>(&all.parts[0].rows))
+    size = {corpus->size(), std::min(corpus->size() / kLeastEpochSteps + 1, kTextLength)};
+  for (const Conversation* example : all.conversations()) {
+    size.tokens += example->size();
+    size.length = std::max(size.length, example->size());
   }
   size.length = std::min((size.length + 63) / 64 * 64, limit);
   return size;
@@ -84,9 +68,11 @@ std::string plan(const TuneCommand& command, const fs::path& base) {
       "train.epochs", static_cast<double>(std::clamp<int64_t>(kTokensOfAnEpoch / size.tokens, 1, 3)), kPositive);
   const int64_t steps = wishes.integer(
       "train.steps", std::llround(epochs * static_cast<double>(size.tokens) / static_cast<double>(step_tokens)), 1);
-  const double rate = wishes.number("train.lr", rank > 0 ? kLoraRate : kFullRate, kPositive);
-  std::cout << "Plan: " << (rank > 0 ? concat("LoRA of rank ", rank) : "all weights") << " at a rate of " << rate
-            << ", for " << (wishes.is_overridden("train.steps") ? concat(steps, " steps") : concat(epochs, " epochs"))
+  const double rate = wishes.number(
+      "train.lr", (rank > 0 ? kLoraRate : kFullRate) * (size.has_pairs ? kPreferenceRateShare : 1), kPositive);
+  std::cout << "Plan: " << (size.has_pairs ? "DPO, with " : "")
+            << (rank > 0 ? concat("LoRA of rank ", rank) : "all weights") << " at a rate of " << rate << ", for "
+            << (wishes.is_overridden("train.steps") ? concat(steps, " steps") : concat(epochs, " epochs"))
             << ", in batches of " << rows << " x " << with_commas(length) << " tokens\n"
             << std::flush;
 
@@ -111,20 +97,6 @@ std::string plan(const TuneCommand& command, const fs::path& base) {
                  {"guards", {{"out_of_memory", "auto"}}}};
   if (const fs::path& file = task.config().data.chat_template; !file.empty()) config["data"]["chat_template"] = file;
   return json_text(config);
-}
-
-void give_verdict(const fs::path& run) {
-  std::vector<Json> validations;
-  chat::JsonLines lines(run::RunFolder(run).metrics_file());
-  while (const std::optional<Json> line = lines.next()) {
-    if (line->at("split") == "val" && line->at("loss").is_number()) validations.push_back(*line);
-  }
-  if (validations.size() < 2 || validations[0]["step"] != 0) return;
-  const auto loss_of = [](const Json& line) { return line["loss"].get<double>(); };
-  const Json& best = *std::ranges::min_element(validations.begin() + 1, validations.end(), {}, loss_of);
-  std::cout << "\nHeld-out loss: " << fixed(loss_of(validations[0]), 3) << " before, and " << fixed(loss_of(best), 3)
-            << " after step " << best["step"]
-            << (loss_of(best) < loss_of(validations[0]) ? "\n" : ". The model has not become better\n");
 }
 
 }  // namespace
@@ -152,9 +124,7 @@ int execute(const TuneCommand& command, const RuntimeOptions& options) {
     train.config = scratch.path() / "plan.yaml";
     write_file(train.config, plan(command, base));
   }
-  const int code = commands::execute(train, options);
-  if (code == 0) give_verdict(out);
-  return code;
+  return commands::execute(train, options);
 }
 
 }  // namespace keel::tasks::lm

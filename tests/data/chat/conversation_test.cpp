@@ -102,6 +102,33 @@ TEST(ChatFile, MarksCallsAndVariablesAreUnderstood) {
             Json::parse(R"({"a": 1, "enable_thinking": false})"));
 }
 
+TEST(ChatFile, EveryShapeOfAPreferencePairGivesTheSameTwoConversations) {
+  const std::string question = R"({"role": "user", "content": "a"})";
+  const auto answer = [](const char* text) { return concat(R"({"role": "assistant", "content": ")", text, "\"}"); };
+  const auto whole = [&](const char* text) { return concat("[", question, ",", answer(text), "]"); };
+  const auto row = [](const std::string& prompt, const std::string& chosen, const std::string& rejected) {
+    return Json::parse(concat("{", prompt, R"("chosen": )", chosen, R"(, "rejected": )", rejected, "}"));
+  };
+  for (const Json& pair :
+       {row(R"("prompt": "a",)", R"("b")", R"("c")"), row(R"("question": "a", "system": "",)", R"("b")", R"("c")"),
+        row(R"("instruction": "a", "input": "",)", R"("b")", R"("c")"), row("", whole("b"), whole("c")),
+        row(concat(R"("prompt": "a", "messages": )", whole("b"), ","), whole("b"), whole("c")),
+        row(concat(R"("prompt": [)", question, "],"), "[" + answer("b") + "]", "[" + answer("c") + "]"),
+        row(concat(R"("prompt": )", Json("[" + question + "]"), ","), Json(answer("b")).dump(),
+            Json(answer("c")).dump()),
+        row(R"("conversations": [{"from": "human", "value": "a"}],)", R"({"from": "gpt", "value": "b"})",
+            R"({"from": "gpt", "value": "c"})")}) {
+    const std::array<Json, 2> both = as_chosen_and_rejected(pair, "here");
+    for (const auto& [found, text] : {std::pair{both[0], "b"}, {both[1], "c"}}) {
+      nlohmann::json expected = nlohmann::json::parse(whole(text));
+      expected[0]["weight"] = 0;
+      EXPECT_EQ(nlohmann::json(found["messages"]), expected) << pair;
+    }
+  }
+  EXPECT_THAT(testing::error_of([&] { as_chosen_and_rejected(row("", R"("b")", R"("c")"), "here"); }),
+              testing::HasSubstr("here: the pair has no prompt"));
+}
+
 TEST(ChatFile, AnUnknownShapeOrABrokenFileIsRefusedWithItsPlace) {
   const TempFolder folder;
   const std::string row = R"({"prompt": "a", "completion": "b"})";
@@ -113,8 +140,7 @@ TEST(ChatFile, AnUnknownShapeOrABrokenFileIsRefusedWithItsPlace) {
            {"a.json", concat("[", row, ", 4]"), "row 2: expected a JSON object"},
            {"a.json", concat("[", row, "][", row, "]"), "more text follows the array"},
            {"a.csv", "prompt,completion\na,b\nc,d,e\n", "a.csv:3: the row has 3 cells"},
-           {"a.csv", "prompt,completion\na,b\nc,\"d\ne,f\n", "a.csv:3: a quote is never closed"},
-           {"a.jsonl", R"({"prompt": "a", "chosen": "b", "rejected": "c"})", "does not train on preferences"}}) {
+           {"a.csv", "prompt,completion\na,b\nc,\"d\ne,f\n", "a.csv:3: a quote is never closed"}}) {
     const fs::path file = folder.write(name, content);
     EXPECT_THAT(testing::error_of([&] { read_all(file); }), testing::HasSubstr(problem));
   }
