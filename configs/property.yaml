@@ -16,6 +16,7 @@ model:
 
 train:
   steps: 1500
+  max_epochs: 200  # So a small table takes seconds.
   batch_size: 128
   eval_batch_size: 1024
   lr: 3e-3

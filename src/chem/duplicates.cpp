@@ -18,12 +18,17 @@ double merged_value(std::vector<double> values, Duplicates rule) {
 
 }  // namespace
 
+std::string experiment_key(const Row& row) {
+  std::string key = composition_key(row.formula);
+  for (const double condition : row.conditions) key += " " + (std::isnan(condition) ? "" : shortest(condition + 0.0));
+  return key;
+}
+
 void merge_duplicates(Table& table, Duplicates rule) {
-  std::map<std::tuple<Split, std::string, std::string, std::vector<double>>, size_t> place_of;
+  std::map<std::tuple<Split, std::string, std::string>, size_t> place_of;
   std::vector<std::vector<const Row*>> groups;
   for (const Row& row : table.rows) {
-    const auto [entry, is_new] =
-        place_of.try_emplace({row.split, row.fold, composition_key(row.formula), row.conditions}, groups.size());
+    const auto [entry, is_new] = place_of.try_emplace({row.split, row.fold, experiment_key(row)}, groups.size());
     std::vector<const Row*>& group = is_new ? groups.emplace_back() : groups[entry->second];
     group.push_back(&row);
     if (!is_new)

@@ -82,26 +82,49 @@ void make_all_training_rows(Table& table) {
   for (Row& row : table.rows) row.split = Split::train;
 }
 
+bool are_too_few(const std::vector<Group>& groups, const Table& table, int64_t folds) {
+  return 2 * std::ranges::max(groups, {}, &Group::size).size() > table.rows.size() || std::ssize(groups) < folds;
+}
+
+void deal_out(std::vector<Group> groups, int64_t folds) {
+  std::ranges::stable_sort(groups, std::greater{}, &Group::size);
+  std::vector<size_t> sizes(folds);
+  for (const Group& group : groups) {
+    const auto smallest = std::ranges::min_element(sizes);
+    *smallest += group.size();
+    for (Row* row : group) row->fold = std::to_string(smallest - sizes.begin());
+  }
+}
+
 }  // namespace
+
+std::vector<int64_t> calibration_folds(const Rows& rows, int64_t count) {
+  Table table{.rows = rows};
+  make_all_training_rows(table);
+  std::vector<Group> groups = training_groups(table, element_set);
+  if (!rows.at(0).fold.empty() || are_too_few(groups, table, count)) groups = training_groups(table, composition_key);
+  if (groups.size() == 1) {  // Only the conditions vary.
+    groups.clear();
+    for (Row& row : table.rows) groups.push_back({&row});
+  }
+  deal_out(groups, count);
+  std::vector<int64_t> folds(rows.size());
+  std::ranges::transform(table.rows, folds.begin(), [](const Row& row) { return std::stoll(row.fold); });
+  return folds;
+}
 
 Strings assign_folds(Table& table, int64_t count) {
   make_all_training_rows(table);
   if (table.rows.at(0).fold.empty()) {
     std::vector<Group> groups = training_groups(table, element_set);
-    if (2 * std::ranges::max(groups, {}, &Group::size).size() > table.rows.size() || std::ssize(groups) < count) {
+    if (are_too_few(groups, table, count)) {
       log::warning(table.source, " has too few element sets, or one with most of its rows, so its folds are by ",
                    "composition. They say little about other elements");
       groups = training_groups(table, composition_key);
     }
     require(std::ssize(groups) >= count, table.source, " has ", groups.size(), " compositions, too few for ", count,
             " folds; lower data.folds, or add a column 'fold'");
-    std::ranges::stable_sort(groups, std::greater{}, &Group::size);
-    std::vector<size_t> sizes(count);
-    for (const Group& group : groups) {
-      const auto smallest = std::ranges::min_element(sizes);
-      *smallest += group.size();
-      for (Row* row : group) row->fold = std::to_string(smallest - sizes.begin());
-    }
+    deal_out(groups, count);
   }
   std::set<std::pair<size_t, std::string>> ordered;  // 10 comes after 9.
   for (const Row& row : table.rows) ordered.emplace(row.fold.size(), row.fold);

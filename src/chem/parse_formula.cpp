@@ -72,7 +72,8 @@ bool is_solvent(std::string_view text) {
 class FormulaParser {
  public:
   FormulaParser(std::string text, ParseOptions options) : text_(std::move(text)), options_(std::move(options)) {
-    for (const auto& [letter, number] : take_assignments(text_)) options_.variables.try_emplace(letter, number);
+    unused_ = take_assignments(text_);
+    options_.variables.insert(unused_.begin(), unused_.end());
   }
 
   Formula parse() {
@@ -97,6 +98,9 @@ class FormulaParser {
     if (!mixture_start_.empty() && formula.size() == parts) refuse_percentages();
     if (at_ < text_.size()) unexpected();
     check_ending();
+    for (const auto& [letter, value] : unused_) {
+      if (value != 0) throw Refusal("ambiguous", letter, " has a value, but no amount of the formula depends on it");
+    }
     if (std::ranges::all_of(formula, [](const Term& term) { return term.amount == 0; })) {
       throw Refusal("empty", "every amount is 0");
     }
@@ -236,7 +240,10 @@ class FormulaParser {
 
   Amount product() {
     Amount result = at_number() ? number() : Amount{"1", 1};
-    if (next(); at_known_variable()) result = computed_amount(result.value * options_.variables.at(text_[at_++]));
+    if (next(); at_known_variable()) {
+      unused_.erase(peek());
+      result = computed_amount(result.value * options_.variables.at(text_[at_++]));
+    }
     if (take('/')) {
       if (!at_number()) unexpected();
       const double divisor = number().value;
@@ -320,6 +327,7 @@ class FormulaParser {
 
   std::string text_;
   ParseOptions options_;
+  std::map<char, double> unused_;  // The values that follow the formula, until an amount takes them.
   size_t at_ = 0;
   int depth_ = 0;              // Of brackets.
   bool is_leading_ = false;    // While a part's amount is read.

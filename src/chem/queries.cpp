@@ -11,6 +11,7 @@
 #include "core/log.hpp"
 #include "core/strings.hpp"
 #include "core/terminal.hpp"
+#include "data/table/cells.hpp"
 #include "data/table/csv.hpp"
 
 namespace keel::chem {
@@ -37,6 +38,8 @@ Table read_queries(const fs::path& file, std::vector<std::string> settings, cons
   options.max_tokens = of_run.max_tokens;
   options.max_digits = of_run.max_digits;
   options.conditions = of_run.conditions;
+  options.categories = of_run.categories;
+  options.allows_gap = of_run.allows_gap;
   options.scan = of_run.scan;
   options.is_query = true;
   Table table = read_table(file, options);
@@ -46,13 +49,28 @@ Table read_queries(const fs::path& file, std::vector<std::string> settings, cons
   return table;
 }
 
+std::string copied_cell(const std::string& cell) {
+  double number = 0;
+  const char* end = cell.data() + cell.size();
+  const bool is_number = std::from_chars(cell.data(), end, number).ptr == end && std::isfinite(number);
+  return is_number ? cell : table::csv_field(cell);
+}
+
 void write_answers(std::ostream& out, const Table& table, const Strings& columns, const AppendCells& append,
                    const std::optional<Scan>& scan) {
   constexpr size_t kBytesAtOnce = 1 << 16;
   const TerminalEscaper escaper(out);
   std::string text = scan ? concat("formula,", scan->variable) : "formula";
   for (const std::string& column : columns) text += "," + table::csv_field(column);
-  text += '\n';
+  std::vector<size_t> labels;
+  for (size_t column = 0; column < table.header.size(); ++column) {
+    if (table::is_label_name(table.header[column])) labels.push_back(column);
+  }
+  const auto end_line = [&](const Strings* cells) {
+    for (const size_t column : labels) text += "," + (cells != nullptr ? copied_cell(cells->at(column)) : "");
+    text += '\n';
+  };
+  end_line(&table.header);
   const auto begin_line = [&](const std::string& formula, int64_t place) {
     text += table::csv_field(formula);
     if (scan) text += "," + amount_digits(scan->values[place % scan->values.size()]);
@@ -69,7 +87,7 @@ void write_answers(std::ostream& out, const Table& table, const Strings& columns
       begin_line(row.text, place);
       for (const std::string& column : columns) text += column == kLeftOutColumn ? "," + row.reason : ",";
     }
-    text += '\n';
+    end_line(table.cells.contains(place) ? &table.cells.at(place) : nullptr);
     if (text.size() >= kBytesAtOnce) out << std::exchange(text, {});
   }
   out << text;

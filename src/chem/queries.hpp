@@ -22,8 +22,12 @@ using AppendCells = std::function<void(std::string& line, size_t row)>;
 /// A column of answers that says why a row has no others. AppendCells leaves it empty.
 inline constexpr const char* kLeftOutColumn = "left_out";
 
+/// A cell of the user's as a field of the answers, where a negative number stays one.
+std::string copied_cell(const std::string& cell);
+
 /// A line for every row of the file from the first formula to the last, those left out and empty ones too, so that the
-/// output can be pasted beside it. The formula and the value of a scan come before the `columns`.
+/// output can be pasted beside it. The formula and the value of a scan come before the `columns`, and the
+/// file's columns of ids after them.
 void write_answers(std::ostream& out, const Table& table, const Strings& columns, const AppendCells& append,
                    const std::optional<Scan>& scan = {});
 

@@ -4,6 +4,8 @@
 #include <charconv>
 #include <cmath>
 
+#include "chem/charge.hpp"
+#include "chem/magpie.hpp"
 #include "core/characters.hpp"
 #include "core/strings.hpp"
 #include "data/table/cells.hpp"
@@ -36,12 +38,40 @@ bool is_nickname(std::string_view text, const Formula& formula) {
   if (after.find_first_not_of("0123456789. ") == std::string_view::npos &&
       (table::is_among(initials, {"YBCO", "BSCCO", "BSCF"}) || table::is_among(text, {"BFO", "KNN"})))
     return true;
-  // The amounts of several elements run together, or a grade's number. Boron and carbon do form such large cages.
+  const bool is_polymer = after.empty() && initials.size() >= 3 && initials[0] == 'P' && initials != "PON";
+  if (is_polymer || table::is_among(text, {"SBN", "BNN", "KDP", "DKDP", "BBO", "YCOB", "KBBF", "BSO"})) return true;
+  // The amounts of several elements run together, or a grade's number. Some elements do form such large cages, and
+  // tables of alloys give a pure metal as 100 parts.
   const Term& last = formula.back();
-  const double least = formula.size() == 1 || initials == "SS" ? 101 : 1000;
-  return formula.size() <= 2 && last.amount >= least &&
+  const bool is_cage =
+      table::is_among(element_symbol(last.element), {"B", "C"}) ||
+      (formula.size() == 1 && last.amount <= 136 && table::is_among(element_symbol(last.element), {"Si", "Ge"}));
+  const double least = formula.size() == 1 ? 21 : initials.size() > 1 ? 101 : 1000;
+  return (formula.size() <= 2 || initials.size() == formula.size()) && last.amount >= least && last.amount != 100 &&
          text.find_first_of(kDigits) + last.digits.size() == text.size() &&
-         last.digits.find('.') == std::string::npos && !table::is_among(element_symbol(last.element), {"B", "C"});
+         last.digits.find('.') == std::string::npos && !is_cage;
+}
+
+/// Such as YBa2Cu3O, whose charges ask for several times that oxygen. Antimony and its like can be anions beside
+/// oxygen, as in BaTi2Sb2O, but not in a cuprate.
+bool lacks_its_oxygen(std::string_view text, const Formula& formula) {
+  constexpr double kLeastOxygen = 2.5;
+  if (!text.ends_with('O') || text.find_first_of("*·") != std::string_view::npos) return false;
+  const auto has = [&](const auto& is_it) {
+    return std::ranges::any_of(formula.begin(), formula.end() - 1, [&](const Term& term) {
+      return is_it(element_symbol(term.element), element_properties(term.element)[kGroup]);
+    });
+  };
+  const bool has_copper = has([](std::string_view symbol, double /*group*/) { return symbol == "Cu"; });
+  const bool is_oxide =
+      has([](std::string_view /*symbol*/, double group) { return group == 2 || group == 3; }) &&
+      has([](std::string_view /*symbol*/, double group) { return group >= 4 && group <= 11; }) &&
+      !has([&](std::string_view symbol, double group) {
+        return group >= 16 || table::is_among(symbol, {"H", "N", "P", "As"}) || (group >= 14 && !has_copper);
+      });
+  double atoms = 0;
+  for (const Term& term : formula) atoms += term.amount;
+  return is_oxide && 1 + formal_charge(formula).value_or(FormalCharge()).per_atom * atoms / 2 > kLeastOxygen - 1e-6;
 }
 
 }  // namespace
@@ -91,6 +121,10 @@ bool is_alloy_designation(std::string_view text) {
 
 ParsedFormula parse_written_formula(std::string_view text, const ParseOptions& options) {
   ParsedFormula parsed = parse_formula(text, options);
+  if (parsed.formula && lacks_its_oxygen(text, *parsed.formula)) {
+    return {std::nullopt, "unknown_amount",
+            "the final 'O' has no amount, and the charges ask for several atoms; for one atom, write 'O1'"};
+  }
   if (!parsed.formula || !is_nickname(text, *parsed.formula)) return parsed;
   return {std::nullopt, "nickname",
           concat("this looks like a material's nickname, and not like ", to_string(*parsed.formula),

@@ -18,7 +18,8 @@ std::map<char, double> take_assignments(std::string& text);
 /// Such as "Ti-6Al-4V".
 bool is_alloy_designation(std::string_view text);
 
-/// As `parse_formula`, for what a person wrote: names such as "YBCO" and "Bi2212" are refused as `nickname`.
+/// As `parse_formula`, for what a person wrote: names such as "YBCO" and "Bi2212" are refused as `nickname`,
+/// and so is an oxide whose amount of oxygen was left off.
 ParsedFormula parse_written_formula(std::string_view text, const ParseOptions& options);
 
 }  // namespace keel::chem

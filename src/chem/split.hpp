@@ -20,7 +20,7 @@ struct HoldOut {
   std::string test_fold;  ///< If not empty, this fold is the test part, whatever the table says.
   int64_t folds = 5;      ///< Without a `fold` column.
   double val_share = 0.1;
-  double test_share = 0.1;
+  double test_share = 0;
   bool takes_shares = false;  ///< Otherwise the parts follow from the element sets alone.
 };
 

@@ -6,7 +6,7 @@
 namespace keel::chem {
 namespace {
 
-constexpr Format kTableFormat{"keel-table", 2};
+constexpr Format kTableFormat{"keel-table", 3};
 
 std::vector<double> numbers_of(const Row& row) {
   std::vector<double> numbers = row.as_read.empty() ? row.values : row.as_read;
@@ -42,7 +42,8 @@ Row restored_row(const Json& fields, const Table& table) {
   const Json& numbers = fields.at(2);
   const size_t targets = table.targets.size();
   for (size_t i = 0; i < targets; ++i) row.values.push_back(number_or(numbers.at(i), NAN));
-  for (size_t i = 0; i < table.conditions.size(); ++i) row.conditions.push_back(numbers.at(targets + i));
+  for (size_t i = 0; i < table.conditions.size(); ++i)
+    row.conditions.push_back(number_or(numbers.at(targets + i), NAN));
   const std::string part = fields.at(3);
   row.split = part == "val" ? Split::val : part == "test" ? Split::test : Split::train;
   check(part == split_name(row.split));
@@ -63,9 +64,10 @@ std::string table_fingerprint(const Table& table) {
 
 void write_stored_table(const fs::path& file, const Table& table) {
   Json json = kTableFormat.header();
-  for (const auto& [name, unit, is_yes_no, low] : table.targets)
-    json["targets"].push_back({{"name", name}, {"unit", unit}, {"yes_no", is_yes_no}, {"low", low}});
+  for (const auto& [name, unit, is_yes_no, low, word] : table.targets)
+    json["targets"].push_back({{"name", name}, {"unit", unit}, {"yes_no", is_yes_no}, {"low", low}, {"word", word}});
   json["conditions"] = table.conditions;
+  json["learns_val"] = table.learns_val;
   Json& rows = json["rows"];
   for (const Row& row : table.rows) rows.push_back(stored_row(row));
   write_file(file, json_text(json, -1) + "\n");
@@ -76,7 +78,9 @@ Table read_stored_table(const fs::path& file) {
   const Json json = kTableFormat.parse(read_file(file), table.source);
   reading_fields(table.source, [&] {
     for (const Json& one : json.at("targets"))
-      table.targets.push_back({one.at("name"), one.at("unit"), one.at("yes_no"), number_or(one.at("low"), -HUGE_VAL)});
+      table.targets.push_back({one.at("name"), one.at("unit"), one.at("yes_no"), number_or(one.at("low"), -HUGE_VAL),
+                               one.value("word", "")});
+    table.learns_val = json.value("learns_val", false);
     table.conditions = json.at("conditions");
     for (const Json& fields : json.at("rows")) table.rows.push_back(restored_row(fields, table));
   });

@@ -20,11 +20,11 @@ std::string summarize(const Table& table) {
         std::ranges::count_if(table.rows, [&](const Row& row) { return row.value(target).has_value(); });
     filled += concat(with_commas(count), " with ", table.targets[target].title(), ", ");
   }
-  std::string text =
-      concat(table.source, ": ", with_commas(std::ssize(table.rows)), " rows kept, ", filled,
-             with_commas(std::ssize(table.rows) - std::ssize(compositions)),
-             " repeating an earlier composition (data.duplicates)", "\n  train ", with_commas(per_split[Split::train]),
-             ", val ", with_commas(per_split[Split::val]), ", test ", with_commas(per_split[Split::test]));
+  std::string text = concat(table.source, ": ", with_commas(std::ssize(table.rows)), " rows kept, ", filled,
+                            with_commas(std::ssize(table.rows) - std::ssize(compositions)),
+                            " repeating an earlier composition (data.duplicates)", "\n  train ",
+                            with_commas(per_split[Split::train]), ", val ", with_commas(per_split[Split::val]),
+                            table.learns_val ? " (learned too)" : "", ", test ", with_commas(per_split[Split::test]));
   if (table.unreported > 0)
     text += concat("\n  ", with_commas(table.unreported), " with a Tc of 0, read as none reported (data.zero_tc)");
   return table.left_out.empty() ? text : concat(text, "\n  ", summarize_left_out(table));

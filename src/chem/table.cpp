@@ -46,12 +46,18 @@ void log_choices(const Sheet& sheet, const Columns& columns, const TableOptions&
   Strings choices{columns.elements ? columns.elements->description()
                                    : "formulas from " + column_label(sheet, columns.formula)};
   for (const ValueColumn& column : columns.targets) {
-    const char* what = column.tc ? "Tc" : column.target.is_yes_no ? "yes or no" : "numbers";
+    if (!column.words.empty() && column.target.word != column.words[0]) continue;
+    const char* what = column.tc                 ? "Tc"
+                       : !column.words.empty()   ? "categories"
+                       : column.target.is_yes_no ? "yes or no"
+                                                 : "numbers";
     if (column.index) choices.push_back(concat(what, " from ", column_label(sheet, *column.index)));
     if (!column.index && !options.is_query) choices.push_back("no " + column.target.title());
   }
-  for (const ValueColumn& column : columns.conditions)
-    choices.push_back("a condition from " + column_label(sheet, *column.index));
+  for (const ValueColumn& column : columns.conditions) {
+    if (column.words.empty() || column.target.word == column.words[0])
+      choices.push_back("a condition from " + column_label(sheet, *column.index));
+  }
   if (columns.split) choices.push_back("split from " + column_label(sheet, *columns.split));
   if (columns.fold) choices.push_back("folds from " + column_label(sheet, *columns.fold));
   if (!columns.split && !columns.fold && !options.is_query) choices.emplace_back("split by element set");
@@ -81,7 +87,7 @@ Columns choose_columns(const Sheet& sheet, const table::Schema& schema, const Ta
     if (!options.hold_out.test_fold.empty()) columns.split.reset();
   }
   columns.targets = target_columns(sheet, options, columns.formula, targets, taken);
-  columns.conditions = property_columns(sheet, options, conditions);
+  columns.conditions = property_columns(sheet, options, conditions, options.conditions);
   log_choices(sheet, columns, options);
   for (const ValueColumn& column : columns.targets) taken.push_back(column.index.value_or(columns.formula));
   if (!options.is_query) mention_unused_conditions(sheet, taken);
@@ -133,8 +139,10 @@ std::variant<Row, LeftOut> read_row(const Record& record, const Columns& columns
     row.values.push_back(*value);
   }
   for (const ValueColumn& column : columns.conditions) {
-    row.conditions.push_back(column.read(record).value_or(NAN));
-    if (std::isnan(row.conditions.back())) return leave_out("bad_condition", column.problem(record));
+    const std::optional<double> value = column.read(record);
+    const bool allows_gap = !options.is_query || options.allows_gap.at(row.conditions.size());
+    if (!value || (std::isnan(*value) && !allows_gap)) return leave_out("bad_condition", column.problem(record));
+    row.conditions.push_back(*value);
   }
 
   if (options.is_query) return row;
@@ -174,6 +182,21 @@ std::string describe(const Table& table, const LeftOut& row) {
   return concat(table.source, ":", row.line, ": ", text, row.message);
 }
 
+Strings find_categories(const fs::path& path, const TableOptions& options) {
+  Strings found;
+  if (options.targets.empty() && options.conditions.empty()) return found;
+  const Sheet sheet = read_sheet(path, formula_schema(options), options.encoding);
+  for (const auto& [key, names] :
+       {std::pair{"data.targets", options.targets}, {"data.conditions", options.conditions}}) {
+    const std::vector<size_t> columns = named_columns(sheet, key, names);
+    for (size_t i = 0; i < names.size(); ++i) {
+      if (!options.words_of(names[i]).empty()) continue;
+      for (const std::string& word : words_in(sheet, columns[i])) found.push_back(concat(names[i], "=", word));
+    }
+  }
+  return found;
+}
+
 Table read_table(const fs::path& path, const TableOptions& options) try {
   const table::Schema schema = formula_schema(options);
   const Sheet sheet = read_sheet(path, schema, options.encoding);
@@ -187,8 +210,16 @@ Table read_table(const fs::path& path, const TableOptions& options) try {
   const int64_t copies = options.scan ? std::ssize(options.scan->values) : 1;
   require(!options.scan || copies * (sheet.rows.back().place - sheet.rows[0].place + 1) <= table::kMaxRows,
           "--scan would give more than ", with_commas(table::kMaxRows), " lines; take larger steps, or fewer formulas");
+  const auto other_cells = [&](const Record& record) {
+    Strings cells = record.cells;
+    cells.resize(sheet.width);
+    if (!columns.elements) cells.erase(cells.begin() + static_cast<int64_t>(columns.formula));
+    return cells;
+  };
+  if (options.is_query && sheet.header) table.header = other_cells(*sheet.header);
   for (const Record& record : sheet.rows) {
     for (int64_t copy = 0; copy < copies; ++copy) {
+      if (!table.header.empty()) table.cells[record.place * copies + copy] = other_cells(record);
       if (options.scan) parse_options.variables[options.scan->variable] = options.scan->values[copy];
       add_row(table, read_row(record, columns, parse_options, options), record.place * copies + copy, columns, options);
     }

@@ -37,6 +37,11 @@ struct TableOptions {
   static TableOptions read(Config& config);
   static TableOptions read_properties(Config& config);
 
+  /// The words of the column that `targets` or `conditions` calls `name`; none if it has numbers.
+  [[nodiscard]] Strings words_of(const std::string& name) const;
+  /// `names`, with NAME=WORD for each word in place of a column of words.
+  [[nodiscard]] Strings expanded(const Strings& names) const;
+
   std::string formula_column;  ///< A header's name, or a number from 1. Empty: find it.
   std::string tc_column;       ///< Likewise; "none" reads no Tc.
   UnknownAmounts unknown_amounts = UnknownAmounts::leave_out;
@@ -59,6 +64,10 @@ struct TableOptions {
   bool finds_tc = true;
   Strings targets;
   Strings conditions;
+  /// NAME=WORD for each word in such a column. It stands for a column of yes and no of that name.
+  Strings categories;
+  /// For a query: for each condition, whether it may be empty.
+  std::vector<bool> allows_gap;
   table::Decimal decimal = table::Decimal::unknown;
   Amounts amounts = Amounts::unknown;
   std::string balance;  ///< The element that fills a column per element up to 100%.
@@ -70,11 +79,15 @@ struct TableOptions {
 struct Target {
   [[nodiscard]] bool is_tc() const { return name == "tc" && unit == "K"; }
   [[nodiscard]] std::string title() const { return is_tc() ? "Tc" : name; }
+  [[nodiscard]] std::string column() const {
+    return name.substr(0, name.size() - (word.empty() ? 0 : word.size() + 1));
+  }
 
   std::string name;
   std::string unit;
   bool is_yes_no = false;  ///< Its values are then 1 and 0.
   double low = -HUGE_VAL;  ///< No prediction lies below it.
+  std::string word;        ///< If it is whether a column has this word. The name is then COLUMN=WORD.
 };
 
 inline Target tc_target() { return {"tc", "K", false, 0}; }
@@ -91,11 +104,11 @@ struct Row {
   std::string text;            ///< The formula as the file has it.
   std::vector<double> values;  ///< One per target, with NaN for a gap. Tc is in kelvin.
   Split split = Split::train;
-  int64_t line = 0;   ///< From 1.
-  int64_t place = 0;  ///< Rises by 1 with each row that a spreadsheet shows, or with each value of a scan.
-  std::vector<double> conditions;
-  std::string fold;             ///< From a column of that name.
-  std::vector<double> as_read;  ///< `values` as the file has them, if an outlier among them has become a gap.
+  int64_t line = 0;                ///< From 1.
+  int64_t place = 0;               ///< Rises by 1 with each row that a spreadsheet shows, or with each value of a scan.
+  std::vector<double> conditions;  ///< Likewise.
+  std::string fold;                ///< From a column of that name.
+  std::vector<double> as_read;     ///< `values` as the file has them, if an outlier among them has become a gap.
 };
 
 using Rows = std::vector<Row>;
@@ -111,6 +124,10 @@ struct LeftOut {
 /// Every data row of the source is in `rows` or in `left_out`, and one with an outlier in both. They are in order of
 /// line.
 struct Table {
+  [[nodiscard]] bool is_learned(Split split) const {
+    return split == Split::train || (learns_val && split == Split::val);
+  }
+
   std::string source;
   Rows rows;
   std::vector<LeftOut> left_out;
@@ -118,6 +135,11 @@ struct Table {
   std::vector<Target> targets = {tc_target()};
   Strings conditions;
   bool has_own_split = false;  ///< From a column, or from the run that stored the table.
+  bool learns_val = false;     ///< The model that users get has learned the validation rows too.
+
+  // Of a query.
+  Strings header;                    ///< Without that of the formulas.
+  std::map<int64_t, Strings> cells;  ///< Those columns, by `place`.
 };
 
 /// How the columns of formulas and of Tc are recognized.
@@ -126,6 +148,9 @@ table::Schema formula_schema(const TableOptions& options);
 /// Reads a CSV or TSV file or a plain list of formulas, and logs the columns that it chose. A `split` column is used
 /// if there is one, else `split_by_element_set`. Throws InputError if the file is ambiguous or no row can be used.
 Table read_table(const fs::path& path, const TableOptions& options);
+
+/// The entries of `categories` for those of the options' columns that hold words and have none yet.
+Strings find_categories(const fs::path& path, const TableOptions& options);
 
 /// Merges within a split and a fold only, so that no held-out value reaches a training row.
 void merge_duplicates(Table& table, Duplicates rule);
@@ -148,5 +173,8 @@ std::string summarize(const Table& table);
 
 /// The rows left out, under the header `line,formula,reason,message`.
 std::string left_out_csv(const Table& table);
+
+/// Equal for rows of the same composition under the same conditions.
+std::string experiment_key(const Row& row);
 
 }  // namespace keel::chem

@@ -37,6 +37,23 @@ TableOptions read_shared_options(Config& config) {
 
 }  // namespace
 
+Strings TableOptions::words_of(const std::string& name) const {
+  Strings words;
+  for (const std::string& category : categories) {
+    if (category.starts_with(name + "=")) words.push_back(category.substr(name.size() + 1));
+  }
+  return words;
+}
+
+Strings TableOptions::expanded(const Strings& names) const {
+  Strings all;
+  for (const std::string& name : names) {
+    if (words_of(name).empty()) all.push_back(name);
+    for (const std::string& word : words_of(name)) all.push_back(concat(name, "=", word));
+  }
+  return all;
+}
+
 TableOptions TableOptions::read(Config& config) {
   TableOptions options = read_shared_options(config);
   options.tc_column = config.text("data.tc_column", options.tc_column);
@@ -57,6 +74,7 @@ TableOptions TableOptions::read_properties(Config& config) {
   };
   options.targets = names("data.targets");
   options.conditions = names("data.conditions");
+  options.categories = config.texts("data.categories");
   options.hold_out.test_share = config.number("data.test_share", options.hold_out.test_share, {0, 0.5});
   return options;
 }

@@ -14,6 +14,8 @@ struct ValueColumn {
   std::optional<size_t> index;  ///< None if the table lacks it, so that every row has a gap.
   Target target;
   table::Decimal mark = table::Decimal::point;
+  Strings words;          ///< All of the column's, if the target has one.
+  double negligible = 0;  ///< A value "<x" counts as x / 2 up to this bound.
 
   bool zero_is_gap = false;
   // Of Tc alone, which may be in mK.
@@ -30,9 +32,13 @@ std::vector<ValueColumn> target_columns(const table::Sheet& sheet, const TableOp
 /// The columns that the config's `key` names.
 std::vector<size_t> named_columns(const table::Sheet& sheet, const std::string& key, const Strings& names);
 
-/// With the kind and the unit that each one's cells and name show.
+/// With the kind and the unit that each one's cells and name show. A column whose name among `names` has categories
+/// gives one for each word.
 std::vector<ValueColumn> property_columns(const table::Sheet& sheet, const TableOptions& options,
-                                          const std::vector<size_t>& columns);
+                                          const std::vector<size_t>& columns, const Strings& names);
+
+/// Each spelled as it first is; none if most cells are numbers, or yes and no.
+Strings words_in(const table::Sheet& sheet, size_t column);
 
 /// Warns of columns such as "pressure" that are not `taken`.
 void mention_unused_conditions(const table::Sheet& sheet, const std::vector<size_t>& taken);

@@ -31,6 +31,8 @@ CommandLine::CommandLine() {
   add_runtime_options(generate);
   add("predict", "Predict formulas' properties, with 90% intervals",
       "keel predict runs/supercon samples.csv > predictions.csv", predict_flags);
+  add("suggest", "Pick the next experiments from a list of candidates",
+      "keel suggest runs/alloys candidates.csv --maximize hardness --count 5", suggest_flags);
   add("cv", "Cross-validate a config on its table of formulas", "keel cv property --set data.path=gaps.csv", cv_flags);
   add("report", "Draw runs on one HTML page", "keel report runs/first runs/second --out report.html", report_flags);
   add("import", "Turn a Hugging Face model into a run", "keel import SmolLM2-135M-Instruct --out runs/smol",
@@ -123,7 +125,8 @@ int CommandLine::parse_and_run(int argc, char** argv) {
     throw InputError(error.what(), "; see keel ", used.empty() ? "" : used[0]->get_name() + " ", "--help");
   }
   require(chosen_ != nullptr, "name a command\n", app_.help());
-  if (app_.got_subcommand("train")) log::outlive_reader();  // Its result is the run's folder.
+  if (app_.got_subcommand("train") || app_.get_subcommands()[0]->get_name() == "tune")
+    log::outlive_reader();  // Its result is the run's folder.
   return chosen_();
 }
 

@@ -73,10 +73,22 @@ void predict_flags(CLI::App& sub, properties::PredictCommand& c) {
   add_direction(sub, c.direction);
 }
 
+void suggest_flags(CLI::App& sub, properties::SuggestCommand& c) {
+  add_model(sub, c.model);
+  add_table(sub, c.table, c.model.overrides);
+  const auto [up, down] = add_direction(sub, c.direction);
+  up->description("Look for a high value of this target");
+  down->description("Look for a low one");
+  sub.add_option("--count", c.count, "How many experiments")
+      ->check(CLI::Range(1, 1000).description(""))
+      ->capture_default_str();
+}
+
 void cv_flags(CLI::App& sub, properties::CrossValidateCommand& c) {
   sub.add_option("CONFIG", c.config, "A YAML config")->required();
   add_overrides(sub, c.overrides);
   sub.add_option("--out", c.out, "Keep each fold's run in this folder, and go on with those that it has");
+  sub.add_option("--predictions", c.predictions, "Write each row's fold, value and prediction into this CSV file");
   sub.add_flag("--json", c.json, "Print a JSON object per fold and target");
   training_data_flags(sub, c.overrides);
 }
@@ -102,7 +114,7 @@ void init_flags(CLI::App& sub, commands::InitCommand& c) {
 }
 
 void report_flags(CLI::App& sub, report::ReportCommand& c) {
-  sub.add_option("RUNS", c.runs, "Folders that keel train wrote")->required();
+  sub.add_option("RUNS", c.runs, "Folders that keel train or keel cv --out wrote")->required();
   sub.add_option("--out", c.out, "The page to write; - for standard output")
       ->check(not_empty())
       ->default_str("report.html");

@@ -14,6 +14,7 @@ void train_flags(CLI::App& sub, commands::TrainCommand& c);
 void eval_flags(CLI::App& sub, commands::EvalCommand& c);
 void generate_flags(CLI::App& sub, commands::GenerateCommand& c);
 void predict_flags(CLI::App& sub, properties::PredictCommand& c);
+void suggest_flags(CLI::App& sub, properties::SuggestCommand& c);
 void cv_flags(CLI::App& sub, properties::CrossValidateCommand& c);
 void import_flags(CLI::App& sub, commands::ImportCommand& c);
 void init_flags(CLI::App& sub, commands::InitCommand& c);

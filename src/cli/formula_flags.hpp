@@ -23,7 +23,7 @@ inline void add_table_flags(CLI::App& sub, Strings& overrides) {
 
 /// The argument FILE, its encoding, and those flags.
 inline void add_table(CLI::App& sub, fs::path& table, Strings& overrides) {
-  sub.add_option("FILE", table, "A CSV or TSV file, or a list of formulas")->required();
+  sub.add_option("FILE", table, "A CSV, TSV or xlsx file, or a list of formulas")->required();
   add_encoding(sub, overrides);
   add_table_flags(sub, overrides);
 }

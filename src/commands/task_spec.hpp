@@ -75,6 +75,8 @@ struct TaskSpec {
   std::string name;   ///< The config's `task`.
   std::string title;  ///< For messages, with its article.
   TaskBuilder (*read_config)(Config& config);
+  /// Before a new run: sets the keys that follow from its data, and that the model's shape depends on.
+  void (*complete_config)(Config& config) = nullptr;
 
   std::vector<StoredFile> files;
   /// The data.* keys that say where the data is or how it is read. They may change on resuming, and differ between

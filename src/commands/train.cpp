@@ -80,14 +80,21 @@ int64_t first_profiled_step(const TrainCommand& command, const train::Training& 
 
 void turn_epochs_into_steps(Settings& settings, int64_t epoch_rows) {
   train::TrainConfig& train = settings.train;
-  if (train.epochs == 0) return;
-  settings.config.check(epoch_rows > 0, "train.epochs", "this task counts in train.steps");
-  const double steps =
-      std::ceil(train.epochs * static_cast<double>(epoch_rows) / static_cast<double>(train.rows_per_step()));
-  settings.config.check(steps <= INT32_MAX, "train.epochs", "that is more than 2^31 steps");
-  train.steps = static_cast<int64_t>(steps);
+  if (train.epochs == 0 && train.max_epochs == 0) return;
+  settings.config.check(epoch_rows > 0, train.epochs > 0 ? "train.epochs" : "train.max_epochs",
+                        "this task counts in train.steps");
+  const auto steps_of = [&](double epochs) {
+    return std::ceil(epochs * static_cast<double>(epoch_rows) / static_cast<double>(train.rows_per_step()));
+  };
+  if (train.epochs > 0) {
+    settings.config.check(steps_of(train.epochs) <= INT32_MAX, "train.epochs", "that is more than 2^31 steps");
+    train.steps = static_cast<int64_t>(steps_of(train.epochs));
+    settings.config.resolve_as("train.steps", {std::to_string(train.steps)});
+  } else {  // The rate needs time to warm up and to decay.
+    const auto most = static_cast<int64_t>(steps_of(static_cast<double>(train.max_epochs)));
+    train.steps = std::min(train.steps, std::max(most, 2 * train.schedule.warmup_steps));
+  }
   if (Config(settings.config).integer("train.decay_steps", 0, 0) == 0) train.schedule.decay_steps = train.steps;
-  settings.config.resolve_as("train.steps", {std::to_string(train.steps)});
 }
 
 train::Training prepare_training(const TrainCommand& command, Job& job, distributed::ProcessGroup& group) {

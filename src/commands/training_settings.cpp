@@ -35,6 +35,10 @@ void inherit(Config& config, const fs::path& run, bool resumes) {
   if (counts_epochs) config.forget("train.steps");
 
   Strings settings = counts_epochs ? Strings{concat("train.steps=", origin.train.steps)} : Strings{};
+  if (resumes && !config.is_overridden("train.max_epochs")) {  // A run may have begun without that limit.
+    config.forget("train.max_epochs");
+    settings.push_back(concat("train.max_epochs=", origin.train.max_epochs));
+  }
   for (const auto& [key, value] : origin.config.resolved()) {
     const bool is_of_data =
         resumes && key.starts_with("data.") && (!origin.is_source(key) || sets_key(former_reading(), key));
@@ -64,6 +68,8 @@ TrainingSettings read_training_settings(const TrainCommand& command) {
   } else if (const fs::path origin = run_of_weights(init_from); earlier_run.empty() && has_config(origin)) {
     inherit(config, origin, /*resumes=*/false);
   }
+  const auto complete = read_task(config).complete_config;
+  if (complete != nullptr && !(command.resume && has_config(command.out))) complete(config);
   if (command.resume) config.set(copies_of_missing_files(Settings(config), command.out));
   return {Settings(std::move(config)), earlier_run};
 }

@@ -22,7 +22,15 @@ void migrate(const Format& format, Json& file) {
   file["version"] = format.version;
 }
 
-Strings former_defaults() { return {"model.nsa.choice=compressed", "data.declared_tokens=false"}; }
+Strings former_defaults() {
+  return {"model.nsa.choice=compressed",
+          "data.declared_tokens=false",
+          "data.categories=[]",
+          "model.folds=0",
+          "model.zero_stage=false",
+          "model.tc_predictor.folds=0",
+          "model.tc_predictor.zero_stage=false"};
+}
 
 Strings former_reading() { return {"data.bad_characters=replace", "data.deduplicate=false", "data.literal=true"}; }
 

@@ -20,10 +20,19 @@ struct PredictCommand {
 };
 int execute(const PredictCommand& command, const RuntimeOptions& options);
 
+struct SuggestCommand {
+  commands::ModelChoice model;
+  fs::path table;
+  Direction direction;
+  int64_t count = 5;
+};
+int execute(const SuggestCommand& command, const RuntimeOptions& options);
+
 struct CrossValidateCommand {
   fs::path config;
   Strings overrides;
-  fs::path out;  ///< Where to keep the folds' runs, if anywhere.
+  fs::path out;          ///< Where to keep the folds' runs, if anywhere.
+  fs::path predictions;  ///< Where to write each row's, if anywhere.
   bool json = false;
 };
 int execute(const CrossValidateCommand& command, const RuntimeOptions& options);

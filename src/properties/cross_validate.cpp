@@ -4,26 +4,36 @@
 
 #include "chem/hold_out.hpp"
 #include "chem/stored_table.hpp"
-#include "commands/shipped_configs.hpp"
 #include "commands/training_settings.hpp"
 #include "core/log.hpp"
 #include "core/terminal.hpp"
 #include "data/table/cells.hpp"
+#include "data/table/csv.hpp"
 #include "properties/commands.hpp"
 #include "properties/scores.hpp"
 
 namespace keel::properties {
 namespace {
 
-constexpr std::array kFigures{"mae", "rmse", "coverage", "interval_width", "roc_auc", "accuracy", "balanced_accuracy"};
+constexpr std::array kFigures{"mae",
+                              "rmse",
+                              "coverage",
+                              "interval_width",
+                              "roc_auc",
+                              "accuracy",
+                              "balanced_accuracy",
+                              "baseline_mae",
+                              "baseline_accuracy"};
+constexpr std::array kFiguresWithSpread{"mae", "rmse", "roc_auc", "accuracy", "balanced_accuracy"};
+constexpr std::string_view kPredictionsHeader = "formula,line,fold,target,value,prediction,low,high\n";
 
 Strings with_test_fold(const CrossValidateCommand& command, const std::string& fold) {
   return command.overrides + Strings{concat("data.test_fold=", std::quoted(fold))};
 }
 
 Strings fold_names(const CrossValidateCommand& command, const RuntimeOptions& options) {
-  const commands::Job job(commands::Settings(commands::load_config(command.config, with_test_fold(command, "any"))),
-                          options, commands::Job::Weights::shapes_only);
+  const commands::TrainCommand any{.config = command.config, .overrides = with_test_fold(command, "any")};
+  const commands::Job job(commands::read_training_settings(any).settings, options, commands::Job::Weights::shapes_only);
   const auto* task = dynamic_cast<const FormulaTask*>(job.task.get());
   require(task != nullptr, command.config.string(), " trains ", job.settings.spec->title,
           ", and keel cv takes a model of formulas");
@@ -108,7 +118,7 @@ run::Metrics mean_of(const std::vector<run::Metrics>& folds) {
   for (const run::Metrics& fold : folds) {
     totals.add("rows", {fold.number("rows")});
     for (const char* name : kFigures) {
-      if (!std::isnan(fold.number(name))) totals.add(name, {fold.number(name), 1});
+      if (!std::isnan(fold.number(name))) totals.add(name, {fold.number(name), 1, std::pow(fold.number(name), 2)});
     }
   }
   run::Metrics mean;
@@ -116,12 +126,38 @@ run::Metrics mean_of(const std::vector<run::Metrics>& folds) {
   for (const char* name : kFigures) {
     if (totals.has(name)) mean.set(name, totals.all(name)[0] / totals.all(name)[1]);
   }
+  for (const char* name : kFiguresWithSpread) {
+    if (!totals.has(name) || totals.all(name)[1] < 2) continue;
+    const std::vector<double>& sums = totals.all(name);
+    mean.set(concat(name, "_spread"), std::sqrt(std::max(sums[2] - sums[0] * sums[0] / sums[1], 0.0) / (sums[1] - 1)));
+  }
   return mean;
+}
+
+/// A line for each of the rows' values, by the row's line in its file.
+void add_predictions(std::multimap<int64_t, std::string>& lines, const std::string& fold, const chem::Table& table,
+                     const chem::Rows& rows, const Predictions& predictions) {
+  for (size_t i = 0; i < rows.size(); ++i) {
+    for (size_t target = 0; target < predictions.size(); ++target) {
+      if (!rows[i].value(target)) continue;
+      const Prediction& own = predictions[target][i];
+      const std::string interval = own.interval ? concat(own.interval->low, ",", own.interval->high) : ",";
+      lines.emplace(rows[i].line,
+                    concat(chem::to_string(rows[i].formula), ",", rows[i].line, ",", table::csv_field(fold), ",",
+                           table::csv_field(table.targets[target].name), ",", shortest(rows[i].values[target]), ",",
+                           shortest(own.value), ",", interval, "\n"));
+    }
+  }
 }
 
 }  // namespace
 
 int execute(const CrossValidateCommand& command, const RuntimeOptions& options) {
+  const fs::path& file = command.predictions;
+  require(file.empty() || !fs::exists(file) ||
+              (fs::is_regular_file(file) && read_file(file).starts_with(kPredictionsHeader)),
+          file.string(), " exists and holds no predictions of keel cv, so keel will not replace it");
+  if (file.has_parent_path()) make_folders(file.parent_path());
   const Strings folds = fold_names(command, options);
   // Not a temporary folder: a fold that fails leaves its crash bundle there.
   const fs::path folder = command.out.empty() ? unused_folder(command.config) : command.out;
@@ -136,6 +172,7 @@ int execute(const CrossValidateCommand& command, const RuntimeOptions& options) 
   }
   std::vector<chem::Target> targets;
   std::vector<std::vector<run::Metrics>> scores;
+  std::multimap<int64_t, std::string> lines;
   for (size_t i = 0; i < folds.size(); ++i) {
     log::info("fold ", folds[i], ", number ", i + 1, " of ", folds.size());
     const commands::TrainCommand& training = trainings[i];
@@ -147,15 +184,19 @@ int execute(const CrossValidateCommand& command, const RuntimeOptions& options) 
     const TrainedPredictor run(trained);
     const chem::Rows rows = unseen_test_rows(run);
     const Predictions predictions = run.predict(rows);
+    add_predictions(lines, folds[i], run.table, rows, predictions);
     targets = run.table.targets;
     scores.resize(targets.size());
     for (size_t target = 0; target < targets.size(); ++target) {
       print(command, folds[i], targets[target].name,
-            scores[target].emplace_back(score(run.table, target, rows, predictions)));
+            scores[target].emplace_back(score(run, target, rows, predictions)));
     }
   }
   for (size_t target = 0; target < targets.size(); ++target)
     print(command, "mean", targets[target].name, mean_of(scores[target]));
+  std::string csv(kPredictionsHeader);
+  for (const auto& [number, line] : lines) csv += line;
+  if (!file.empty()) write_file(file, csv);
   if (command.out.empty()) fs::remove_all(folder);
   return 0;
 }

@@ -10,6 +10,12 @@ Json error_points(const TrainedPredictor& run, size_t target, chem::Split split)
   const chem::Rows rows = run.rows_with(target, split);
   chem::Table training{.rows = run.training_rows()};
   std::erase_if(training.rows, [&](const chem::Row& row) { return !row.value(target); });
+  if (run.table.is_learned(split)) {  // Or each would be its own neighbour.
+    std::unordered_set<std::string> own;
+    for (const chem::Row& row : rows) own.insert(chem::composition_key(row.formula));
+    std::erase_if(training.rows,
+                  [&](const chem::Row& row) { return own.contains(chem::composition_key(row.formula)); });
+  }
   if (rows.empty() || training.rows.empty()) return points;
   const chem::KnownFormulas neighbours(training);
   const std::vector<Prediction> predictions = run.predict(rows).at(target);

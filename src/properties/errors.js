@@ -40,7 +40,7 @@ function drawParity(grid, { name, unit, predictions }, split) {
       tooltip: { ...tooltip((point) => `${subscripted(point.formula)}: ${shown(point.x)}, predicted ${shown(point.y)}`), filter: (item) => item.raw.formula },
     },
   });
-  const covered = data[0].low == null ? "" : ` The interval, calibrated on val, covers ${percent(1 - meanOf(data, isOutside))}.`;
+  const covered = data[0].low == null ? "" : ` The interval covers ${percent(1 - meanOf(data, isOutside))}.`;
   note(element, `${shown(data.length)} ${split} rows with ${name}; MAE ${`${shown(meanOf(data, errorOf))} ${unit}`.trim()}.${covered}`);
 }
 
@@ -87,3 +87,15 @@ function drawErrors(grid, target, split) {
     [...target.predictions].sort((a, b) => errorOf(b) - errorOf(a)).slice(0, listedErrors)
       .map((row) => [String(row.line), formulaCell(row.formula), row.measured, row.predicted]));
 }
+
+// The folds of a cross-validation, all in one.
+tasks.push({
+  drawRun(run) {
+    const folds = runs.filter((other) => run.fold_of && other.fold_of === run.fold_of);
+    if (run !== folds[0]) return;
+    const targetsOf = (fold) => fold.properties?.targets ?? (fold.formulas?.predictions ? [{ name: "Tc", unit: "K", predictions: fold.formulas.predictions }] : []);
+    const element = section(`Cross-validation in ${run.fold_of}`);
+    targetsOf(run).forEach((target, k) => drawErrors(add(element, "div", "", "grid wide"),
+      { ...target, predictions: folds.flatMap((fold) => targetsOf(fold)[k]?.predictions ?? []) }, "out-of-fold"));
+  },
+});

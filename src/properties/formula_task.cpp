@@ -17,10 +17,11 @@ constexpr uint64_t kSyntheticSeed = 1;  // The table stays the same whatever tra
 chem::Table synthetic_rows(const TableSource& source) {
   require(source.synthetic_rows > 0, "data.path is missing: name a table of formulas, or set data.synthetic_rows");
   chem::Table table = chem::synthetic_table(source.synthetic_rows, kSyntheticSeed, source.table);
-  table.conditions = source.table.conditions;
+  table.conditions = source.table.expanded(source.table.conditions);
   // For `doctor`, which tries any config on such rows.
   if (!source.table.targets.empty()) table.targets.clear();
-  for (const std::string& name : source.table.targets) table.targets.push_back({name, "", false, 0});
+  for (const std::string& name : source.table.expanded(source.table.targets))
+    table.targets.push_back({name, "", false, 0});
   for (chem::Row& row : table.rows) {
     row.values = std::vector(table.targets.size(), row.values[0]);
     row.conditions.resize(table.conditions.size());
@@ -32,8 +33,8 @@ chem::Table stored_rows(const TableSource& source) {
   chem::Table table = chem::read_stored_table(source.path);
   const chem::TableOptions& options = source.table;
   require((!options.finds_tc || table.targets[0].is_tc()) &&
-              table.targets.size() == std::max<size_t>(options.targets.size(), 1) &&
-              table.conditions.size() == options.conditions.size(),
+              table.targets.size() == std::max<size_t>(options.expanded(options.targets).size(), 1) &&
+              table.conditions.size() == options.expanded(options.conditions).size(),
           table.source, " is the table of a run with another task, or other data.targets or data.conditions");
   log::info(table.source, " is a run's table, so its rows, values and split are taken as they are");
   for (const chem::Row& row : table.rows) {
@@ -57,6 +58,7 @@ void add_rows(chem::Table& earlier, const chem::Table& base) {
           join(base.conditions, ", "), "], and this one has [", join(earlier.conditions, ", "), "]");
   for (const chem::Row& row : base.rows) {
     chem::Row& added = earlier.rows.emplace_back(row);
+    if (base.is_learned(row.split)) added.split = chem::Split::train;
     added.values.clear();
     added.as_read.clear();
     for (const chem::Target& target : earlier.targets) {
@@ -73,6 +75,14 @@ TableSource TableSource::read(Config& config, chem::TableOptions options) {
   const std::vector<fs::path> paths = config.paths("data.path");
   config.check(paths.size() <= 1, "data.path", "this task reads one table");
   return {paths.empty() ? fs::path() : paths[0], config.integer("data.synthetic_rows", 0, 0), std::move(options)};
+}
+
+void TableSource::add_categories(Config& config) {
+  Config unread = config;
+  const TableSource source = read(unread, chem::TableOptions::read_properties(unread));
+  if (!fs::is_regular_file(source.path) || source.path.filename() == chem::kStoredTable) return;
+  const Strings found = chem::find_categories(source.path, source.table);
+  if (!found.empty()) config.set({"data.categories=" + json_text(source.table.categories + found, -1)});
 }
 
 chem::Table TableSource::as_given() const {
@@ -92,13 +102,16 @@ chem::Table TableSource::load() const {
 
 void FormulaTask::use_table(chem::Table table, bool by_split) {
   table_ = std::move(table);
+  table_.learns_val = predictor() != nullptr && predictor()->learns_validation_rows();
   for (const chem::LeftOut& outlier : chem::leave_out_outliers(table_, source_.table)) {
     require(!source_.table.strict, describe(table_, outlier), ". With --strict or data.strict, that is an error");
     log::warning(describe(table_, outlier));
   }
   log::info(chem::summarize(table_));
-  for (const chem::Row& row : table_.rows) {
+  for (chem::Row row : table_.rows) {
     if (!learns_formulas() && !row.has_any_value()) continue;
+    if (!by_split) row.split = chem::Split::test;
+    if (table_.is_learned(row.split)) learned_.push_back(row);
     for (const chem::Split split : by_split ? std::vector{row.split} : std::vector{chem::Split::val, chem::Split::test})
       parts_.at(static_cast<size_t>(split)).push_back(row);
   }
@@ -113,9 +126,9 @@ std::string FormulaTask::load_data() {
       source_.table.hold_out.takes_shares ? "Add compositions" : "One element set in ten goes to validation; add rows",
       ", or a column 'split'");
   for (size_t i = 0; !learns_formulas() && i < table_.targets.size(); ++i) {
-    const auto first = std::ranges::find_if(training, [&](const chem::Row& row) { return row.value(i).has_value(); });
+    const auto first = std::ranges::find_if(learned_, [&](const chem::Row& row) { return row.value(i).has_value(); });
     const auto differs = [&](const chem::Row& row) { return row.value(i) && row.value(i) != first->value(i); };
-    require(std::ranges::any_of(training, differs), table_.source, ": '", table_.targets[i].name,
+    require(std::ranges::any_of(learned_, differs), table_.source, ": '", table_.targets[i].name,
             "' does not vary in the training rows, so there is nothing to learn");
   }
   return chem::table_fingerprint(table_);
@@ -142,9 +155,9 @@ void FormulaTask::start_from(const std::optional<fs::path>& run) {
   // A composition that is held out now is not trained on again.
   std::set<std::string> held_out;
   for (const chem::Row& row : table_.rows) {
-    if (row.split != chem::Split::train) held_out.insert(chem::composition_key(row.formula));
+    if (!table_.is_learned(row.split)) held_out.insert(chem::composition_key(row.formula));
   }
-  chem::Rows rows = part(train::Split::train);
+  chem::Rows rows = learned_;
   std::vector<bool> known(table_.targets.size(), earlier_.rows.empty() && learns_formulas());
   for (const chem::Row& row : earlier_.rows) {
     if (row.split != chem::Split::train) continue;
@@ -168,6 +181,17 @@ std::string FormulaTask::place_of(int64_t line) const {
   return concat(table_.source.empty() ? source_.path.string() : table_.source, ", line ", line);
 }
 
+void append_estimates(Estimates& estimates, const at::Tensor& fields) {
+  using enum models::EstimateField;
+  const auto all = fields.accessor<float, 3>();
+  for (int64_t row = 0; row < fields.size(0); ++row) {
+    for (int64_t i = 0; i < fields.size(1); ++i) {
+      const auto own = all[row][i];
+      estimates.at(i).push_back({own[kValue], own[kUncertainty], own[kAmount], own[kAboveZero], own[kReported]});
+    }
+  }
+}
+
 Estimates estimate_in_batches(std::span<const chem::Row> rows, size_t targets, const Runtime& runtime,
                               const std::function<at::Tensor(std::span<const chem::Row>)>& compute) {
   constexpr size_t kBatchRows = 2048;
@@ -175,12 +199,8 @@ Estimates estimate_in_batches(std::span<const chem::Row> rows, size_t targets, c
   const ops::Autocast autocast(runtime.autocast());
   Estimates estimates(targets);
   for (size_t first = 0; first < rows.size(); first += kBatchRows) {
-    const at::Tensor all =
-        compute(rows.subspan(first, std::min(kBatchRows, rows.size() - first))).to(at::kCPU, at::kFloat);
-    const auto values = all.accessor<float, 3>();
-    for (int64_t row = 0; row < all.size(0); ++row) {
-      for (int64_t i = 0; i < all.size(1); ++i) estimates.at(i).push_back({values[row][i][0], values[row][i][1]});
-    }
+    append_estimates(estimates,
+                     compute(rows.subspan(first, std::min(kBatchRows, rows.size() - first))).to(at::kCPU, at::kFloat));
   }
   return estimates;
 }

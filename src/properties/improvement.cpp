@@ -20,27 +20,32 @@ std::optional<Improvement> Improvement::of(const TrainedPredictor& run, const Di
                                            const std::function<bool(const chem::Formula&)>& eligible) {
   if (!direction.maximize && !direction.minimize) return std::nullopt;
   Improvement goal;
-  goal.sign_ = direction.maximize ? 1 : -1;
-  goal.target_ = direction.maximize ? run.target_named(*direction.maximize, "--maximize")
-                                    : run.target_named(*direction.minimize, "--minimize");
-  const chem::Target& target = run.table.targets[goal.target_];
-  goal.is_yes_no_ = target.is_yes_no;
+  goal.sign = direction.maximize ? 1 : -1;
+  goal.target = direction.maximize ? run.target_named(*direction.maximize, "--maximize")
+                                   : run.target_named(*direction.minimize, "--minimize");
+  const chem::Target& target = run.table.targets[goal.target];
+  chem::Rows rows = run.seen.rows;
+  std::erase_if(rows, [&](const chem::Row& row) { return !row.value(goal.target); });
+  for (const chem::Row& row : rows) goal.measured.insert(chem::experiment_key(row));
+  goal.is_yes_no = target.is_yes_no;
   if (target.is_yes_no) return goal;
-  chem::Rows rows = run.training_rows();
-  std::erase_if(rows, [&](const chem::Row& row) { return !row.value(goal.target_); });
   const chem::Row best = std::ranges::max(rows, {}, [&](const chem::Row& row) {
-    return std::pair(!eligible || eligible(row.formula), goal.sign_ * row.values[goal.target_]);
+    return std::pair(!eligible || eligible(row.formula), goal.sign * row.values[goal.target]);
   });
-  goal.record_ = best.values[goal.target_];
-  log::info("the record to beat is a ", target.name, " of ", goal.record_, ", in the training row ",
+  goal.record = best.values[goal.target];
+  log::info("the record to beat is a ", target.name, " of ", goal.record, ", in the row ",
             chem::to_string(best.formula));
   return goal;
 }
 
-double Improvement::log_expected(const Predictions& predictions, size_t row) const {
-  const Prediction& prediction = predictions.at(target_).at(row);
-  if (is_yes_no_) return std::log(sign_ > 0 ? prediction.value : 1 - prediction.value);
-  return log_expected_excess(sign_ * (prediction.value - record_), prediction.deviation);
+double Improvement::log_expected(const Predictions& predictions, size_t index) const {
+  const Prediction& prediction = predictions.at(target).at(index);
+  if (is_yes_no) return std::log(sign > 0 ? prediction.value : 1 - prediction.value);
+  const double of_amount = log_expected_excess(sign * (prediction.amount - record), prediction.deviation);
+  if (prediction.above_zero == 1) return of_amount;
+  const double of_zero = (1 - prediction.above_zero) * std::max(-sign * record, 0.0);
+  return of_zero > 0 ? std::log(of_zero + prediction.above_zero * std::exp(of_amount))
+                     : std::log(prediction.reported) + of_amount;
 }
 
 }  // namespace keel::properties

@@ -42,28 +42,23 @@ int execute(const PredictCommand& command, const RuntimeOptions& options) {
   const TrainedPredictor run(trained);
   require(run.can_predict(), command.model.run.string(), " was trained without any Tc, so it cannot predict one");
   const std::optional<Improvement> improvement = Improvement::of(run, command.direction);
-  chem::TableOptions of_run = run.task.source().table;
-  of_run.max_elements = of_run.max_tokens = of_run.max_digits = 0;
-  of_run.conditions = run.table.conditions;
-  of_run.scan = scan;
-  const chem::Table queries = chem::read_queries(command.table, command.model.overrides, of_run);
+  const chem::Table queries = run.read_queries(command.table, command.model.overrides, scan);
   if (scan) warn_of_constant_formulas(queries, *scan);
 
   const Predictions predictions = run.predict(queries.rows);
   const std::vector<bool> is_far = far_from_training(run, queries.rows);
-  const std::optional<SideAnswer> side = run.task.side_answer(queries.rows, run.training_rows());
   if (run.is_synthetic()) log::warning("the model learned from synthetic data, whose Tc is made up");
   warn_of_unseen_elements(run, queries);
   if (const int64_t count = std::ranges::count(is_far, true); count > 0)
     log::warning("rows that are unlike any training row: ", with_commas(count), "; see far_from_training");
-  if (side) log::info(side->column, " is ", side->meaning);
 
   const bool measured = std::ranges::any_of(queries.rows, &chem::Row::has_any_value);
   Strings columns = prediction_columns(run.table);
   if (measured) columns.emplace_back("tc_measured");
   columns = columns + Strings{"known_from", "unseen_elements", chem::kLeftOutColumn, "far_from_training"};
-  if (side) columns.push_back(side->column);
+  columns = columns + above_zero_columns(run.table, predictions);
   if (improvement) columns.emplace_back("expected_improvement");
+  columns.emplace_back("read_as");
   const auto append = [&](std::string& line, size_t i) {
     const chem::Row& row = queries.rows[i];
     const std::optional<chem::Split> split = run.known.split_of(row.formula);
@@ -71,8 +66,9 @@ int execute(const PredictCommand& command, const RuntimeOptions& options) {
     if (measured) line += "," + (row.value() ? shortest(row.values[0]) : "");
     line += concat(",", split ? chem::split_name(*split) : "", ",", run.known.unseen_elements(row.formula), ",,",
                    is_far[i] ? "true" : "false");
-    if (side) line += "," + fixed(side->probabilities[i], 3);
-    if (improvement) line += concat(",", improvement->expected(predictions, i));
+    line += above_zero_cells(predictions, i);
+    if (improvement) line += concat(",", std::exp(improvement->log_expected(row, predictions, i)));
+    line += "," + chem::to_string(row.formula);
   };
   chem::write_answers(std::cout, queries, columns, append, scan);
   return 0;

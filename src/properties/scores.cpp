@@ -18,18 +18,22 @@ double roc_auc(const std::vector<double>& scores, const std::vector<double>& lab
   return wins / (lower_noes * yeses);
 }
 
-double balanced_accuracy(const std::vector<double>& probabilities, const std::vector<double>& labels) {
+double balanced_accuracy(const std::vector<double>& probabilities, const std::vector<double>& labels,
+                         double threshold) {
   std::array<double, 2> rows{};  // Of no and of yes.
   std::array<double, 2> right{};
   for (size_t i = 0; i < labels.size(); ++i) {
     const size_t label = labels[i] > 0 ? 1 : 0;
     ++rows.at(label);
-    right.at(label) += std::abs(probabilities.at(i) - labels[i]) < 0.5 ? 1 : 0;
+    right.at(label) += (probabilities.at(i) > threshold) == (label == 1) ? 1 : 0;
   }
   return (right[0] / rows[0] + right[1] / rows[1]) / 2;
 }
 
-run::Metrics score(const chem::Table& table, size_t target, const chem::Rows& rows, const Predictions& predictions) {
+run::Metrics score(const TrainedPredictor& run, size_t target, const chem::Rows& rows, const Predictions& predictions) {
+  std::vector<double> learned = run.learned_values(target);
+  std::ranges::sort(learned);
+  const double median = learned.empty() ? NAN : learned[learned.size() / 2];
   std::vector<double> predicted;
   std::vector<double> measured;
   run::Totals totals;
@@ -40,7 +44,7 @@ run::Metrics score(const chem::Table& table, size_t target, const chem::Rows& ro
     predicted.push_back(prediction.value);
     measured.push_back(*value);
     const double error = std::abs(prediction.value - *value);
-    totals.add("errors", {error, error * error, error < 0.5 ? 1.0 : 0.0});
+    totals.add("errors", {error, error * error, error < 0.5 ? 1.0 : 0.0, std::abs(median - *value)});
     if (const auto& interval = prediction.interval)
       totals.add("intervals", {interval->holds(*value) ? 1.0 : 0.0, interval->high - interval->low});
   }
@@ -50,15 +54,18 @@ run::Metrics score(const chem::Table& table, size_t target, const chem::Rows& ro
   const auto mean = [&](const char* name, size_t i) {
     return totals.all(name)[i] / static_cast<double>(measured.size());
   };
-  if (table.targets.at(target).is_yes_no) {
+  if (run.table.targets.at(target).is_yes_no) {
+    // Where probabilities are right, the balanced accuracy is highest if their threshold is the share of yes.
+    const double share = static_cast<double>(std::ranges::count(learned, 1.0)) / static_cast<double>(learned.size());
     return metrics.set("roc_auc", roc_auc(predicted, measured))
         .set("accuracy", mean("errors", 2))
-        .set("balanced_accuracy", balanced_accuracy(predicted, measured));
+        .set("balanced_accuracy", balanced_accuracy(predicted, measured, share))
+        .set("baseline_accuracy", 1 - mean("errors", 3));
   }
   metrics.set("mae", mean("errors", 0)).set("rmse", std::sqrt(mean("errors", 1)));
   if (totals.has("intervals"))
     metrics.set("coverage", mean("intervals", 0)).set("interval_width", mean("intervals", 1));
-  return metrics;
+  return metrics.set("baseline_mae", mean("errors", 3));
 }
 
 run::Metrics held_out_metrics(const commands::TrainedModel& trained, train::Split split) {
@@ -74,7 +81,7 @@ run::Metrics held_out_metrics(const commands::TrainedModel& trained, train::Spli
   const Predictions predictions = run->predict(rows);
   run::Metrics metrics;
   for (size_t target = 0; target < predictions.size(); ++target) {
-    const run::Metrics scores = score(run->table, target, rows, predictions);
+    const run::Metrics scores = score(*run, target, rows, predictions);
     for (const char* name : {"roc_auc", "balanced_accuracy", "coverage", "interval_width"}) {
       if (const double value = scores.number(name); !std::isnan(value))
         metrics.set(concat(run->table.targets[target].name, "_", name), value);

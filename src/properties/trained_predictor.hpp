@@ -12,10 +12,9 @@ commands::ModelChoice in_full_precision(commands::ModelChoice choice);
 /// The same, for a command whose input is another file than the run's: the settings for it do not reach the config.
 commands::ModelChoice without_input_settings(commands::ModelChoice choice);
 
-struct Prediction {
-  double value = 0;
-  std::optional<Interval> interval;  ///< None for a probability, or with too few validation rows.
-  double deviation = 0;              ///< Of the normal distribution that has that interval, or else the model's own.
+struct Prediction : Estimate {
+  std::optional<Interval> interval;  ///< None for a probability, or with too few rows.
+  double deviation = 0;              ///< Of a normal distribution of the amount: calibrated, or else the model's own.
 };
 
 /// By target, then by row.
@@ -30,20 +29,26 @@ class TrainedPredictor : NonCopyable {
   [[nodiscard]] bool is_synthetic() const { return task.source().path.empty(); }
   /// Of the run's own table.
   [[nodiscard]] chem::Rows rows_with(size_t target, chem::Split split) const;
-  /// Of the base run's too.
+  /// All that the model has learned, the base run's too.
   [[nodiscard]] chem::Rows training_rows() const;
   /// Whether any training row had a value.
   [[nodiscard]] bool can_predict() const;
   /// Throws an InputError that names `flag` unless there is one of that name.
   [[nodiscard]] size_t target_named(const std::string& name, const std::string& flag) const;
 
-  /// The first call calibrates the intervals on the validation rows, and warns if they are too few.
+  /// Of the learned rows that have one.
+  [[nodiscard]] std::vector<double> learned_values(size_t target) const;
+  /// A file of formulas to answer for, under the run's conditions. `settings` are those of the command line.
+  [[nodiscard]] chem::Table read_queries(const fs::path& file, const Strings& settings,
+                                         const std::optional<chem::Scan>& scan = {}) const;
+
+  /// The first call calibrates the intervals on rows out of fold, or else on the validation rows.
   [[nodiscard]] Predictions predict(std::span<const chem::Row> rows) const;
 
   const FormulaTask& task;
   const Runtime& runtime;
   const chem::Table table;
-  const chem::Table seen;  ///< `table`, and the rows behind train.init_from.
+  const chem::Table seen;  ///< `table` and the rows behind train.init_from, with all learned ones as train.
   const chem::KnownFormulas known;
 
  private:
@@ -54,9 +59,14 @@ class TrainedPredictor : NonCopyable {
 
 void warn_of_unseen_elements(const TrainedPredictor& run, const chem::Table& queries);
 
-/// NAME_predicted, NAME_low and NAME_high, or NAME_probability, for each target.
+/// NAME_predicted, NAME_low and NAME_high, or NAME_probability, for each target. A column of words has NAME_predicted
+/// after its last word's.
 Strings prediction_columns(const chem::Table& table);
 /// Their cells for one row, each after a comma.
 std::string prediction_cells(const chem::Table& table, const Predictions& predictions, size_t row);
+
+/// The same of the probability of being above 0, for each target that has one.
+Strings above_zero_columns(const chem::Table& table, const Predictions& predictions);
+std::string above_zero_cells(const Predictions& predictions, size_t row);
 
 }  // namespace keel::properties

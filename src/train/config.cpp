@@ -11,6 +11,11 @@ TrainConfig TrainConfig::read(Config& config) {
     c.epochs = 0;
     config.resolve_as("train.epochs", {"0"});
   }
+  c.max_epochs = config.integer("train.max_epochs", 0, 0, 1'000'000);
+  if (config.is_overridden("train.steps") && !config.is_overridden("train.max_epochs")) {
+    c.max_epochs = 0;
+    config.resolve_as("train.max_epochs", {"0"});
+  }
   c.batch_size = config.integer("train.batch_size", c.batch_size, 1, 1 << 20);
   c.accumulation = config.integer("train.accumulation", c.accumulation, 1, 1 << 10);
   c.seed = config.integer("train.seed", 1, 0, std::numeric_limits<int64_t>::max());

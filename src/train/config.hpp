@@ -14,7 +14,8 @@ struct TrainConfig {
   [[nodiscard]] int64_t rows_per_step() const { return batch_size * accumulation; }
 
   int64_t steps = 1000;
-  double epochs = 0;  ///< Above 0, it sets `steps` once the data is known.
+  double epochs = 0;       ///< Above 0, it sets `steps` once the data is known.
+  int64_t max_epochs = 0;  ///< Above 0, it may lower `steps` in the same way.
   int64_t batch_size = 32;
   int64_t accumulation = 1;
   uint64_t seed = 1;

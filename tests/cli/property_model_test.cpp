@@ -26,7 +26,7 @@ class PropertyModel : public Program {
     }
     folder.write("t.csv", table);
     folder.write("own.yaml", R"(task: property_model
-data: {path: t.csv, targets: [dH (eV), hard], conditions: pressure}
+data: {path: t.csv, targets: [dH (eV), hard], conditions: pressure, test_share: 0.1}
 model: {members: 2, width: 32, layers: 2, trees: 20}
 train: {steps: 60, batch_size: 32, eval_batch_size: 256, warmup_steps: 5, lr: 1e-2, log_every: 1}
 )");
@@ -47,7 +47,7 @@ TEST_P(PropertyModelOn, LearnsNumbersOfAnySignAndYesOrNoUnderConditions) {
   const PrintedTable table = predict("formula,pressure\nFe16Al4,0\nFe16Al4,20\nFe3Al17,20\nNaCl,0\nFeAl,\n");
   EXPECT_THAT(table.header,
               ElementsAre("formula", "dH (eV)_predicted", "dH (eV)_low", "dH (eV)_high", "hard_probability",
-                          "known_from", "unseen_elements", "left_out", "far_from_training"));
+                          "known_from", "unseen_elements", "left_out", "far_from_training", "read_as"));
   const std::vector<double> enthalpy = table.numbers("dH (eV)_predicted");
   for (const auto& [row, truth] : {std::pair{0, -32}, {1, -12}, {2, 14}}) EXPECT_NEAR(enthalpy[row], truth, 4);
   EXPECT_LT(table.numbers("dH (eV)_low")[0], enthalpy[0]);

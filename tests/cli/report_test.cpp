@@ -106,13 +106,23 @@ TEST_F(ReportInChromium, DrawsErrorsByFamilyAndFormulasWithSubscripts) {
   for (int i = 2; i < 100; ++i) table += concat(i % 2 == 0 ? "Fe" : "Nb", i, "O70,", i, ",", i % 2, "\n");
   folder.write("t.csv", table);
   folder.write("own.yaml",
-               "task: property_model\ndata: {path: t.csv, targets: [2, 3]}\nmodel: {trees: 0}\ntrain: {steps: 2}\n");
+               "task: property_model\ndata: {path: t.csv, targets: [2, 3], test_share: 0.1}\nmodel: {trees: 0}\ntrain: "
+               "{steps: 2}\n");
   ASSERT_TRUE(exits(train("own", "run"), 0));
   ASSERT_TRUE(exits(keel("report run --split test"), 0));
   EXPECT_THAT(drawn("report.html"),
               AllOf(HasSubstr("those of the test rows"), HasSubstr("Errors of &lt;i&gt;gap by family"),
                     HasSubstr(">Nb oxides<"), HasSubstr("ROC curve of metal"), HasSubstr("O<sub class=\"\">70</sub>"),
                     Not(HasSubstr("<i>"))));
+}
+
+TEST_F(ReportInChromium, DrawsAllFoldsOfACrossValidationInOneParityPlot) {
+  folder.write("own.yaml",
+               "task: property_model\ndata: {synthetic_rows: 60, folds: 2}\nmodel: {trees: 0}\ntrain: {steps: 2}\n");
+  const int rows = json_lines(keel("cv own.yaml --json --out cv").out).back().at("rows");
+  ASSERT_TRUE(exits(keel("report cv"), 0));
+  EXPECT_THAT(drawn("report.html"),
+              AllOf(HasSubstr("Cross-validation in cv"), HasSubstr(concat(rows, " out-of-fold rows"))));
 }
 
 TEST_F(ReportInChromium, ShowsTheVerdictOfATuningThatRuinedTheModel) {

@@ -15,7 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "tests/fixtures/release-0.1"
-# The environment of scripts/test, which has gguf and openpyxl.
+# The environment of scripts/test, which has gguf.
 PACKAGES = subprocess.getoutput(f"bash -c 'source \"{ROOT}/scripts/setup\"; cache_folder'") + "/transformers"
 
 # Training takes a few steps of a small model, and what needs a network or a cluster has a stand-in.
@@ -74,6 +74,11 @@ def write_inputs(folder: Path) -> None:
         ("ideas.csv", "pressure", lambda i: i % 3),
     ):
         (folder / name).write_text(f"formula,{header}\n" + "".join(f"{f},{cells(i)}\n" for i, f in enumerate(formulas)))
+    alloys = [(f"Fe{90 - i}Cr{i}Ni10", 150 + 2 * i, ("cast", "annealed")[i % 2]) for i in range(1, 60)]
+    (folder / "candidates.csv").write_text("formula,process\n" + "".join(f"{f},{how}\n" for f, _, how in alloys))
+    rows = [("formula", "hardness (HV)", "process"), *alloys[:30]]
+    script = f"import openpyxl; b = openpyxl.Workbook(); [*map(b.active.append, {rows})]; b.save('measured.xlsx')"
+    subprocess.run(["bash", "-c", 'for p in $(type -ap python3); do $p -c "$0" 2>/dev/null && break; done', script], cwd=folder)
     (folder / "template.jinja").write_text(blocks(ROOT / "docs/chat.md", "jinja")[0][1])
 
 

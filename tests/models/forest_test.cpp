@@ -11,7 +11,7 @@ TEST(Forest, EveryTreeReturnsItsTrainingRowsAndTheirMeanInterpolates) {
   const at::Tensor x = at::linspace(0, 1, 11).unsqueeze(1);
   // Neighbouring floats, too: a threshold between them must keep them apart.
   const at::Tensor features = at::cat({at::ones_like(x), 4096 + at::arange(11).unsqueeze(1) / 2048.0, x}, 1);
-  forest.fit(features, x.squeeze(1).square(), 1);
+  forest.fit(features, x.squeeze(1).square(), at::zeros({features.size(0)}), 0, 1);
   EXPECT_TRUE(close(forest(features), x.square().expand({-1, 100}), 1e-6));
   EXPECT_NEAR(forest((features.slice(0, 8, 9) + features.slice(0, 9, 10)) / 2).mean().item<double>(), 0.72, 0.06);
 

@@ -14,11 +14,11 @@ TEST(Calibration, TakesTheConformalRank) {
     return properties::Calibration::fit({rows, {100, 2}}, {measured.data(), measured.data() + rows});
   };
   EXPECT_FALSE(fitted(8));
-  EXPECT_EQ(fitted(9).value().scale, 9);
-  EXPECT_EQ(fitted(18).value().scale, 18);
-  EXPECT_EQ(fitted(19).value().scale, 18);
-  const properties::Interval interval = properties::Calibration{3}.interval({2, 2}, 0);
-  EXPECT_EQ(std::pair(interval.low, interval.high), std::pair(0.0, 8.0));
+  EXPECT_EQ(fitted(9).value().scale(), 9);
+  EXPECT_EQ(fitted(18).value().scale(), 18);
+  EXPECT_EQ(fitted(19).value().scale(), 18);
+  const properties::Interval interval = fitted(9).value().interval({2, 2}, 0);
+  EXPECT_EQ(std::pair(interval.low, interval.high), std::pair(0.0, 20.0));
 }
 
 TEST(Calibration, MakesAnOverconfidentModelCoverNineInTen) {
@@ -35,7 +35,30 @@ TEST(Calibration, MakesAnOverconfidentModelCoverNineInTen) {
   int covered = 0;
   for (int i = 10000; i < 20000; ++i) covered += calibration.interval(predictions[i], 0).holds(measured[i]) ? 1 : 0;
   EXPECT_NEAR(covered, 9000, 150);
-  EXPECT_NEAR(calibration.scale, 5 * 1.645, 0.25);
+  EXPECT_NEAR(calibration.scale(), 5 * 1.645, 0.25);
+}
+
+TEST(Calibration, CoversEachRangeOfTheMeasuredValueThoughEstimatesShrinkToTheMean) {
+  Random random({1});
+  std::vector<properties::Estimate> estimates;
+  std::vector<double> measured;
+  for (int i = 0; i < 40000; ++i) {
+    const double above_zero = random.uniform() < 0.5 ? 0.98 : random.uniform();
+    const double amount = std::exp(0.4 * random.normal());
+    estimates.push_back({above_zero > 0.5 ? amount : 0, 0.3 * amount, amount, above_zero});
+    measured.push_back(random.uniform() < above_zero ? amount * std::exp(0.3 * random.normal()) : 0);
+  }
+  const auto calibration =
+      properties::Calibration::fit(estimates, {measured.begin(), measured.begin() + 20000}).value();
+  for (const properties::Interval range : {properties::Interval{0, 0}, {1e-9, 0.7}, {0.7, 1.3}, {1.3, 2}, {2, 99}}) {
+    double rows = 0;
+    double covered = 0;
+    for (int i = 20000; i < 40000; ++i) {
+      rows += range.holds(measured[i]) ? 1 : 0;
+      covered += range.holds(measured[i]) && calibration.interval(estimates[i], 0).holds(measured[i]) ? 1 : 0;
+    }
+    EXPECT_NEAR(covered / rows, 0.9, 0.05) << range.low;
+  }
 }
 
 TEST(Scores, RocAucCountsPairsAndHalvesTies) {
@@ -45,9 +68,10 @@ TEST(Scores, RocAucCountsPairsAndHalvesTies) {
 }
 
 TEST(Scores, BalancedAccuracyWeighsBothClassesAlike) {
-  EXPECT_DOUBLE_EQ(properties::balanced_accuracy({0.9, 0.8, 0.7, 0.6}, {1, 1, 1, 0}), 0.5);
-  EXPECT_DOUBLE_EQ(properties::balanced_accuracy({0.9, 0.8, 0.3, 0.4}, {1, 1, 1, 0}), (2.0 / 3 + 1) / 2);
-  EXPECT_TRUE(std::isnan(properties::balanced_accuracy({0.1, 0.9}, {1, 1})));
+  EXPECT_DOUBLE_EQ(properties::balanced_accuracy({0.9, 0.8, 0.7, 0.6}, {1, 1, 1, 0}, 0.5), 0.5);
+  EXPECT_DOUBLE_EQ(properties::balanced_accuracy({0.9, 0.8, 0.7, 0.6}, {1, 1, 1, 0}, 0.65), 1);
+  EXPECT_DOUBLE_EQ(properties::balanced_accuracy({0.9, 0.8, 0.3, 0.4}, {1, 1, 1, 0}, 0.5), (2.0 / 3 + 1) / 2);
+  EXPECT_TRUE(std::isnan(properties::balanced_accuracy({0.1, 0.9}, {1, 1}, 0.5)));
 }
 
 TEST(Scores, ExpectedExcessIsThatOfSamples) {

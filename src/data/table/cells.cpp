@@ -78,6 +78,12 @@ bool is_unit(std::string_view cell, const Unit& unit) {
 
 std::string bare_name(std::string_view name) { return lower_case(trimmed(name.substr(0, name.find_first_of("([")))); }
 
+bool is_label_name(std::string_view name) {
+  const std::string lower = lower_case(name);
+  return is_among(name_key(name), {"index", "id", "no", "sample", "sampleid"}) || lower.ends_with("_id") ||
+         lower.ends_with(" id");
+}
+
 std::string name_key(std::string_view name) {
   std::string key = lower_case(narrowed(name));
   key.resize(std::min(key.size(), key.find_first_of("([")));

@@ -29,6 +29,9 @@ bool is_unit(std::string_view cell, const Unit& unit);
 /// "eg".
 std::string name_key(std::string_view name);
 
+/// Whether a column of this name says which sample a row is, as "id" does.
+bool is_label_name(std::string_view name);
+
 /// In lower case, and without a unit in brackets.
 std::string bare_name(std::string_view name);
 

@@ -9,6 +9,9 @@
 #include "core/encoding.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
+#include "core/process.hpp"
+#include "core/python.hpp"
+#include "core/resources.hpp"
 #include "data/table/cells.hpp"
 
 namespace keel::table {
@@ -248,6 +251,20 @@ void measure(const fs::path& path, const Schema& schema, const std::string& enco
   if (check) check(top, rows);
 }
 
+bool is_workbook(const fs::path& path) { return is_among(lower_case(path.extension().string()), {".xlsx", ".xlsm"}); }
+
+/// As CSV, with a line for each of the sheet's rows.
+std::string workbook_text(const fs::path& path) {
+  constexpr PythonPackage kOpenpyxl{"openpyxl", "reading a workbook needs openpyxl",
+                                    "`apt-get install python3-openpyxl` or `python3 -m pip install openpyxl`"};
+  require(fs::is_regular_file(path), path.string(), " does not exist");
+  const Strings command = python_command(resource("src/data/table/read_workbook.py").value(), kOpenpyxl);
+  ChildResult result = Child(command + Strings{path, concat(kMaxRows + 2 * kLeadingRecords)}).wait();
+  require(result.exit_code == 0, "cannot read the workbook ", path.string(), ": ", trimmed(result.err));
+  log::info(path.string(), ": ", result.err);
+  return std::move(result.out);
+}
+
 }  // namespace
 
 InputError too_large_for_memory(const fs::path& path) {
@@ -262,9 +279,11 @@ Sheet read_sheet(const fs::path& path, const Schema& schema, const std::string& 
   const uintmax_t bytes = fs::is_regular_file(path) ? fs::file_size(path) : 0;
   require(bytes <= kMaxFileMib << 20, sheet.name, " is larger than ", kMaxFileMib,
           " MiB, the limit for a table; drop the columns that are not needed, or split the file");
-  if (bytes > kSheetBlockBytes) measure(path, schema, encoding, check);
-  const std::string text = decode_text(read_file(path), sheet.name, encoding).text;
-  sheet.delimiter = find_delimiter(text, schema);
+  const bool is_text = !is_workbook(path);
+  if (is_text && bytes > kSheetBlockBytes) measure(path, schema, encoding, check);
+  const std::string text =
+      decode_text(is_text ? read_file(path) : workbook_text(path), sheet.name, is_text ? encoding : "utf-8").text;
+  sheet.delimiter = is_text ? find_delimiter(text, schema) : ',';
   auto [records, open_quote_line] = split_records(text, sheet.delimiter, kMaxRows + kLeadingRecords + 1);
   require_few_rows(sheet.name, std::ssize(records) - static_cast<int64_t>(kLeadingRecords));
   require(open_quote_line == 0, sheet.name, ":", open_quote_line, ": a quote opens here and is not closed");

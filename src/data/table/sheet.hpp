@@ -24,7 +24,7 @@ struct Sheet {
 using SizeCheck = std::function<void(const Sheet& top, int64_t rows)>;
 
 /// Finds the delimiter and the header. Title lines above the header, comments and Markdown fences are dropped.
-/// `encoding` is the value of data.encoding.
+/// `encoding` is the value of data.encoding. Of a workbook it takes the first sheet, and logs which that is.
 Sheet read_sheet(const fs::path& path, const Schema& schema, const std::string& encoding, const SizeCheck& check = {});
 
 /// For a reader to throw in place of std::bad_alloc, which would be taken for a training step's.

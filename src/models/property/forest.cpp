@@ -1,8 +1,8 @@
 #include "models/property/forest.hpp"
 
 #include <ATen/ATen.h>
+#include <ATen/Parallel.h>
 
-#include <cstring>
 #include <span>
 
 #include "core/error.hpp"
@@ -18,6 +18,9 @@ constexpr PythonPackage kScikitLearn{
     "sklearn", "growing trees needs scikit-learn",
     "`apt-get install python3-sklearn` or `python3 -m pip install scikit-learn`, or set the model's `trees` to 0"};
 
+/// So far below any feature that a split on it parts the gaps from all values.
+constexpr double kGap = -1e32;
+
 std::string_view bytes_of(const at::Tensor& contiguous) {
   return {static_cast<const char*>(contiguous.const_data_ptr()), contiguous.nbytes()};
 }
@@ -25,7 +28,7 @@ std::string_view bytes_of(const at::Tensor& contiguous) {
 at::Tensor read_floats(const fs::path& file) {
   const std::string bytes = read_file(file);
   at::Tensor values = at::empty({static_cast<int64_t>(bytes.size() / sizeof(float))});
-  std::memcpy(values.data_ptr(), bytes.data(), values.nbytes());
+  std::copy_n(bytes.data(), values.nbytes(), static_cast<char*>(values.data_ptr()));
   return values;
 }
 
@@ -35,14 +38,23 @@ Forest::Forest(nn::Parameters& parameters, const std::string& name, int64_t tree
     : sizes_(parameters.add(name + ".sizes", {trees}, {}, nn::Kind::buffer)),
       nodes_(parameters.add(name + ".nodes", {0, 3}, {}, nn::Kind::buffer)) {}
 
-void Forest::fit(const at::Tensor& features, const at::Tensor& values, uint64_t seed) const {
+at::Tensor Forest::fit(const at::Tensor& features, const at::Tensor& values, const at::Tensor& folds,
+                       int64_t fold_trees, uint64_t seed) const {
+  if (values.isnan().all().item<bool>()) {
+    sizes_.fill_(1);
+    nodes_.resize_({sizes_.size(0), 3}).copy_(at::tensor({-1.0F, 0.0F, 0.0F}));
+    return at::zeros({values.size(0), fold_trees});
+  }
   const TempFolder folder;
-  const at::Tensor table = at::cat({features, values.unsqueeze(1)}, 1).contiguous();
-  folder.write("table", bytes_of(table.size(0) > 0 ? table : at::zeros({1, table.size(1)})));
-  const Strings command = python_command(resource("src/models/property/grow_trees.py").value(), kScikitLearn);
-  const ChildResult result =
-      Child(command + Strings{folder.path(), concat(table.size(1)), concat(sizes_.size(0)), concat(seed % UINT32_MAX)})
-          .wait();
+  const at::Tensor table =
+      at::cat({features.nan_to_num(kGap), folds.to(at::kFloat).unsqueeze(1), values.unsqueeze(1)}, 1).contiguous();
+  folder.write("table", bytes_of(table));
+  Strings command = python_command(resource("src/models/property/grow_trees.py").value(), kScikitLearn);
+  command.push_back(folder.path());
+  for (const int64_t number : {table.size(1), sizes_.size(0), fold_trees, int64_t{at::get_num_threads()},
+                               static_cast<int64_t>(seed % UINT32_MAX)})
+    command.push_back(concat(number));
+  const ChildResult result = Child(command).wait();
   if (result.exit_code != 0) {
     throw CheckError(command[0], " ended with code ", result.exit_code, " while it was growing trees",
                      result.err.empty() ? "; it may have run out of memory" : ":\n", result.err);
@@ -51,13 +63,15 @@ void Forest::fit(const at::Tensor& features, const at::Tensor& values, uint64_t 
   const at::Tensor nodes = read_floats(folder / "nodes").view({-1, 3});
   sizes_.copy_(read_floats(folder / "sizes"));
   nodes_.resize_(nodes.sizes()).copy_(nodes);
+  return read_floats(folder / "held_out").view({values.size(0), fold_trees});
 }
 
 at::Tensor Forest::operator()(const at::Tensor& features) const {
   const at::Tensor sizes = sizes_.to(at::kCPU, at::kLong);
   const at::Tensor all_nodes = nodes_.cpu();
   const auto nodes = all_nodes.accessor<float, 2>();
-  const auto rows = features.accessor<float, 2>();
+  const at::Tensor filled = features.nan_to_num(kGap);
+  const auto rows = filled.accessor<float, 2>();
   at::Tensor result = at::empty({sizes.size(0), features.size(0)});
   auto* next = result.data_ptr<float>();
   int64_t root = 0;

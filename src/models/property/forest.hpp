@@ -10,8 +10,10 @@ class Forest {
  public:
   Forest(nn::Parameters& parameters, const std::string& name, int64_t trees);
 
-  /// To `features` [rows, n] and `values` [rows], fp32 on the host. Without any row, every tree says 0.
-  void fit(const at::Tensor& features, const at::Tensor& values, uint64_t seed) const;
+  /// To `features` [rows, n] and `values` [rows], fp32 on the host, in which NaN is a gap. Without any value, every
+  /// tree says 0. Returns the votes [rows, `fold_trees`] of other trees, grown without the row's one of `folds`.
+  at::Tensor fit(const at::Tensor& features, const at::Tensor& values, const at::Tensor& folds, int64_t fold_trees,
+                 uint64_t seed) const;
 
   /// Each tree's value: [rows, trees], on the host like `features`.
   [[nodiscard]] at::Tensor operator()(const at::Tensor& features) const;

@@ -20,6 +20,7 @@ VaeModelConfig VaeModelConfig::read(Config& config) {
   m.max_digits = config.integer("model.max_digits", m.max_digits, 1, 32);
   m.max_tokens = config.integer("model.max_tokens", m.max_tokens, 2, 1024);
   m.tc_predictor = PredictorConfig::read(config, "model.tc_predictor.", 0);
+  m.tc_predictor.is_of_tc = true;
   const Config::Entry* ensemble = config.given("model.tc_ensemble.members");
   if (ensemble != nullptr && ensemble->source == Config::Entry::Source::fallback) {
     m.tc_ensemble = NetworksConfig::read(config, "model.tc_ensemble.", {});

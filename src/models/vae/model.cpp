@@ -132,9 +132,8 @@ VaeModel::VaeModel(nn::Parameters& parameters, const VaeModelConfig& config)
       stoichiometry_head(parameters, "heads.stoichiometry", {config.latent, width_of(config), chem::kElementCount}) {
   if (config.tc_ensemble.members > 0)
     tc_ensemble.emplace(parameters, "tc_ensemble", config.tc_ensemble, kEnsembleFeatures, 1);
-  if (config.tc_predictor.networks.members == 0) return;
-  tc_predictor.emplace(parameters, "tc_predictor", config.tc_predictor, 1, 0);
-  if (config.tc_predictor.trees > 0) superconducts.emplace(parameters, "superconducts", config.tc_predictor.trees);
+  if (config.tc_predictor.networks.members > 0)
+    tc_predictor.emplace(parameters, "tc_predictor", config.tc_predictor, 1, 0);
 }
 
 // The features of an element that training never saw can lie hundreds of deviations out; asinh compresses them.
@@ -166,7 +165,7 @@ at::Tensor VaeModel::tc_with_uncertainty(const nn::Batch& batch, const nn::Pass&
   // Members that agree can still be wrong together. That error grows with Tc, and levels off at about one deviation.
   const at::Tensor& deviation = tc_scaling.deviation;
   const at::Tensor shared = kUsualUncertainty * deviation * (tc / deviation + kLeastTc).tanh();
-  return at::stack({tc, members.std(0, /*unbiased=*/false) + shared}, 1);
+  return plain_estimate(tc, members.std(0, /*unbiased=*/false) + shared);
 }
 
 at::Tensor VaeModel::predict_tc(const at::Tensor& latent, const nn::Pass& pass) const {

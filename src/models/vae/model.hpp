@@ -94,7 +94,7 @@ struct VaeModel {
   [[nodiscard]] at::Tensor scaled_magpie(const nn::Batch& batch) const;
   [[nodiscard]] at::Tensor composition_units(const nn::Batch& batch, const nn::Pass& pass) const;
   [[nodiscard]] at::Tensor ensemble_features(const nn::Batch& batch) const;
-  /// The Tc that users get, and its uncertainty, in kelvin: [rows, 2]. A `tc_predictor` needs its fields in the batch.
+  /// The Tc that users get, in kelvin: [rows, kEstimateFields]. A `tc_predictor` needs its fields in the batch.
   [[nodiscard]] at::Tensor tc_with_uncertainty(const nn::Batch& batch, const nn::Pass& pass) const;
 
   int64_t composition_latent;
@@ -107,8 +107,6 @@ struct VaeModel {
   nn::Mlp stoichiometry_head;
   std::optional<Networks> tc_ensemble;
   std::optional<PropertyPredictor> tc_predictor;
-  /// Beside a predictor with trees: whether the table has a Tc for a composition.
-  std::optional<Forest> superconducts;
 };
 
 }  // namespace keel::models

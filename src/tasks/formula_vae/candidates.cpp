@@ -3,8 +3,10 @@
 #include <ATen/ATen.h>
 
 #include <numeric>
+#include <set>
 
 #include "chem/charge.hpp"
+#include "chem/variations.hpp"
 #include "core/log.hpp"
 #include "tasks/formula_vae/prior.hpp"
 
@@ -17,8 +19,13 @@ constexpr int64_t kMostRounds = 24;
 constexpr int64_t kSmallestRound = 256;
 constexpr int64_t kLatentsAtOnce = 1 << 16;
 constexpr size_t kFewestStarts = 30;
+constexpr int kVariationAttempts = 100;
 
 using Places = std::vector<int64_t>;
+
+bool is_unbalanced(const chem::Formula& formula) {
+  return chem::charge_balance(formula) == chem::ChargeBalance::unbalanced;
+}
 
 Formulas distinct_training_formulas(const chem::Table& table) {
   std::unordered_set<std::string> seen;
@@ -63,8 +70,8 @@ Places starting_points(const Steering& steering, const Formulas& training, const
   if (fewest > 0)
     log::warning("no training formula has the elements asked for, so these are far from what the model knows");
   if (!steering.has_goal()) return starts;
-  return items_at(starts,
-                  smallest(steering.costs(items_at(training, starts)), std::max(starts.size() / 20, kFewestStarts)));
+  return items_at(starts, smallest(steering.costs(items_at(training, starts), /*as_unmeasured=*/true),
+                                   std::max(starts.size() / 20, kFewestStarts)));
 }
 
 /// Picking by a prediction must not pick elements that it knows nothing of, unless they were asked for.
@@ -78,21 +85,47 @@ chem::ElementSet shunned_elements(const Steering& steering, const CandidateReque
 /// Draws formulas as a request asks, any number at a time.
 class CandidateSource {
  public:
-  CandidateSource(const Inference& model, const Steering& steering, const Formulas& training,
+  CandidateSource(const TrainedVae& run, const Steering& steering, const Formulas& training,
                   const CandidateRequest& request)
-      : model_(model),
+      : run_(run),
         request_(request),
-        prior_(model.latents(training)),
-        anchors_(request.anchors.empty()
-                     ? prior_.latents().index_select(0, at::tensor(starting_points(steering, training, request)))
-                     : model.latents(request.anchors)),
-        random_({request.seed}) {}
+        prior_(run.model.latents(training)),
+        variations_(training),
+        random_({request.seed}) {
+    const Places starts = request.anchors.empty() ? starting_points(steering, training, request) : Places();
+    anchors_ =
+        starts.empty() ? run.model.latents(request.anchors) : prior_.latents().index_select(0, at::tensor(starts));
+    std::map<std::string, Formulas> by_set;
+    for (const chem::Formula& parent : request.parents.empty() ? items_at(training, starts) : request.parents)
+      by_set[chem::element_set(parent)].push_back(parent);
+    // A family with many rows deserves more variations, but not in proportion.
+    for (auto& [name, family] : by_set) {
+      turns_.insert(turns_.end(), std::llround(std::sqrt(family.size())), std::ssize(families_));
+      families_.push_back(std::move(family));
+    }
+    for (const chem::Formula& formula : training) tried_.insert(chem::elements_of(formula));
+  }
 
   Formulas draw(int64_t count) {
     Formulas formulas;
     for (const at::Tensor& along : at::linspace(0, 1, count + 2).slice(0, 1, -1).split(kLatentsAtOnce)) {
-      const at::Tensor latents = prior_.around(centres(along), request_.spread, random_);
-      std::ranges::move(model_.decode(latents, request_.decoding, random_), std::back_inserter(formulas));
+      Places varied;
+      Formulas variations;
+      Places others;
+      for (int64_t i = 0; i < along.size(0); ++i) {
+        const bool varies =
+            !families_.empty() && request_.varied_share > 0 && random_.uniform() < request_.varied_share;
+        std::optional<chem::Formula> variation = varies ? new_variation() : std::nullopt;
+        (variation ? varied : others).push_back(i);
+        if (variation) variations.push_back(*std::move(variation));
+      }
+      const at::Tensor latents = at::empty({along.size(0), anchors_.size(1)});
+      if (!varied.empty()) latents.index_copy_(0, at::tensor(varied), run_.model.latents(variations));
+      if (!others.empty()) {
+        const at::Tensor places = at::tensor(others);
+        latents.index_copy_(0, places, prior_.around(centres(along.index_select(0, places)), request_.spread, random_));
+      }
+      std::ranges::move(run_.model.decode(latents, request_.decoding, random_), std::back_inserter(formulas));
     }
     return formulas;
   }
@@ -106,10 +139,32 @@ class CandidateSource {
     return anchors_.index_select(0, at::tensor(places));
   }
 
-  const Inference& model_;
+  /// With an element set that no training formula and no earlier variation has. Its charges can cancel, unless those
+  /// of its parent cannot either, as in many metals.
+  std::optional<chem::Formula> new_variation() {
+    const chem::FormulaRules& rules = request_.decoding.rules;
+    for (int attempt = 0; attempt < kVariationAttempts; ++attempt) {
+      const Formulas& family = families_[turns_[random_.below(std::ssize(turns_))]];
+      const chem::Formula& parent = family[random_.below(std::ssize(family))];
+      chem::Formula formula = variations_.of(parent, random_);
+      const chem::ElementSet elements = chem::elements_of(formula);
+      if (tried_.contains(elements) || (rules.required & ~elements).any() || (rules.forbidden & elements).any() ||
+          chem::exceeded_limit(formula, run_.config.data.table) || (is_unbalanced(formula) && !is_unbalanced(parent)))
+        continue;
+      tried_.insert(elements);
+      return formula;
+    }
+    return std::nullopt;
+  }
+
+  const TrainedVae& run_;
   const CandidateRequest& request_;
   LatentPrior prior_;
   at::Tensor anchors_;
+  chem::Variations variations_;
+  std::vector<Formulas> families_;  // The parents, by element set.
+  Places turns_;
+  std::unordered_set<chem::ElementSet> tried_;
   Random random_;
 };
 
@@ -134,17 +189,17 @@ Places spaced(const Formulas& pool, const Places& order, const CandidateRequest&
 }  // namespace
 
 Formulas draw_candidates(const TrainedVae& run, const Steering& steering, const CandidateRequest& request) {
-  CandidateSource source(run.model, steering, distinct_training_formulas(run.table), request);
+  CandidateSource source(run, steering, distinct_training_formulas(run.table), request);
   if (!request.only_new && request.min_distance == 0 && !request.charge_neutral && !steering.has_goal())
     return source.draw(request.count);
 
   const chem::ElementSet shunned = shunned_elements(steering, request);
-  const chem::KnownFormulas& also_known = steering.predictor().known;
+  const std::set known =
+      request.known != nullptr ? std::set{request.known} : std::set{&run.known, &steering.predictor().known};
   const auto is_wanted = [&](const chem::Formula& formula) {
-    return (chem::elements_of(formula) & shunned).none() &&
-           !(request.charge_neutral && chem::charge_balance(formula) == chem::ChargeBalance::unbalanced) &&
-           !is_known(formula, run.known, request) &&
-           (&also_known == &run.known || !is_known(formula, also_known, request));
+    return (chem::elements_of(formula) & shunned).none() && !(request.charge_neutral && is_unbalanced(formula)) &&
+           std::ranges::none_of(known,
+                                [&](const chem::KnownFormulas* rows) { return is_known(formula, *rows, request); });
   };
   const bool on_line = request.anchors.size() == 2;
   const int64_t round = on_line ? request.count : std::max(request.count, kSmallestRound);
@@ -156,8 +211,10 @@ Formulas draw_candidates(const TrainedVae& run, const Steering& steering, const 
   std::unordered_set<std::string> seen;
   Places chosen;
   int64_t draws = 0;
-  for (; draws < kMostRounds * round && (std::ssize(chosen) < request.count || draws < least_draws); draws += round) {
-    const Formulas formulas = source.draw(round);
+  while (draws < kMostRounds * round && (std::ssize(chosen) < request.count || draws < least_draws)) {
+    const int64_t lacking = std::max(2 * (request.count - std::ssize(chosen)), kSmallestRound);
+    const Formulas formulas = source.draw(on_line || draws < least_draws ? round : std::min(round, lacking));
+    draws += std::ssize(formulas);
     Formulas kept;
     for (size_t i = 0; i < formulas.size(); ++i) {
       if (!seen.insert(chem::composition_key(formulas[i])).second || !is_wanted(formulas[i])) continue;

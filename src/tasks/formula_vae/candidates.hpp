@@ -11,9 +11,16 @@ struct CandidateRequest {
   double min_distance = 0;  ///< From every known row and from each other.
   bool charge_neutral = false;
   double spread = 1;
+  /// Of the draws without anchors, the share that start at a variation of a training formula with a new element set.
+  double varied_share = 0;
+  Formulas parents;                            ///< If there are any, those draws vary only these.
+  const chem::KnownFormulas* known = nullptr;  ///< What is not new, in place of the runs' whole tables.
   Decoding decoding;
   uint64_t seed = 1;
 };
+
+/// The share of such draws that `keel generate` makes.
+inline constexpr double kUsualVariedShare = 0.5;
 
 /// `count` draws as they come. With a filter or a goal they are chosen from more draws and are distinct, and there are
 /// fewer, with a warning, if the draws do not hold that many.

@@ -42,6 +42,21 @@ void candidate_flags(CLI::App& sub, CandidateOptions& c) {
   sub.add_flag("--charge-neutral", c.charge_neutral, "Leave out ionic formulas whose charges cannot cancel");
   sub.add_option("--spread", c.spread, "How far draws stray in the latent space; by default 1, or 0.5 with --between")
       ->check(cli::number_where([](double x) { return x >= 0 && x <= 100; }, "from 0 to 100"));
+  sub.add_option("--varied-share", c.varied_share,
+                 "The share of draws that replace or add an element; by default 0.5, or 0 with --spread")
+      ->check(cli::number_where([](double x) { return x >= 0 && x <= 1; }, "from 0 to 1"))
+      ->excludes("--near", "--between");
+}
+
+void rediscovery_flags(CLI::App& sub, RediscoveryOptions& c) {
+  CLI::Option* file =
+      sub.add_option("--rediscover", c.file, "Count how many of these unseen formulas the candidates find")
+          ->type_name("FILE")
+          ->excludes("--data");
+  sub.add_option("--count", c.count, "How many candidates")
+      ->check(CLI::Range(1, 1'000'000).description(""))
+      ->needs(file)
+      ->capture_default_str();
 }
 
 void encode_flags(CLI::App& sub, EncodeCommand& c) {
@@ -55,6 +70,7 @@ void add_commands(cli::CommandLine& line) {
   line.add_generator(formula_vae_spec(),
                      "keel generate runs/supercon --target-tc 40 --require Fe --only-new   # 20 formulas",
                      candidate_flags, generate_formulas);
+  line.add_evaluator(formula_vae_spec(), rediscovery_flags, evaluate_rediscovery);
   line.add("encode", "Give formulas' latent vectors", "keel encode runs/supercon samples.csv > latents.csv",
            encode_flags);
   line.add("featurize", "Give formulas' Magpie features", "keel featurize samples.csv > features.csv", featurize_flags,

@@ -20,6 +20,7 @@ struct CandidateOptions {
   Strings forbidden;
   bool only_new = false;
   std::optional<double> spread;
+  std::optional<double> varied_share;
   double min_distance = 0;
   bool charge_neutral = false;
 
@@ -28,6 +29,14 @@ struct CandidateOptions {
   properties::Direction direction;
   Strings conditions;  ///< Each NAME=VALUE.
 };
+
+/// The flags of `keel eval` that only a VAE takes.
+struct RediscoveryOptions {
+  fs::path file;
+  int64_t count = 100'000;
+};
+void evaluate_rediscovery(const commands::EvalCommand& command, const RediscoveryOptions& own,
+                          const RuntimeOptions& options);
 
 /// Prints candidates as CSV.
 void generate_formulas(const commands::GenerateCommand& command, const CandidateOptions& own,

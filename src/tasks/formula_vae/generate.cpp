@@ -5,6 +5,7 @@
 #include "core/log.hpp"
 #include "core/terminal.hpp"
 #include "data/table/csv.hpp"
+#include "properties/domain.hpp"
 #include "tasks/formula_vae/candidates.hpp"
 #include "tasks/formula_vae/commands.hpp"
 #include "tasks/formula_vae/trained_vae.hpp"
@@ -59,6 +60,7 @@ CandidateRequest candidate_request(const commands::GenerateCommand& command, con
                            .min_distance = options.min_distance,
                            .charge_neutral = options.charge_neutral,
                            .spread = options.spread.value_or(options.between.empty() ? 1 : kSpreadAlongALine),
+                           .varied_share = options.varied_share.value_or(options.spread ? 0 : kUsualVariedShare),
                            .decoding = {rules, sampling, !command.no_cache},
                            .seed = command.seed};
   if (options.near) request.anchors.push_back(anchor_formula(*options.near, "--near", run.config.data.table));
@@ -77,7 +79,10 @@ void print_candidates(const Formulas& formulas, const TrainedVae& run, const Ste
   const TerminalEscaper escaper(std::cout);
   std::cout << "formula,tc_predicted,tc_low,tc_high,new_composition,new_element_set,nearest_known,nearest_distance,"
                "nearest_tc,charge_balance,unseen_elements,note";
-  for (const std::string& column : steering.columns()) std::cout << ',' << table::csv_field(column);
+  const std::vector<bool> is_far = has_tc ? properties::far_from_training(run, rows_of(formulas)) : std::vector<bool>();
+  for (const std::string& column :
+       steering.columns() + properties::above_zero_columns(run.table, predictions) + Strings{"far_from_training"})
+    std::cout << ',' << table::csv_field(column);
   std::cout << '\n';
   std::unordered_set<std::string> compositions;
   int64_t new_compositions = 0;
@@ -92,7 +97,12 @@ void print_candidates(const Formulas& formulas, const TrainedVae& run, const Ste
                         is_new_set, ",", chem::to_string(nearest->formula), ",", fixed(distance, 4), ",",
                         nearest->value() ? shortest(nearest->values[0]) : "", ",",
                         chem::charge_balance_name(chem::charge_balance(formula)), ",",
-                        run.known.unseen_elements(formula), ",", note, steered_cells[i], "\n");
+                        run.known.unseen_elements(formula), ",", note, steered_cells[i],
+                        properties::above_zero_cells(predictions, i),
+                        !has_tc     ? ","
+                        : is_far[i] ? ",true"
+                                    : ",false",
+                        "\n");
     compositions.insert(chem::composition_key(formula));
     new_compositions += is_new ? 1 : 0;
     new_sets += is_new_set ? 1 : 0;

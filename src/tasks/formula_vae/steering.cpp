@@ -42,6 +42,13 @@ void Steering::read_conditions(const Strings& settings) {
   const Strings& names = predictor().table.conditions;
   conditions_.assign(names.size(), NAN);
   for (const std::string& setting : settings) {
+    if (std::ranges::count(names, setting) > 0) {  // A category.
+      const std::string column = setting.substr(0, setting.find('=') + 1);
+      for (size_t i = 0; i < names.size(); ++i) {
+        if (names[i].starts_with(column)) conditions_[i] = names[i] == setting ? 1 : 0;
+      }
+      continue;
+    }
     const auto [name, value] = name_and_value(setting, "--condition");
     const auto found = std::ranges::find(names, name);
     require(found != names.end(), "--condition: the predictor has the conditions [", join(names, ", "), "], and not '",
@@ -55,10 +62,7 @@ void Steering::read_conditions(const Strings& settings) {
 void Steering::aim_at(const std::string& name, double value, const char* flag) {
   target_ = predictor().target_named(name, flag);
   wanted_ = value;
-  std::vector<double> values;
-  for (const chem::Row& row : predictor().training_rows()) {
-    if (row.value(target_)) values.push_back(row.values[target_]);
-  }
+  const std::vector<double> values = predictor().learned_values(target_);
   if (const auto [lowest, highest] = std::ranges::minmax(values); value < lowest || value > highest) {
     const chem::Table& table = predictor().table;
     log::warning(flag, " ", value, " lies outside the training rows' ", table.targets[target_].title(), ", ", lowest,
@@ -66,17 +70,20 @@ void Steering::aim_at(const std::string& name, double value, const char* flag) {
   }
 }
 
-properties::Predictions Steering::predictions(const Formulas& formulas) const {
+chem::Rows Steering::under_conditions(const Formulas& formulas) const {
   chem::Rows rows = rows_of(formulas);
   for (chem::Row& row : rows) row.conditions = conditions_;
-  return predictor().predict(rows);
+  return rows;
 }
 
-std::vector<double> Steering::costs(const Formulas& formulas) const {
-  const properties::Predictions all = predictions(formulas);
+std::vector<double> Steering::costs(const Formulas& formulas, bool as_unmeasured) const {
+  const chem::Rows rows = under_conditions(formulas);
+  const properties::Predictions all = predictor().predict(rows);
   std::vector<double> each(formulas.size());
   for (size_t i = 0; i < each.size(); ++i)
-    each[i] = improvement_ ? -improvement_->log_expected(all, i) : std::abs(all[target_][i].value - wanted_.value());
+    each[i] = !improvement_   ? std::abs(all[target_][i].value - wanted_.value())
+              : as_unmeasured ? -improvement_->log_expected(all, i)
+                              : -improvement_->log_expected(rows[i], all, i);
   return each;
 }
 
@@ -98,10 +105,11 @@ Strings Steering::columns() const {
 Strings Steering::cells(const Formulas& formulas) const {
   Strings lines(formulas.size());
   if (columns().empty()) return lines;
-  const properties::Predictions all = predictions(formulas);
+  const chem::Rows rows = under_conditions(formulas);
+  const properties::Predictions all = predictor().predict(rows);
   for (size_t i = 0; i < lines.size(); ++i) {
     if (other_) lines[i] = properties::prediction_cells(other_->table, all, i);
-    if (improvement_) lines[i] += concat(",", improvement_->expected(all, i));
+    if (improvement_) lines[i] += concat(",", std::exp(improvement_->log_expected(rows[i], all, i)));
   }
   return lines;
 }

@@ -17,8 +17,8 @@ class Steering : NonCopyable {
   [[nodiscard]] bool has_goal() const { return wanted_ || improvement_; }
   [[nodiscard]] bool seeks_improvement() const { return improvement_.has_value(); }
 
-  /// The lower, the better.
-  [[nodiscard]] std::vector<double> costs(const Formulas& formulas) const;
+  /// The lower, the better. Under an improvement, a measured formula is the worst.
+  [[nodiscard]] std::vector<double> costs(const Formulas& formulas, bool as_unmeasured = false) const;
   /// Says how near the chosen candidates come, given their least and greatest cost.
   void log_result(double least, double greatest) const;
 
@@ -29,7 +29,7 @@ class Steering : NonCopyable {
  private:
   void read_conditions(const Strings& settings);
   void aim_at(const std::string& name, double value, const char* flag);
-  [[nodiscard]] properties::Predictions predictions(const Formulas& formulas) const;
+  [[nodiscard]] chem::Rows under_conditions(const Formulas& formulas) const;
 
   const properties::TrainedPredictor& vae_;
   std::optional<commands::TrainedModel> other_model_;

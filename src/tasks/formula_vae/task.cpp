@@ -17,8 +17,6 @@ namespace {
 
 enum Stream : uint64_t { kOrder = 1, kAugmentation, kNoise, kSampling };
 
-bool superconducts(const chem::Row& row) { return row.value().value_or(0) > 0; }
-
 }  // namespace
 
 VaeTask::VaeTask(const VaeConfig& config, nn::Parameters parameters)
@@ -29,21 +27,16 @@ std::vector<train::Fault> VaeTask::faults() const { return sequence_faults(chem:
 void VaeTask::fit(const chem::Rows& rows, const std::vector<bool>& known) {
   // A whole batch of the rows would take several times the memory.
   std::vector<float> tc;
-  std::vector<float> labels;
   const at::Tensor magpie = at::empty({std::ssize(rows), chem::kMagpieCount});
   float* next = magpie.data_ptr<float>();
   for (const chem::Row& row : rows) {
     if (row.value()) tc.push_back(static_cast<float>(row.values[0]));
-    labels.push_back(superconducts(row) ? 1 : 0);
     next = std::ranges::copy(chem::magpie_features(row.formula), next).out;
   }
   const bool knew_tc = !known.empty() && known[0] && model_.tc_scaling.is_fitted();
   if (!knew_tc) model_.tc_scaling.fit(at::tensor(tc));
   if (known.empty()) model_.magpie_scaling.fit(magpie);
-  if (!model_.tc_predictor) return;
-  model_.tc_predictor->fit(rows, table().targets, parameters_.seed(), {knew_tc});
-  if (model_.superconducts)
-    model_.superconducts->fit(model_.tc_predictor->features(rows), at::tensor(labels), parameters_.seed());
+  if (model_.tc_predictor) model_.tc_predictor->fit(rows, table().targets, parameters_.seed(), {knew_tc});
 }
 
 nn::Batch VaeTask::with_tc_fields(nn::Batch batch, std::span<const chem::Row> rows, bool for_estimates) const {
@@ -126,25 +119,6 @@ properties::Estimates VaeTask::estimate(std::span<const chem::Row> rows, const R
     const nn::Batch batch = with_tc_fields(composition_batch(some), some, true);
     return model_.tc_with_uncertainty(batch.to(runtime.device()), runtime.pass(false)).unsqueeze(1);
   });
-}
-
-std::optional<properties::SideAnswer> VaeTask::side_answer(std::span<const chem::Row> rows,
-                                                           const chem::Rows& trained_on) const {
-  constexpr size_t kRowsAtOnce = 1 << 14;
-  const int64_t negatives = std::ranges::count_if(trained_on, std::not_fn(superconducts));
-  if (!model_.superconducts || !model_.tc_predictor || negatives == 0) return std::nullopt;
-  properties::SideAnswer answer{
-      "superconducts_probability",
-      concat("the chance that the table would give such a formula a Tc. Its negative examples are the ",
-             with_commas(negatives), " training rows with a Tc of 0 or none. They need not have been measured, ",
-             "and are no sample of materials at large")};
-  for (size_t first = 0; first < rows.size(); first += kRowsAtOnce) {
-    const at::Tensor features =
-        model_.tc_predictor->features(rows.subspan(first, std::min(kRowsAtOnce, rows.size() - first)));
-    const at::Tensor shares = (*model_.superconducts)(features).mean(1);
-    std::copy_n(shares.const_data_ptr<float>(), shares.numel(), std::back_inserter(answer.probabilities));
-  }
-  return answer;
 }
 
 run::Metrics VaeTask::summarize(const run::Totals& totals, bool evaluation) const {

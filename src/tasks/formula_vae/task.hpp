@@ -23,8 +23,9 @@ class VaeTask final : public properties::FormulaTask {
   [[nodiscard]] train::LossOutput forward(const nn::Batch& batch, const nn::Pass& pass) const override;
   [[nodiscard]] train::Sums evaluate(const nn::Batch& batch, const nn::Pass& pass) const override;
   [[nodiscard]] properties::Estimates estimate(std::span<const chem::Row> rows, const Runtime& runtime) const override;
-  [[nodiscard]] std::optional<properties::SideAnswer> side_answer(std::span<const chem::Row> rows,
-                                                                  const chem::Rows& trained_on) const override;
+  [[nodiscard]] const models::PropertyPredictor* predictor() const override {
+    return model_.tc_predictor ? &*model_.tc_predictor : nullptr;
+  }
 
   [[nodiscard]] run::Metrics summarize(const run::Totals& totals, bool evaluation) const override;
   [[nodiscard]] train::MetricNames metric_names() const override;

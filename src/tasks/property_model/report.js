@@ -7,7 +7,7 @@ const targetMetrics = (pattern) => [...new Set(runs.filter((run) => run.properti
 tasks.push({
   summary: targetMetrics(/_(mae|rmse|accuracy|roc_auc)$/).map((name) => [name, (val) => val[name]]),
   drawRun(run) {
-    if (!run.properties) return;
+    if (!run.properties || run.fold_of) return;
     const element = section(`Properties of ${run.name}`);
     const { problem, step, split, synthetic, targets } = run.properties;
     if (problem) return note(element, `Not drawn: ${problem}`);

@@ -49,9 +49,10 @@ const commands::TaskSpec& property_model_spec() {  // NOLINT(misc-use-internal-l
       .name = "property_model",
       .title = "a property model",
       .read_config = property::read_config,
+      .complete_config = properties::TableSource::add_categories,
       .files = {{.name = chem::kStoredTable, .backs_up = "data.path"}, {chem::kEarlierTable}, {chem::kLeftOutRows}},
       .source_keys = {"data.path", "data.encoding", "data.decimal"},
-      // The loss is that of the networks alone, on the few rows that also calibrate the intervals.
+      // The loss is that of the networks alone, on a few rows.
       .last_is_best = true,
       .starter_config = resource("src/tasks/property_model/starter.yaml").value(),
       .test_metrics = properties::held_out_metrics,

@@ -5,11 +5,11 @@ task: property_model
 
 data:
   # path: materials.csv      # Your table: a column of formulas, or one per element.
-  # targets: [gap, is_metal] # The columns to predict: numbers, or yes and no. Cells may be empty.
+  # targets: [gap, is_metal] # The columns to predict: numbers, yes and no, or words. Cells may be empty.
   # conditions: [pressure]   # Columns that are inputs beside the composition.
   synthetic_rows: 2000       # Used while there is no path.
-  val_share: 0.05            # These rows calibrate the intervals.
-  test_share: 0.1            # Set it to 0 for the model that you go on to use.
+  val_share: 0.05            # These rows give the validation's figures, and are learned too.
+  # test_share: 0.1          # These are never learned. keel cv measures the model without them.
 
 model:
   trees: 200                 # They need scikit-learn, while training only.
@@ -17,6 +17,7 @@ model:
 
 train:
   steps: 1500
+  max_epochs: 200            # So a small table takes seconds.
   batch_size: 128
   eval_batch_size: 1024
   lr: 3e-3

@@ -17,8 +17,9 @@ double sum_of(const std::vector<double>& values) { return std::accumulate(values
 PropertyTask::PropertyTask(const properties::TableSource& data, const models::PredictorConfig& model,
                            nn::Parameters parameters)
     : FormulaTask(data, std::move(parameters)),
-      targets_(std::max<size_t>(data.table.targets.size(), 1)),
-      model_(parameters_, "predictor", model, static_cast<int64_t>(targets_), std::ssize(data.table.conditions)) {}
+      targets_(std::max<size_t>(data.table.expanded(data.table.targets).size(), 1)),
+      model_(parameters_, "predictor", model, static_cast<int64_t>(targets_),
+             std::ssize(data.table.expanded(data.table.conditions))) {}
 
 std::vector<train::Fault> PropertyTask::faults() const {
   return {{"nan-value", [](nn::Batch& batch) { batch.at("values")[0].fill_(NAN); }}};
@@ -37,7 +38,7 @@ nn::Batch PropertyTask::batch_of(std::span<const chem::Row> rows, bool for_estim
 }
 
 nn::Batch PropertyTask::train_batch(uint64_t seed, int64_t /*step*/, int64_t first_row, int64_t rows) const {
-  const chem::Rows& all = part(train::Split::train);
+  const chem::Rows& all = learned_rows();
   chem::Rows chosen;
   chosen.reserve(rows);
   for (int64_t row = first_row; row < first_row + rows; ++row)
@@ -116,8 +117,8 @@ guards::LossReading PropertyTask::read_loss(const run::Metrics& metrics) const {
 
 void PropertyTask::show_samples(const Runtime& /*runtime*/, const fs::path& run, std::ostream& out) const {
   out << "\nNext: " << own_command("eval ") << run.string() << (part(train::Split::test).empty() ? "" : " --split test")
-      << "\n      " << own_command("predict ") << run.string() << " FILE\n      " << own_command("report ")
-      << run.string() << "\n";
+      << "\n      " << own_command("predict ") << run.string() << " FILE\n      " << own_command("suggest ")
+      << run.string() << " FILE --maximize TARGET\n      " << own_command("report ") << run.string() << "\n";
 }
 
 }  // namespace keel::tasks::property

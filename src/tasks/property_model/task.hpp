@@ -13,6 +13,7 @@ class PropertyTask final : public properties::FormulaTask {
   [[nodiscard]] std::vector<train::Fault> faults() const override;
 
   [[nodiscard]] nn::Batch train_batch(uint64_t seed, int64_t step, int64_t first_row, int64_t rows) const override;
+  [[nodiscard]] int64_t epoch_rows() const override { return std::ssize(learned_rows()); }
   [[nodiscard]] nn::Batch evaluation_batch(train::Split split, int64_t first, int64_t rows) const override;
   [[nodiscard]] std::string locate(const nn::Batch& batch, train::Split split,
                                    guards::Location location) const override;
@@ -21,6 +22,7 @@ class PropertyTask final : public properties::FormulaTask {
   [[nodiscard]] train::LossOutput forward(const nn::Batch& batch, const nn::Pass& pass) const override;
   [[nodiscard]] train::Sums evaluate(const nn::Batch& batch, const nn::Pass& pass) const override;
   [[nodiscard]] properties::Estimates estimate(std::span<const chem::Row> rows, const Runtime& runtime) const override;
+  [[nodiscard]] const models::PropertyPredictor* predictor() const override { return &model_; }
 
   [[nodiscard]] run::Metrics summarize(const run::Totals& totals, bool evaluation) const override;
   [[nodiscard]] train::MetricNames metric_names() const override;
