@@ -57,14 +57,14 @@ std::string copied_cell(const std::string& cell) {
 }
 
 void write_answers(std::ostream& out, const Table& table, const Strings& columns, const AppendCells& append,
-                   const std::optional<Scan>& scan) {
+                   const std::optional<Scan>& scan, bool copies_ids) {
   constexpr size_t kBytesAtOnce = 1 << 16;
   const TerminalEscaper escaper(out);
   std::string text = scan ? concat("formula,", scan->variable) : "formula";
   for (const std::string& column : columns) text += "," + table::csv_field(column);
   std::vector<size_t> labels;
   for (size_t column = 0; column < table.header.size(); ++column) {
-    if (table::is_label_name(table.header[column])) labels.push_back(column);
+    if (copies_ids && table::is_label_name(table.header[column])) labels.push_back(column);
   }
   const auto end_line = [&](const Strings* cells) {
     for (const size_t column : labels) text += "," + (cells != nullptr ? copied_cell(cells->at(column)) : "");

@@ -29,7 +29,7 @@ std::string copied_cell(const std::string& cell);
 /// output can be pasted beside it. The formula and the value of a scan come before the `columns`, and the
 /// file's columns of ids after them.
 void write_answers(std::ostream& out, const Table& table, const Strings& columns, const AppendCells& append,
-                   const std::optional<Scan>& scan = {});
+                   const std::optional<Scan>& scan = {}, bool copies_ids = false);
 
 /// Each number after a comma, in the shortest form that reads back as it is. For float and double.
 template <typename Number>

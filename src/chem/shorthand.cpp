@@ -55,7 +55,7 @@ bool is_nickname(std::string_view text, const Formula& formula) {
 /// Such as YBa2Cu3O, whose charges ask for several times that oxygen. Antimony and its like can be anions beside
 /// oxygen, as in BaTi2Sb2O, but not in a cuprate.
 bool lacks_its_oxygen(std::string_view text, const Formula& formula) {
-  constexpr double kLeastOxygen = 2.5;
+  constexpr double kLeastOxygen = 2.25;
   if (!text.ends_with('O') || text.find_first_of("*·") != std::string_view::npos) return false;
   const auto has = [&](const auto& is_it) {
     return std::ranges::any_of(formula.begin(), formula.end() - 1, [&](const Term& term) {

@@ -30,7 +30,8 @@ Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, 
               parameters.add_adapter(name + ".lora_b", {outputs, lora.rank}, {}),
               (of_part.repeat_interleave(at::tensor(options.adapted_parts), 0) * lora.scale()).to(parameters.device())};
   adapter_a_ = parameters.weight_of(adapter_.a);
-  if ((dropout_ = lora.dropout) == 0) return;
+  dropout_ = lora.dropout;
+  if (dropout_ == 0) return;
   Random random{parameters.all().size()};
   std::vector<int32_t> odd(inputs);
   std::ranges::generate(odd, [&] { return static_cast<int32_t>(random.next() | 1); });

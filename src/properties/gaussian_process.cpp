@@ -42,14 +42,13 @@ std::pair<at::Tensor, at::Tensor> GaussianProcess::predict(const at::Tensor& poi
   return {known.t().mv(values_), variance_ * left_of(known)};
 }
 
-std::vector<int64_t> GaussianProcess::pick(const at::Tensor& points, int64_t count,
-                                           const std::function<at::Tensor(const at::Tensor& share_left)>& merit) const {
+std::vector<int64_t> GaussianProcess::pick(const at::Tensor& points, int64_t count, const Merit& merit) const {
   const at::Tensor known = at::constant_pad_nd(whitened(points), {0, 0, 0, count});
   const at::Tensor at_first = left_of(known);
   at::Tensor left = at_first;
   std::vector<int64_t> picked;
   for (int64_t row = points_.size(0); row < known.size(0); ++row) {
-    at::Tensor merits = merit(left / at_first).nan_to_num();
+    at::Tensor merits = merit(picked.size(), left / at_first).nan_to_num();
     if (!picked.empty()) merits = merits.index_fill(0, at::tensor(picked), -HUGE_VAL);
     const int64_t best = picked.emplace_back(merits.argmax().item<int64_t>());
     const at::Tensor covariance =

@@ -14,10 +14,10 @@ class GaussianProcess {
   /// The mean and the variance [rows] at other points.
   [[nodiscard]] std::pair<at::Tensor, at::Tensor> predict(const at::Tensor& points) const;
 
+  using Merit = std::function<at::Tensor(size_t pick, const at::Tensor& share_left)>;
   /// Picks `count` of `points` one after another. `merit` gives each one's, from the share of its variance that would
   /// be left once those picked so far were measured. So a pick makes its neighbours less attractive.
-  [[nodiscard]] std::vector<int64_t> pick(const at::Tensor& points, int64_t count,
-                                          const std::function<at::Tensor(const at::Tensor& share_left)>& merit) const;
+  [[nodiscard]] std::vector<int64_t> pick(const at::Tensor& points, int64_t count, const Merit& merit) const;
 
  private:
   [[nodiscard]] at::Tensor whitened(const at::Tensor& points) const;

@@ -23,6 +23,11 @@ struct Improvement {
   [[nodiscard]] double log_expected(const chem::Row& row, const Predictions& predictions, size_t index) const {
     return is_measured(row) ? -HUGE_VAL : log_expected(predictions, index);
   }
+  /// Spreadsheets and many parsers do not read the smallest doubles, so those become 0.
+  [[nodiscard]] double expected(const chem::Row& row, const Predictions& predictions, size_t index) const {
+    const double gain = std::exp(log_expected(row, predictions, index));
+    return std::isnormal(gain) ? gain : 0;
+  }
 
   size_t target = 0;
   bool is_yes_no = false;

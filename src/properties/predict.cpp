@@ -67,10 +67,10 @@ int execute(const PredictCommand& command, const RuntimeOptions& options) {
     line += concat(",", split ? chem::split_name(*split) : "", ",", run.known.unseen_elements(row.formula), ",,",
                    is_far[i] ? "true" : "false");
     line += above_zero_cells(predictions, i);
-    if (improvement) line += concat(",", std::exp(improvement->log_expected(row, predictions, i)));
+    if (improvement) line += concat(",", improvement->expected(row, predictions, i));
     line += "," + chem::to_string(row.formula);
   };
-  chem::write_answers(std::cout, queries, columns, append, scan);
+  chem::write_answers(std::cout, queries, columns, append, scan, /*copies_ids=*/true);
   return 0;
 }
 

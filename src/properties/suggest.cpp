@@ -17,6 +17,8 @@ namespace {
 
 /// In deviations of the measured values. Aiming just past the record would keep the picks beside it.
 constexpr double kAmbition = 2;
+/// The first pick, and one in so many after it, does aim there.
+constexpr size_t kPicksPerModestOne = 5;
 /// With this many rows, the run's model has as much say as the Gaussian process.
 constexpr double kRowsForHalfSay = 500;
 constexpr size_t kMostProcessRows = 1500;
@@ -94,19 +96,23 @@ std::vector<int64_t> choose(const TrainedPredictor& run, const Improvement& goal
   const at::Tensor of_run =
       at::stack({standardized(goal.sign * predicted), (column(predictions, &Prediction::deviation) / unit).square()});
   const at::Tensor moments = at::cat(parts, 1).lerp(of_run, rows / (rows + kRowsForHalfSay));
-  const at::Tensor shortfall = (standardized(values.max()) + kAmbition - moments[0]) / moments[1].sqrt();
+  const at::Tensor shortfall = standardized(values.max()) - moments[0];
   const at::Tensor chance =
       goal.is_yes_no ? (goal.sign > 0 ? predicted : 1 - predicted) : column(predictions, [&](const Prediction& one) {
         return goal.sign > 0 && one.above_zero < 1 ? one.reported : 1;
       });
-  const auto merit = [&](const at::Tensor& among, const at::Tensor& share_left) {
-    const at::Tensor own = shortfall.index_select(0, among);
+  const auto merit = [&](const at::Tensor& among, size_t pick, const at::Tensor& share_left) {
+    const at::Tensor needed = shortfall.index_select(0, among) + (pick % kPicksPerModestOne == 0 ? 0 : kAmbition);
+    const at::Tensor deviation = (moments[1].index_select(0, among) * share_left).sqrt();
     return chance.index_select(0, among).log() +
-           (goal.is_yes_no ? share_left.log() / 2 : at::special_log_ndtr(-own / share_left.sqrt()));
+           (goal.is_yes_no ? share_left.log() / 2 : at::special_log_ndtr(-needed / deviation));
   };
-  const at::Tensor all = at::arange(std::ssize(candidates));
-  const at::Tensor shortlist =
-      merit(all, at::ones_like(chance)).argsort(/*stable=*/true, 0, /*descending=*/true).slice(0, 0, kShortlist);
+  const at::Tensor is_listed = at::zeros_like(chance, at::kBool);
+  for (const size_t pick : {0, 1}) {
+    const at::Tensor at_first = merit(at::arange(std::ssize(candidates)), pick, at::ones_like(chance));
+    is_listed.index_fill_(0, at_first.argsort(/*stable=*/true, 0, /*descending=*/true).slice(0, 0, kShortlist), true);
+  }
+  const at::Tensor shortlist = is_listed.nonzero().squeeze(1);
   std::vector<int64_t> picked =
       process.pick(points[1].index_select(0, shortlist).to(at::kDouble), count, std::bind_front(merit, shortlist));
   for (int64_t& index : picked) index = shortlist[index].item<int64_t>();

@@ -133,7 +133,7 @@ function overSteps(parent, title, curves, y = {}, ofRuns = runs) {
 
 function drawSummary() {
   const element = section(runs.length === 1 ? "Run" : "Runs");
-  const columns = tasks.flatMap((task) => task.summary);
+  const columns = tasks.flatMap((task) => task.summary ?? []);
   table(element,
     ["Run", "Task", "Data", "Step", "Validated at", "Tested at", "Loss", ...columns.map(([title]) => title), "Guard events"],
     runs.map((run) => {
@@ -155,7 +155,7 @@ function drawSummary() {
 function drawTraining() {
   const grid = add(section("Training"), "div", "", "grid");
   overSteps(grid, "Loss", both("loss"));
-  for (const task of tasks) task.drawCurves(grid);
+  for (const task of tasks) task.drawCurves?.(grid);
   const rates = new Set(runs.flatMap((run) => Object.keys(run.train[0] ?? {})).filter((name) => name.endsWith("_s")));
   for (const name of rates) overSteps(grid, `Throughput (${name.slice(0, -2)}/s)`, curvesOf(["train", name]), { min: 0 });
   overSteps(grid, "Learning rate", curvesOf(["train", "lr"]), { min: 0 });

@@ -52,7 +52,7 @@ TEST(PropertyTable, TargetsHaveGapsKindsAndUnits) {
       "formula,gap (eV),metal,dH,P\nSi,1.1,no,,0\nCu,0,YES,-1,2\nGe,,0,3,1\nC,5 meV,no,1,0\nB,1,maybe,1,0\nS,2,no,1,\n";
   const Strings settings{"data.targets=[gap (eV), metal, dH]", "data.conditions=P"};
   EXPECT_EQ(property_digest(file, settings),
-            "Si1=1.1=0=nan@0 Cu1=0=1=-1@2 Ge1=nan=0=3@1 5:bad_value 6:bad_value 7:bad_condition");
+            "Si1=1.1=0=nan@0 Cu1=0=1=-1@2 Ge1=nan=0=3@1 S1=2=0=1@nan 5:bad_value 6:bad_value");
   const std::vector<Target> targets = properties_of(file, settings).targets;
   EXPECT_EQ(std::tuple(targets[0].unit, targets[0].is_yes_no, targets[0].low), std::tuple("eV", false, 0));
   EXPECT_TRUE(targets[1].is_yes_no);
@@ -181,7 +181,7 @@ TEST(HoldOut, EachRowIsTestedOnceAndNoElementSetIsInTwoParts) {
 
 TEST(HoldOut, ATableOfOneElementSetIsSplitByComposition) {
   Table table = alloys(1);
-  hold_out_shares(table, {});
+  hold_out_shares(table, {.test_share = 0.1});
   EXPECT_EQ(std::ranges::count(table.rows, Split::test, &Row::split), 10);
   EXPECT_EQ(std::ranges::count(table.rows, Split::val, &Row::split), 20);
   EXPECT_EQ(assign_folds(table, 5).size(), 5);

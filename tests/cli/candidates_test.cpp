@@ -98,8 +98,9 @@ TEST_F(Candidates, KeepTheirDistanceAndCancelTheirCharges) {
   ASSERT_TRUE(exits(train("vae", "run"), 0));
   const std::string oxides = "--require Fe,O --count 30 --max-tokens 4";
   EXPECT_THAT(generate(oxides)["charge_balance"], ::testing::Contains("unbalanced"));
-  EXPECT_THAT(generate(oxides + " --charge-neutral")["charge_balance"],
-              Each(::testing::AnyOf("neutral", "mixed_valence")));
+  EXPECT_THAT(generate(oxides + " --charge-neutral")["charge_balance"], Each("neutral"));
+  EXPECT_THAT(generate(oxides + " --charge-neutral --mixed-valence")["charge_balance"],
+              AllOf(Not(::testing::Contains("unbalanced")), ::testing::Contains("mixed_valence")));
 
   const PrintedTable spaced = generate(oxides + " --min-distance 0.1 --maximize tc");
   EXPECT_THAT(spaced.numbers("nearest_distance"), Each(::testing::Ge(0.1)));

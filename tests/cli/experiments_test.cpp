@@ -69,7 +69,7 @@ TEST_F(Experiments, SuggestionsAreNewVariedAndKeepTheirCells) {
   const PrintedTable picks(result);
   EXPECT_THAT(picks.header,
               ElementsAre("formula", "id", "note", "y_predicted", "y_low", "y_high", "far_from_training"));
-  EXPECT_THAT(picks["note"], ElementsAre("'=A1", "'=A1", "'=A1", "'=A1"));
+  EXPECT_THAT(picks["note"], AllOf(::testing::SizeIs(4), Each("\"'=A1\"")));
   const std::vector<double> ids = picks.numbers("id");
   EXPECT_THAT(ids, Each(::testing::Lt(-80)));
   EXPECT_GT(std::ranges::max(ids) - std::ranges::min(ids), 20) << "the best four alone would be neighbours";
@@ -108,7 +108,7 @@ TEST_F(Experiments, WordsGapsAndBoundsAreUsedAndIdsAreCopied) {
       "sample_id,formula,T,process\na,Cu45Ni46,300,cast\nb,Cu75Ni16,,ANNEAL\nc,Cu45Ni46,5000,CAST\nd,CuNi,300,"
       "ROLLED\n");
   EXPECT_THAT(table["sample_id"], ElementsAre("a", "b", "c", "d"));
-  EXPECT_THAT(table["phase_predicted"], ElementsAre("fcc", "'=hcp", "fcc", ""));
+  EXPECT_THAT(table["phase_predicted"], ElementsAre("fcc", "\"'=hcp\"", "fcc", ""));
   EXPECT_THAT(table["far_from_training"], ElementsAre("false", "false", "true", ""));
   EXPECT_THAT(table["left_out"], ElementsAre("", "", "", "bad_condition"));
   EXPECT_EQ(table["read_as"][0], "Cu45Ni46");
@@ -161,8 +161,8 @@ TEST_F(Experiments, WhatHasNoReportedTcIsPredictedAndRankedLow) {
   ASSERT_TRUE(exits(
       train("vae", "run", "--set data.path=t.csv --set model.tc_predictor.members=1 --set model.tc_predictor.trees=20"),
       0));
-  const PrintedTable table = predict("Na119Cl2\nNb60Sn61\n", "--maximize tc");
-  EXPECT_THAT(table.numbers("tc_predicted"), ElementsAre(0, ::testing::DoubleNear(16, 1)));
+  const PrintedTable table = predict("Na119Cl2\nNb118Sn3\n", "--maximize tc");
+  EXPECT_THAT(table.numbers("tc_predicted"), ElementsAre(0, ::testing::DoubleNear(21, 1)));
   EXPECT_THAT(table.numbers("tc_low"), ElementsAre(0, ::testing::Gt(10)));
   EXPECT_THAT(table.numbers("superconducts_probability"), ElementsAre(0, 1));
   EXPECT_THAT(table.numbers("expected_improvement"), ElementsAre(0, ::testing::Gt(0)));

@@ -1,3 +1,4 @@
+#include "core/random.hpp"
 #include "support/csv.hpp"
 
 namespace keel::testing {
@@ -14,10 +15,10 @@ class FormulaTables : public Program {
   FormulaTables() { folder.write("samples.csv", kSamples); }
 
   /// Alloys of niobium, a third of them in each part, and MgB2 for training.
-  void write_own_table(int rows) const {
+  void write_own_table(int rows, const std::function<int64_t(int)>& tc = [](int i) { return 1 + i * 37 % 101; }) const {
     std::string table = "formula,tc,split\nMgB2,39,train\n";
     for (int i = 1; i <= rows; ++i)
-      table += concat("Nb", i, "Ti7,", 1 + i * 37 % 101, ",", std::array{"train", "val", "test"}[i % 3], "\n");
+      table += concat("Nb", i, "Ti7,", tc(i), ",", std::array{"train", "val", "test"}[i % 3], "\n");
     folder.write("own.csv", table);
   }
 
@@ -47,7 +48,8 @@ TEST_F(FormulaTables, PredictKeepsEveryRowInOrderAndSaysWhatItKnows) {
 }
 
 TEST_F(FormulaTables, PredictAgreesWithEvalAndItsIntervalIsCalibrated) {
-  write_own_table(297);
+  Random random{1};  // Coverage holds only if test rows are like the others, which those of a lattice are not.
+  write_own_table(297, [&](int) { return 1 + random.below(101); });
   for (const char* model : {"", kPredictor}) {
     ASSERT_TRUE(exits(train("vae", "run", concat("--overwrite --set data.path=own.csv ", model)), 0));
     const PrintedTable table(keel("predict run own.csv --tc-column tc"));
@@ -61,7 +63,8 @@ TEST_F(FormulaTables, PredictAgreesWithEvalAndItsIntervalIsCalibrated) {
           table.numbers("tc_low")[i] - rounding <= tc[i] && tc[i] <= table.numbers("tc_high")[i] + rounding ? 1 : 0;
       if (parts[i] == "test") test_error += std::abs(table.numbers("tc_predicted")[i] - tc[i]);
     }
-    EXPECT_EQ(covered["val"], 90);  // Of 99.
+    EXPECT_EQ(covered["val"], *model == 0 ? 90 : 0);  // Of 99, unless trees have learned them.
+    EXPECT_NEAR(covered["test"], 90, 8);
     const Json line = Json::parse(keel("eval run --split test --json").out);
     EXPECT_NEAR(line.at("tc_mae").get<double>(), test_error / 99, 1e-3);
     EXPECT_DOUBLE_EQ(line.at("tc_coverage").get<double>(), covered["test"] / 99);
@@ -76,12 +79,12 @@ TEST_F(FormulaTables, ATcOfZeroIsANegativeExampleAndNoRecalledValue) {
   ASSERT_TRUE(exits(train("vae", "run", concat("--set data.path=own.csv ", kPredictor)), 0));
   folder.write("samples.csv", "formula,tc\nCu3O7,0\nNb3Ti7,11\n");
   const ChildResult result = keel("predict run samples.csv --tc-column tc");
-  EXPECT_TRUE(exits(result, 0, {"negative examples are the 20 training rows"}));
+  EXPECT_TRUE(exits(result, 0, {"41 out-of-fold rows with Tc"}));
   const PrintedTable printed(result);
   EXPECT_THAT(printed["known_from"], ElementsAre("", "train"));
   EXPECT_THAT(printed["tc_measured"], ElementsAre("0", "11"));
   EXPECT_THAT(printed["superconducts_probability"], ElementsAre("0.000", "1.000"));
-  EXPECT_NEAR(printed.numbers("tc_predicted")[1], 11, 2);
+  EXPECT_THAT(printed.numbers("tc_predicted"), ElementsAre(0, ::testing::DoubleNear(11, 2)));
 }
 
 TEST_F(FormulaTables, ARunRemembersItsBaseAndScalesATcThatTheBaseLacked) {

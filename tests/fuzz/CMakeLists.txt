@@ -41,7 +41,7 @@ readers(text data/text/*.cpp)
 target_link_libraries(text PUBLIC nlohmann_json::nlohmann_json onig z zstd)
 readers(chat data/chat/conversation.cpp data/chat/example_file.cpp data/chat/json_lines.cpp data/chat/shapes.cpp core/json.cpp)
 target_link_libraries(chat PUBLIC text chem)
-readers(core core/encoding.cpp core/failure.cpp core/files.cpp core/process.cpp core/sha256.cpp core/strings.cpp core/terminal.cpp)
+readers(core core/encoding.cpp core/failure.cpp core/files.cpp core/process.cpp core/python.cpp core/sha256.cpp core/strings.cpp core/terminal.cpp)
 target_sources(core PRIVATE harness.cpp)
 target_link_libraries(core PUBLIC OpenSSL::Crypto utf8proc)
 

@@ -8,9 +8,13 @@
 
 #include "core/error.hpp"
 #include "core/log.hpp"
+#include "core/resources.hpp"
 
 // The readers log what they choose, which would bury libFuzzer's own output.
 void keel::log::write(Level, const std::string&) {}
+
+// No target's file is a workbook, whose reader is the only resource that a reader asks for.
+std::optional<std::string_view> keel::resource(std::string_view) { return std::nullopt; }
 
 namespace keel::fuzz {
 namespace {

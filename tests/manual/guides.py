@@ -78,7 +78,9 @@ def write_inputs(folder: Path) -> None:
     (folder / "candidates.csv").write_text("formula,process\n" + "".join(f"{f},{how}\n" for f, _, how in alloys))
     rows = [("formula", "hardness (HV)", "process"), *alloys[:30]]
     script = f"import openpyxl; b = openpyxl.Workbook(); [*map(b.active.append, {rows})]; b.save('measured.xlsx')"
-    subprocess.run(["bash", "-c", 'for p in $(type -ap python3); do $p -c "$0" 2>/dev/null && break; done', script], cwd=folder)
+    subprocess.run(
+        ["bash", "-c", 'for p in $(type -ap python3); do $p -c "$0" 2>/dev/null && break; done', script], cwd=folder
+    )
     (folder / "template.jinja").write_text(blocks(ROOT / "docs/chat.md", "jinja")[0][1])
 
 

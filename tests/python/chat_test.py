@@ -250,10 +250,10 @@ class Small(WithModel):
         (repository / "refs/main").write_text("0" * 40)
         rows = [{"instruction": f"Say {i}", "output": "the Work"} for i in range(60)]
         (self.folder / "a.json").write_text(json.dumps([{"instruction": PROSE[:500], "output": "the Work"}, *rows]))
-        hub = ["env", "HF_HUB_OFFLINE=1", "HF_HUB_CACHE=hub", f"PATH={Path(sys.executable).parent}", BUILD / "keel"]
+        hub = ["env", "HF_HUB_OFFLINE=1", "HF_HUB_CACHE=hub", f"PATH={Path(sys.executable).parent}"]
 
         def tune(line: str, code: int = 0) -> Any:
-            return self.run_program(*hub, "tune", *line.split(), "--device", "cpu", code=code)
+            return self.run_program(*hub, BUILD / "keel", "tune", *line.split(), "--device", "cpu", code=code)
 
         result = tune("me/tiny a.json --out mine")
         self.assertNotIn("warning", result.stderr)

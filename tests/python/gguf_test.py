@@ -34,7 +34,9 @@ def tokenizer_with(rules: str) -> Any:
     apply_rules(tokenizer, rules, "<s>")
     alphabet = [] if is_sentencepiece else pre_tokenizers.ByteLevel.alphabet()
     size, specials = 200 if is_sentencepiece else 456, ["<pad>", "<s>", "</s>"]
-    trainer = trainers.BpeTrainer(vocab_size=size, special_tokens=specials, initial_alphabet=alphabet, show_progress=False)
+    trainer = trainers.BpeTrainer(
+        vocab_size=size, special_tokens=specials, initial_alphabet=alphabet, show_progress=False
+    )
     tokenizer.train_from_iterator(map(str.strip, PROSE.splitlines()), trainer)
     file = json.loads(tokenizer.to_str())
     if is_sentencepiece:
@@ -74,7 +76,7 @@ class InLlamaCpp(EachFamily):
     def test_each_family_gives_keels_tokens_and_greedy_text(self) -> None:
         for name, settings in self.families():
             with self.subTest(name):
-                self.save(tokenizer_with(RULES.get(name, name)), **settings | {"vocab_size": 460})
+                self.save(tokenizer_with(RULES.get(name, name)), **settings, vocab_size=460)
                 self.keel("import model --out base")
                 tuning = "--set train.steps=150 --set train.lr=1e-2 --set lora.rank=8 --set data.sequence_length=32"
                 self.keel(f"tune base prose.txt --out run --device cpu {tuning}")
@@ -90,7 +92,9 @@ class InLlamaCpp(EachFamily):
     def test_smollm2_answers_the_same(self) -> None:
         self.keel("import --out run", self.published("SmolLM2-135M-Instruct"))
         self.export("run --gguf f16 --out out")
-        self.assertIn('SYSTEM """You are a helpful AI assistant named SmolLM', (self.folder / "out/Modelfile").read_text())
+        self.assertIn(
+            'SYSTEM """You are a helpful AI assistant named SmolLM', (self.folder / "out/Modelfile").read_text()
+        )
         questions = ["Who are you?", "What is 12 + 30?", "Name a colour.", "Translate 'cat' into German."]
         (self.folder / "prompts.jsonl").write_text("".join(json.dumps({"prompt": text}) + "\n" for text in questions))
         lines = self.keel("generate run --device cpu --chat --temperature 0 --max-tokens 20 --prompts prompts.jsonl")

@@ -17,7 +17,9 @@ from exchange import PROSE, Exchange, trained_tokenizer
 from families_test import FAMILIES
 
 datasets.disable_progress_bars()
-TEMPLATE = "{% for m in messages %}{{ m.role[0] }}:{{ m.content + eos_token }}{% endfor %}{{ 'a:' if add_generation_prompt }}"
+TEMPLATE = (
+    "{% for m in messages %}{{ m.role[0] }}:{{ m.content + eos_token }}{% endfor %}{{ 'a:' if add_generation_prompt }}"
+)
 PAIRS = [
     ("What is the capital of France?", "Paris.", "The capital of France is Lyon."),
     ("Say hello", "Hello there, friend!", "Hello"),

@@ -190,14 +190,15 @@ Places spaced(const Formulas& pool, const Places& order, const CandidateRequest&
 
 Formulas draw_candidates(const TrainedVae& run, const Steering& steering, const CandidateRequest& request) {
   CandidateSource source(run, steering, distinct_training_formulas(run.table), request);
-  if (!request.only_new && request.min_distance == 0 && !request.charge_neutral && !steering.has_goal())
+  if (!request.only_new && request.min_distance == 0 && !request.worst_balance && !steering.has_goal())
     return source.draw(request.count);
 
   const chem::ElementSet shunned = shunned_elements(steering, request);
   const std::set known =
       request.known != nullptr ? std::set{request.known} : std::set{&run.known, &steering.predictor().known};
   const auto is_wanted = [&](const chem::Formula& formula) {
-    return (chem::elements_of(formula) & shunned).none() && !(request.charge_neutral && is_unbalanced(formula)) &&
+    return (chem::elements_of(formula) & shunned).none() &&
+           (!request.worst_balance || chem::charge_balance(formula) <= request.worst_balance) &&
            std::ranges::none_of(known,
                                 [&](const chem::KnownFormulas* rows) { return is_known(formula, *rows, request); });
   };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "chem/charge.hpp"
 #include "tasks/formula_vae/steering.hpp"
 
 namespace keel::tasks::vae {
@@ -8,8 +9,8 @@ struct CandidateRequest {
   int64_t count = 1;
   Formulas anchors;  ///< None: draw from the prior. One: near it. Two: along the line between them.
   bool only_new = false;
-  double min_distance = 0;  ///< From every known row and from each other.
-  bool charge_neutral = false;
+  double min_distance = 0;                           ///< From every known row and from each other.
+  std::optional<chem::ChargeBalance> worst_balance;  ///< That is let through.
   double spread = 1;
   /// Of the draws without anchors, the share that start at a variation of a training formula with a new element set.
   double varied_share = 0;

@@ -39,7 +39,11 @@ void candidate_flags(CLI::App& sub, CandidateOptions& c) {
   sub.add_option("--min-distance", c.min_distance,
                  "The share of atoms in which each differs from all known rows and from the others, as in 0.05")
       ->check(cli::number_where([](double x) { return x >= 0 && x <= 1; }, "from 0 to 1"));
-  sub.add_flag("--charge-neutral", c.charge_neutral, "Leave out ionic formulas whose charges cannot cancel");
+  sub.add_flag("--charge-neutral", c.charge_neutral,
+               "Keep ionic formulas only if one oxidation state per element cancels");
+  sub.add_flag("--mixed-valence", c.mixed_valence,
+               "Also if an element must lie between two states, as in a doped cuprate")
+      ->needs("--charge-neutral");
   sub.add_option("--spread", c.spread, "How far draws stray in the latent space; by default 1, or 0.5 with --between")
       ->check(cli::number_where([](double x) { return x >= 0 && x <= 100; }, "from 0 to 100"));
   sub.add_option("--varied-share", c.varied_share,

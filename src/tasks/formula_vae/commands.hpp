@@ -23,6 +23,7 @@ struct CandidateOptions {
   std::optional<double> varied_share;
   double min_distance = 0;
   bool charge_neutral = false;
+  bool mixed_valence = false;
 
   fs::path predictor;                 ///< The run that `target` and `direction` speak of, if not the VAE itself.
   std::optional<std::string> target;  ///< NAME=VALUE

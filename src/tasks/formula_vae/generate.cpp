@@ -58,11 +58,12 @@ CandidateRequest candidate_request(const commands::GenerateCommand& command, con
   CandidateRequest request{.count = command.count.value_or(kUsualCandidates),
                            .only_new = options.only_new,
                            .min_distance = options.min_distance,
-                           .charge_neutral = options.charge_neutral,
                            .spread = options.spread.value_or(options.between.empty() ? 1 : kSpreadAlongALine),
                            .varied_share = options.varied_share.value_or(options.spread ? 0 : kUsualVariedShare),
                            .decoding = {rules, sampling, !command.no_cache},
                            .seed = command.seed};
+  if (options.charge_neutral)
+    request.worst_balance = options.mixed_valence ? chem::ChargeBalance::mixed_valence : chem::ChargeBalance::neutral;
   if (options.near) request.anchors.push_back(anchor_formula(*options.near, "--near", run.config.data.table));
   for (const std::string& text : options.between)
     request.anchors.push_back(anchor_formula(text, "--between", run.config.data.table));

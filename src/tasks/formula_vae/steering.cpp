@@ -109,7 +109,7 @@ Strings Steering::cells(const Formulas& formulas) const {
   const properties::Predictions all = predictor().predict(rows);
   for (size_t i = 0; i < lines.size(); ++i) {
     if (other_) lines[i] = properties::prediction_cells(other_->table, all, i);
-    if (improvement_) lines[i] += concat(",", std::exp(improvement_->log_expected(rows[i], all, i)));
+    if (improvement_) lines[i] += concat(",", improvement_->expected(rows[i], all, i));
   }
   return lines;
 }

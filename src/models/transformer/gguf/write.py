@@ -29,7 +29,9 @@ for key, value in keys.items():
     if key == "tokenizer.chat_template":
         writer.add_chat_template(value)
     else:
-        writer.add_key_value(key, value, gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value))
+        writer.add_key_value(
+            key, value, gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
+        )
 for name, tensor in tensors.items():
     shape = gguf.quant_shape_to_byte_shape(tensor.shape, type_of(tensor))
     writer.add_tensor_info(name, shape, np.dtype(np.uint8), int(np.prod(shape)), type_of(tensor))
