@@ -23,7 +23,6 @@ train:
   warmup_steps: 50
   final_lr_share: 0.02
   log_every: 100
-  eval_every: 500
 
 guards:
   out_of_memory: auto

@@ -94,7 +94,7 @@ void cv_flags(CLI::App& sub, properties::CrossValidateCommand& c) {
 }
 
 void import_flags(CLI::App& sub, commands::ImportCommand& c) {
-  sub.add_option("DIR", c.folder, "A model's folder: config.json, safetensors and tokenizer.json")->required();
+  sub.add_option("MODEL", c.folder, "A name on the hub, or a folder with config.json and safetensors")->required();
   sub.add_option("--out", c.out, "The run to write; by default the folder's name under runs/");
   sub.add_option("--attention", c.attention, "nsa starts the three branches from the dense weights")
       ->check(CLI::IsMember({"full", "nsa"}))

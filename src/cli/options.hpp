@@ -80,10 +80,14 @@ inline void add_encoding(CLI::App& sub, Strings& overrides) {
   add_key_flag(sub, overrides, "--encoding", "data.encoding", kEncodingHelp);
 }
 
-inline void add_model(CLI::App& sub, commands::ModelChoice& model) {
-  sub.add_option("RUN", model.run, "A folder that keel train wrote")->required();
+inline void add_checkpoint(CLI::App& sub, commands::ModelChoice& model) {
   sub.add_option("--checkpoint", model.checkpoint, "best (by validation loss), last or a step")->capture_default_str();
   add_overrides(sub, model.overrides);
+}
+
+inline void add_model(CLI::App& sub, commands::ModelChoice& model) {
+  sub.add_option("RUN", model.run, "A folder that keel train wrote")->required();
+  add_checkpoint(sub, model);
 }
 
 }  // namespace keel::cli

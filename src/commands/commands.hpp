@@ -67,6 +67,7 @@ struct ImportCommand {
   Strings overrides;
   bool overwrite = false;
   bool is_quiet = false;  ///< Another command imports for itself.
+  std::string name;       ///< What `folder` was before a name on the hub was looked up.
 };
 int execute(const ImportCommand& command, const RuntimeOptions& options);
 

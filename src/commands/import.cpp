@@ -1,5 +1,7 @@
 #include "commands/import.hpp"
 
+#include "models/import/hub.hpp"
+
 namespace keel::commands {
 
 Import::Import(const ImportCommand& given, const char* fine_tuning, const Strings& settings)
@@ -30,6 +32,8 @@ int execute(const ImportCommand& command, const RuntimeOptions& options) {
   } else {
     run::RunFolder::require_unused(own.out);
   }
+  own.name = command.folder;
+  own.folder = models::model_folder(own.name);
   for (const TaskSpec* spec : registered_tasks()) {
     if (spec->import_model != nullptr && spec->import_model(own, options)) return 0;
   }

@@ -107,9 +107,9 @@ StartingWeights set_starting_weights(const Job& job, const fs::path& earlier_run
   if (adapts && adapters.empty()) {
     job.task->train_tokens({});  // They are added again, with the base's rows.
     parameters.initialize(parameters.trainable());
-    return origin.weights;
+  } else if (adapts) {
+    job.load_base(whole.parent_path());
   }
-  if (adapts) job.load_base(whole.parent_path());
   job.task->start_from(origin.run.empty() ? std::nullopt : std::optional(origin.run));
   return origin.weights;
 }
@@ -154,7 +154,7 @@ void add_trained_tokens(Job& job, train::Training& training) {
   job.task->train_tokens(tokens);
   Strings ids;
   for (const int64_t id : tokens) ids.push_back(std::to_string(id));
-  job.settings.config.resolve_as(kTrainedTokens, ids);
+  if (!ids.empty()) job.settings.config.resolve_as(kTrainedTokens, ids);
   training.config_yaml = job.settings.config.resolved_yaml();
 }
 

@@ -89,6 +89,9 @@ struct TaskSpec {
   /// The same whenever stored weights are loaded, for changes of the model that need advice of their own.
   void (*check_model)(Config config, Config origin) = nullptr;
 
+  /// On the first rank, once a run is complete.
+  void (*after_training)(const fs::path& run, const RuntimeOptions& options) = nullptr;
+
   /// Declares the task's own commands and flags.
   void (*add_commands)(cli::CommandLine& line) = nullptr;
   /// Writes the run, if the folder holds a model of this task's, and says whether it does. Tasks are asked in order.

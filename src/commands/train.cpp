@@ -157,6 +157,8 @@ int train_and_write(const TrainCommand& command, TrainingSettings given, const R
   job.task->write_files(writer->folder().path());
   keep_starting_weights(job, starting, writer->folder().path());
   const train::TrainingEnd end = train::train(std::move(training), &*writer);
+  if (const auto finish = job.settings.spec->after_training; end.complete && finish != nullptr)
+    finish(writer->folder().path(), options);
   if (end.complete && command.show_samples) job.task->show_samples(job.runtime, writer->folder().path(), std::cout);
   return end.exit_code;
 }

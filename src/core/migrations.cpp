@@ -32,7 +32,10 @@ Strings former_defaults() {
           "model.tc_predictor.zero_stage=false"};
 }
 
-Strings former_reading() { return {"data.bad_characters=replace", "data.deduplicate=false", "data.literal=true"}; }
+Strings former_reading() {
+  return {"data.bad_characters=replace", "data.deduplicate=false",   "data.literal=true",
+          "data.one_calendar=true",      "forecast.calibrate=false", "forecast.final_share=0"};
+}
 
 void migrate(Config& config, const std::string& source) {
   Strings settings = former_defaults();

@@ -29,9 +29,11 @@ Block::Block(Parameters& parameters, const std::string& name, size_t index, cons
       cross_(cross_attention ? std::optional(Cross{shape.norm(parameters, name + ".cross_norm"),
                                                    {parameters, name + ".cross", attention.heads, shape}})
                              : std::nullopt),
-      feed_forward_norm_(shape.norm(parameters, name + ".feed_forward_norm")),
-      feed_forward_(parameters, name + ".feed_forward", shape),
-      feed_forward_post_norm_(post_norm(parameters, name + ".feed_forward_post_norm", shape)),
+      feed_forward_(shape.hidden > 0
+                        ? std::optional(Last{shape.norm(parameters, name + ".feed_forward_norm"),
+                                             {parameters, name + ".feed_forward", shape},
+                                             post_norm(parameters, name + ".feed_forward_post_norm", shape)})
+                        : std::nullopt),
       parameters_(parameters.trainable_under(name + ".")) {}
 
 void Block::operator()(Residual& stream, const PositionInfo& positions, const KvCache* cache, const Memory* memory,
@@ -60,7 +62,7 @@ void Block::operator()(Residual& stream, const PositionInfo& positions, const Kv
     add(decoding ? cross_->attention.decode(normed, keys, memory->decode_layout, pass)
                  : cross_->attention(normed, keys, positions.documents->batch(), {}, pass));
   }
-  add(feed_forward_(feed_forward_norm_, stream, pass), feed_forward_post_norm_);
+  if (feed_forward_) add(feed_forward_->layers(feed_forward_->norm, stream, pass), feed_forward_->post_norm);
 }
 
 void Block::checkpointed(Residual& stream, const PositionInfo& positions, const Pass& pass) const {
@@ -82,10 +84,10 @@ void Block::checkpointed(Residual& stream, const PositionInfo& positions, const 
 
 void Block::add_weights_to(ops::RolloutBlocks& rollout) const {
   for (const ops::Tensors& pair :
-       {std::get<SelfAttention>(attention_).matrices(), cross_->attention.matrices(), feed_forward_.matrices()})
+       {std::get<SelfAttention>(attention_).matrices(), cross_->attention.matrices(), feed_forward_->layers.matrices()})
     rollout.matrices.insert(rollout.matrices.end(), pair.begin(), pair.end());
   rollout.norms.insert(rollout.norms.end(),
-                       {attention_norm_.weight(), cross_->norm.weight(), feed_forward_norm_.weight()});
+                       {attention_norm_.weight(), cross_->norm.weight(), feed_forward_->norm.weight()});
 }
 
 }  // namespace keel::nn

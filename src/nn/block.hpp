@@ -38,15 +38,19 @@ class Block {
     MultiheadAttention attention;
   };
 
+  struct Last {
+    Norm norm;
+    FeedForward layers;
+    std::optional<Norm> post_norm;
+  };
+
   size_t index_;
   BlockShape shape_;
   Norm attention_norm_;
   std::variant<SelfAttention, MultiheadAttention> attention_;
   std::optional<Norm> attention_post_norm_;
   std::optional<Cross> cross_;
-  Norm feed_forward_norm_;
-  FeedForward feed_forward_;
-  std::optional<Norm> feed_forward_post_norm_;
+  std::optional<Last> feed_forward_;
   ops::Tensors parameters_;
 };
 

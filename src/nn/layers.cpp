@@ -65,7 +65,11 @@ at::Tensor FeedForward::operator()(const Norm& norm, Residual& stream, const Pas
     return ops::gated_linears(x, up_.map(x.size(0), pass), gating, down_.map(x.size(0), pass), pass.backend);
   }
   at::Tensor activated = norm.project(stream, up_, pass, gating).output;
-  if (gating == none) activated = at::gelu(activated, activation_ == Activation::gelu_tanh ? "tanh" : "none");
+  if (activation_ == Activation::relu) {
+    activated = at::GradMode::is_enabled() ? activated.relu() : activated.relu_();
+  } else if (gating == none) {
+    activated = at::gelu(activated, activation_ == Activation::gelu_tanh ? "tanh" : "none");
+  }
   return down_(pass.observe(activation_name_, activated), pass);
 }
 

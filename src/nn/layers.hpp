@@ -55,7 +55,7 @@ class Norm {
   double epsilon_;
 };
 
-enum class Activation { gelu, gelu_tanh, swiglu, geglu };
+enum class Activation { relu, gelu, gelu_tanh, swiglu, geglu };
 
 inline bool is_gated(Activation activation) { return activation >= Activation::swiglu; }
 
@@ -75,7 +75,7 @@ struct BlockStyle {
 struct BlockShape {
   int64_t layers = 0;
   int64_t width = 0;
-  int64_t hidden = 0;  ///< Of the feed-forward part.
+  int64_t hidden = 0;  ///< Of the feed-forward part; 0 for none.
   BlockStyle style;
   double dropout = 0;
   double norm_epsilon = 1e-5;

@@ -40,9 +40,11 @@ Stack::Stack(Parameters& parameters, const std::string& name, const std::string&
   require(!config.recompute || config.can_recompute(), "activation checkpointing takes no dropout or cross-attention");
   for (const auto& [attention, rope] : config.specs)
     rope_frequencies_.push_back(rope.base > 0 ? rope.frequencies(attention.heads.key_size).to(device_) : at::Tensor());
-  for (int64_t i = 0; i < config.shape.layers; ++i)
-    blocks_.emplace_back(parameters, concat(name, ".", i), i, config.shape, config.block(i).attention,
-                         config.cross_attention);
+  for (int64_t i = 0; i < config.shape.layers; ++i) {
+    BlockShape shape = config.shape;
+    if ((i + 1) % config.feed_forward_every != 0) shape.hidden = 0;
+    blocks_.emplace_back(parameters, concat(name, ".", i), i, shape, config.block(i).attention, config.cross_attention);
+  }
   if (!norm_name.empty()) norm_ = config.shape.norm(parameters, norm_name);
 }
 

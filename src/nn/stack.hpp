@@ -21,6 +21,7 @@ struct StackConfig {
   BlockShape shape;
   std::vector<BlockSpec> specs{1};
   std::vector<size_t> spec_by_block;  ///< If empty, all blocks have the first.
+  int64_t feed_forward_every = 1;     ///< Of so many blocks, only the last has a feed-forward part.
   bool cross_attention = false;
   bool recompute = false;  ///< Activation checkpointing.
 };

@@ -11,7 +11,7 @@ Json history(const run::RunFolder& run);
 /// A page that needs no other file, and draws `json` as page.js and the tasks' scripts expect it.
 std::string page(std::string_view json);
 
-/// Whether `text` is, or begins, such a page.
-bool is_page(std::string_view text);
+/// Throws an InputError unless `file` is absent, empty or such a page. `flag` names it.
+void require_replaceable(const fs::path& file, const char* flag);
 
 }  // namespace keel::report

@@ -10,6 +10,7 @@ const colourOf = (index) => palette[index % palette.length];
 
 // Each task's report.js follows this file, and adds an object here: `summary`, a list of [title, validation line => cell];
 // `drawCurves(grid)`, for its metrics over the steps; and, if it has report data of its own, `drawRun(run)`.
+// `drawAlone()` draws a page that one of the task's commands has written, without runs.
 const tasks = [];
 
 Chart.defaults.animation = false;
@@ -195,11 +196,16 @@ function drawEvents() {
   if (listed.length < events.length) note(element, `${events.length - listed.length} more are in events.jsonl.`);
 }
 
-function drawPage() {
+function drawRuns() {
   drawSummary();
   for (const task of tasks) runs.forEach((run) => task.drawRun?.(run));
   drawTraining();
   runs.forEach(drawGates);
   drawEvents();
+}
+
+function drawPage() {
+  if (runs.length > 0) drawRuns();
+  else for (const task of tasks) task.drawAlone?.();
   note(document.body, `Written by keel ${report.keel}. Charts by Chart.js ${Chart.version}, under the MIT licence.`);
 }

@@ -13,9 +13,7 @@ namespace keel::report {
 
 int execute(const ReportCommand& command, const RuntimeOptions& options) {
   const fs::path& out = command.out;
-  require(
-      out == "-" || !fs::exists(out) || (fs::is_regular_file(out) && (fs::is_empty(out) || is_page(read_file(out)))),
-      out.string(), " exists and is no report, so keel will not replace it; choose another --out");
+  if (out != "-") require_replaceable(out, "--out");
   std::ignore = Runtime(options, c10::kFloat);  // A bad flag is an error, not a part that cannot be drawn.
   Json runs;
   std::vector<fs::path> paths;

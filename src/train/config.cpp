@@ -51,6 +51,7 @@ TrainConfig TrainConfig::read(Config& config) {
 
   c.log_every = config.integer("train.log_every", c.log_every, 1);
   c.eval_every = config.integer("train.eval_every", c.eval_every, 0);
+  c.patience = config.integer("train.patience", c.patience, 0);
   c.eval_batch_size = config.integer("train.eval_batch_size", c.batch_size, 1, 1 << 20);
   c.checkpoint_every = config.integer("train.checkpoint_every", c.checkpoint_every, 0);
   c.keep_checkpoints = config.integer("train.keep_checkpoints", c.keep_checkpoints, 1);

@@ -28,6 +28,7 @@ struct TrainConfig {
 
   int64_t log_every = 50;
   int64_t eval_every = 500;
+  int64_t patience = 0;  ///< Above 0, so many validations without a new best end the run.
   int64_t eval_batch_size = 32;
   int64_t checkpoint_every = 500;
   int64_t keep_checkpoints = 2;

@@ -117,7 +117,8 @@ class TrainingLoop {
       checkpoints_.save_restore_point();
 
     Request request;
-    for (int64_t step = progress_.step + 1; step <= last_step_ && !(request = stop_request()); ++step) {
+    for (int64_t step = progress_.step + 1;
+         step <= last_step_ && !has_stopped_improving() && !(request = stop_request()); ++step) {
       if (step == t_.profile_step) start_profile();
       submit(step, batches_.fetch(step, last_step_));
       if (s_.queue.is_full()) await_step();
@@ -135,6 +136,12 @@ class TrainingLoop {
     end_profile();
     s_.injector.undo();
     return request;
+  }
+
+  /// It turns true only at a validation, when no step is under way.
+  [[nodiscard]] bool has_stopped_improving() const {
+    const int64_t steps = t_.train.patience * t_.train.eval_every;
+    return !t_.is_replay && steps > 0 && progress_.best_step > 0 && validated_step_ - progress_.best_step >= steps;
   }
 
   Request stop_request() {
@@ -251,7 +258,9 @@ class TrainingLoop {
       progress_.best_loss = loss;
       checkpoints_.mark_unsaved();
     }
-    if (const auto event = progress_.step == t_.train.steps ? health_.compare_with_start(loss) : std::nullopt)
+    if (const auto event = progress_.step == t_.train.steps || has_stopped_improving()
+                               ? health_.compare_with_start(loss)
+                               : std::nullopt)
       failures_.handle_events(progress_.step, {*event}, Stage::evaluation);
     return is_best;
   }
@@ -286,7 +295,12 @@ class TrainingLoop {
       if (t_.replayed_batch.rows == 0 && progress_.step == t_.replayed_step) validate();
       return {};
     }
-    const bool complete = progress_.step == t_.train.steps;
+    const bool stops_early = progress_.step < t_.train.steps && has_stopped_improving();
+    if (stops_early) {
+      log::info("stopping early: the validation loss has not improved since step ", progress_.best_step,
+                ", whose checkpoint is the best; train.patience=0 trains on");
+    }
+    const bool complete = stops_early || progress_.step == t_.train.steps;
     if (complete) {
       if (validated_step_ != progress_.step) validate();
       checkpoints_.save_restore_point();

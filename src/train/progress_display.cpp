@@ -1,6 +1,7 @@
 #include "train/progress_display.hpp"
 
 #include "core/log.hpp"
+#include "core/progress_bar.hpp"
 
 namespace keel::train {
 
@@ -21,7 +22,6 @@ void ProgressDisplay::go_back_to(int64_t step) {
 }
 
 void ProgressDisplay::show(int64_t step, const run::Metrics& metrics, bool logged) {
-  constexpr int64_t kBarWidth = 20;
   const Clock::time_point now = Clock::now();
   ++shown_steps_;
   if (log::is_terminal() ? now - drawn_time_ > std::chrono::milliseconds(100) : logged) {
@@ -31,8 +31,7 @@ void ProgressDisplay::show(int64_t step, const run::Metrics& metrics, bool logge
         concat(step, "/", total_, "  ", metrics.text({"loss"}), "  ", fixed(recent_rate(step), 1), " steps/s  ",
                duration_text(left), " left  ", metrics.text(headline_), "  ", speed_);
     if (log::is_terminal()) {
-      const int64_t filled = kBarWidth * step / total_;
-      log::set_status_line(concat("[", std::string(filled, '#'), std::string(kBarWidth - filled, '.'), "] ", line));
+      log::set_status_line(concat(bar_text(step, total_), " ", line));
     } else {
       log::info("step ", line);
     }

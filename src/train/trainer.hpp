@@ -38,7 +38,7 @@ struct Training {
 
 struct TrainingEnd {
   int exit_code = 0;
-  bool complete = false;  ///< All steps are done and validated.
+  bool complete = false;  ///< All steps are done and validated, or train.patience has run out.
 };
 
 /// Trains to the last step, or to a request to stop. When a guard or the device ends the run, it writes a crash bundle

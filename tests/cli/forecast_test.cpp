@@ -63,11 +63,47 @@ TEST_P(Forecast, PrintsQuantilesAtTheNextTimes) {
   EXPECT_TRUE(exits(on_device("backtest run t.csv --horizon 2"), 2, {"fewer than the horizon"}));
 }
 
+TEST_P(Forecast, EachSeriesGoesOnFromItsOwnEndWithItsCovariatesAndStaysAboveZero) {
+  std::string table = "shop,day,sold,offer\n";
+  for (const auto& [shop, first] : {std::pair{"a", 1}, {"b", 501}}) {
+    for (int day = 0; day < 203; ++day) {
+      const bool has_offer = day == 201 || (day < 200 && day * day % 17 < 3);
+      table += concat(shop, ",", first + day, ",", day < 200 ? concat((has_offer ? 20 : 0) + day * 7 % 5 / 4) : "", ",",
+                      has_offer, "\n");
+    }
+  }
+  folder.write("t.csv", table);
+  ASSERT_TRUE(exits(train("series", "run", "--set data.path=t.csv"), 0,
+                    {"forecasting sold; known ahead: offer", "2 calendars"}));
+  const ChildResult result = on_device("forecast run t.csv --quantiles 0.001,0.5,0.95");
+  ASSERT_TRUE(exits(result, 0, {"the forecast blends", "newest rows"}));
+  const PrintedTable found(result);
+  EXPECT_THAT(found.header, ElementsAre("time", "series", "mean", "q0.001", "q0.5", "q0.95"));
+  EXPECT_THAT(found["time"], ElementsAre("201", "202", "203", "701", "702", "703"));
+  for (size_t i = 0; i < 6; ++i) EXPECT_NEAR(found.numbers("q0.5")[i], i % 3 == 1 ? 20 : 0, 2);
+  EXPECT_EQ(std::ranges::min(found.numbers("q0.001")), 0);
+  EXPECT_TRUE(exits(on_device("forecast run t.csv --horizon 4"), 2, {"'a/offer' is known for 3 rows after 200"}));
+  EXPECT_TRUE(exits(on_device("forecast run t.csv --quantiles 1"), 2, {"--quantiles"}));
+  EXPECT_TRUE(exits(on_device("forecast run t.csv --plot t.csv"), 2, {"will not replace"}));
+  EXPECT_TRUE(exits(on_device("backtest run t.csv --horizon 2 --rows t.csv"), 2, {"will not replace"}));
+
+  const std::vector<Json> lines = backtest("run t.csv --horizon 2 --paths 16 --by-series --rows rows.csv");
+  ASSERT_EQ(lines.size(), 12);
+  EXPECT_EQ(lines[8].at("series"), "b");
+  const PrintedTable rows({.exit_code = 0, .out = text("rows.csv")});
+  ASSERT_EQ(rows["series"].size(), 2 * 39 * 2);
+  EXPECT_THAT((Strings{rows["origin"][1], rows["step"][1], rows["time"][1]}), ElementsAre("160", "2", "162"));
+  double error = 0;
+  for (size_t i = 78; i < 156; ++i) error += std::abs(rows.numbers("actual")[i] - rows.numbers("q0.5")[i]) / 78;
+  EXPECT_NEAR(lines[8].at("mae"), error, 1e-7);
+}
+
 TEST_P(Forecast, ShortMemoryTakesFewerPathsToTheSameResult) {
   // On a GPU, the paths have to outweigh what cuBLAS keeps for itself.
   ASSERT_TRUE(exits(train("series", "run", on_gpu() ? "--set model.feed_forward=2048" : ""), 0));
   const std::string line =
-      concat("forecast run run/synthetic.csv --no-amp --horizon 20 --paths ", on_gpu() ? 16384 : 512);
+      concat("forecast run run/synthetic.csv --set forecast.calibrate=false --no-amp --horizon 20 --paths ",
+             on_gpu() ? 16384 : 512);
   const std::vector<double> roomy = PrintedTable(on_device(line)).numbers("q0.9");
   const ChildResult cramped = on_device(line + " --memory-limit " + (on_gpu() ? "256MiB" : "2MiB"));
   ASSERT_TRUE(exits(cramped, 0, {"paths at a time"}));
@@ -95,7 +131,7 @@ TEST_P(Forecast, BacktestSaysWhenTheModelLosesAndFailsOnARegression) {
   EXPECT_NEAR(lines[0].at("coverage_80"), 0.8, 0.2);
 
   EXPECT_TRUE(exits(on_device("backtest good" + rows + "--baseline base.json"), 0));
-  const ChildResult worse = on_device("backtest poor" + rows + "--baseline base.json");
+  const ChildResult worse = on_device("backtest poor" + rows + "--baseline base.json --set forecast.calibrate=false");
   EXPECT_TRUE(exits(worse, 1, {"worse than base.json", "mae"}));
   EXPECT_THAT(worse.out, ContainsRegex("The model loses to .*ridge"));
   EXPECT_TRUE(exits(on_device("backtest good" + rows + "--stride 2 --baseline base.json"), 2, {"origins"}));
@@ -110,6 +146,7 @@ TEST_P(Forecast, TotoGivesItsMakersForecastAndCanBeTuned) {
   ASSERT_TRUE(exits(keel("import --out toto", {data / "toto"}), 0));
   fs::copy(data / "series.csv", folder / "t.csv");
   expect_path("toto t.csv", data / "toto-expected.csv", "2024-03-04 19:00:00");
+  expect_path(concat((data / "toto").string(), " t.csv"), data / "toto-expected.csv", "2024-03-04 19:00:00");
 
   const auto loss = [&](const std::string& run) {
     return json_lines(on_device("eval --json --data t.csv " + run).out).at(0).at("loss").get<double>();
@@ -129,6 +166,15 @@ TEST_P(Forecast, KronosGivesItsMakersForecast) {
   ASSERT_TRUE(exits(keel("import --out kronos", {data / "kronos", "--tokenizer", data / "kronos-tokenizer"}), 0));
   fs::copy(data / "candles.csv", folder / "t.csv");
   expect_path("kronos t.csv", data / "kronos-expected.csv", "2024-03-02 15:00:00");
+
+  const Strings lines = lines_of(text("t.csv"));
+  std::string two = "symbol," + lines[0] + "\n";
+  for (size_t i = 1; i < lines.size(); ++i) two += concat("A,", lines[i], "\n", i < 50 ? "B," + lines[i] + "\n" : "");
+  folder.write("two.csv", two);
+  const PrintedTable both(keel("forecast --horizon 1 --targets close --quantiles 0.3" + device(),
+                               {data / "kronos", "two.csv", "--tokenizer", data / "kronos-tokenizer"}));
+  EXPECT_THAT(both["series"], ElementsAre("A/close", "B/close"));
+  EXPECT_THAT(lines[50], StartsWith(both["time"][1]));
 
   EXPECT_EQ(backtest("kronos t.csv --horizon 4 --paths 4 --targets close").at(0).at("values"), 9 * 4);
   EXPECT_TRUE(exits(on_device("forecast kronos t.csv --horizon 511"), 2, {"510 at most"}));
@@ -162,6 +208,39 @@ TEST_F(TrainedSeries, ABacktestStartsAfterTheRowsThatTheWeightsHaveLearned) {
   EXPECT_EQ(origins("tuned"), 13);
 }
 
+TEST_F(TrainedSeries, ARunThatOverfitsStopsAndStaysStopped) {
+  folder.write("series.yaml", kTinyForecaster);
+  const std::string settings =
+      "--set data.synthetic_rows=40 --set train.steps=900 --set train.eval_every=10 --set train.patience=3 ";
+  ASSERT_TRUE(exits(train("series", "run", settings), 0, {"stopping early"}));
+  const int64_t last = metrics("run").back().at("step");
+  EXPECT_LT(last, 900);
+  EXPECT_TRUE(exits(keel("eval run"), 0, {concat("step-", last - 30)}));
+  const std::string final_weights = text("run/final.safetensors");
+  ASSERT_TRUE(exits(train("series", "run", settings + "--resume"), 0, {concat("finished ", last, " steps")}));
+  EXPECT_EQ(text("run/final.safetensors"), final_weights);
+  ASSERT_TRUE(
+      exits(train("series", "run", concat(settings, "--resume --set train.patience=0 --stop-after ", last + 1)), 0));
+  EXPECT_FALSE(has("run/final.safetensors"));
+}
+
+TEST_F(TrainedSeries, TheForecastHasLearnedTheNewestRowsAndTheBacktestHasNot) {
+  folder.write("series.yaml", kTinyForecaster);
+  std::string table = "y\n";
+  for (int row = 0; row < 300; ++row) table += concat(row < 210 ? row % 2 : row % 3, "\n");
+  folder.write("t.csv", table);
+  const std::string settings =
+      "--set data.path=t.csv --set train.steps=300 --set train.eval_every=0 --set forecast.final_share=1";
+  ASSERT_TRUE(exits(train("series", "run", settings + " --set train.lr=1e-2 --set forecast.calibrate=false"), 0));
+  const auto error = [&](const std::string& flags) {
+    const std::vector<double> found = PrintedTable(keel("forecast run t.csv --horizon 3" + flags)).numbers("q0.5");
+    return std::abs(found.at(0)) + std::abs(found.at(1) - 1) + std::abs(found.at(2) - 2);
+  };
+  EXPECT_LT(error(""), error(" --checkpoint last") / 2);
+  const std::string backtest = "backtest run t.csv --horizon 3 --paths 8 --json";
+  EXPECT_EQ(keel(backtest).out, keel(backtest + " --checkpoint last").out);
+}
+
 using RealSeries = Program;
 
 // The figures are those of an independent implementation of the protocol, in NumPy.
@@ -179,14 +258,22 @@ TEST_F(RealSeries, TheBaselinesOnEtth1AreTheBenchmarks) {
   }
 }
 
-TEST_F(RealSeries, TheTinyConfigBeatsSeasonalNaiveOnCo2) {
-  const fs::path table = real_data("series/co2.csv");
-  KEEL_SKIP_WITHOUT(table);
-  ASSERT_TRUE(exits(keel("train forecast-tiny --out run" + device(), {"--set", concat("data.path=", table)}), 0));
-  const std::vector<Json> lines =
-      json_lines(keel("backtest run --horizon 52 --stride 5 --json" + device(), {table}).out);
-  ASSERT_EQ(lines.size(), 4);
-  EXPECT_LT(lines[0].at("mae"), lines[2].at("mae"));
+TEST_F(RealSeries, TheTinyConfigIsLevelWithTheBestBaselineAndCoversFourInFive) {
+  for (const auto& [name, columns, horizon] : {std::tuple{"airline-passengers", "", 6},
+                                               {"pltr", " --targets Close", 1},
+                                               {"electricity-short-with-ex-vars", "", 24}}) {
+    const fs::path table = real_data(concat("series/", name, ".csv"));
+    KEEL_SKIP_WITHOUT(table);
+    ASSERT_TRUE(exits(keel(concat("train forecast-tiny --overwrite --out run", columns, device()),
+                           {"--set", concat("data.path=", table)}),
+                      0));
+    const std::vector<Json> lines =
+        json_lines(keel(concat("backtest run --json --horizon ", horizon, device()), {table}).out);
+    ASSERT_EQ(lines.size(), 4);
+    for (const Json& baseline : std::span(lines).subspan(1))
+      EXPECT_LT(lines[0].at("mae"), 1.05 * baseline.at("mae").get<double>()) << name;
+    EXPECT_NEAR(lines[0].at("coverage_80"), 0.8, 0.1) << name;
+  }
 }
 
 }  // namespace

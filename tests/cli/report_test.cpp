@@ -98,7 +98,18 @@ TEST_F(ReportInChromium, DrawsForecastsWithTheirBandsAndErrorByHorizon) {
   // Four methods, four rows ahead; and 16 rows of the table beside three quantiles.
   EXPECT_THAT(drawn("report.html"),
               AllOf(HasSubstr("Error by horizon: 16 points"), HasSubstr("sales: 28 points"),
-                    HasSubstr("<h3 class=\"\">Forecast of &lt;i&gt;sales"), HasSubstr("The model loses to")));
+                    HasSubstr("<h3 class=\"\">Forecast of &lt;i&gt;sales"), HasSubstr("origins in the val part")));
+
+  ASSERT_TRUE(exits(keel("forecast run t.csv --horizon 5 --quantiles 0.05,0.95 --plot next.html"), 0));
+  // All 100 rows, and the median and two bands.
+  EXPECT_THAT(drawn("next.html"),
+              AllOf(HasSubstr("sales: 125 points"), HasSubstr("<h3 class=\"\">Forecast of &lt;i&gt;sales")));
+  table = "id,y\n";
+  for (int row = 0; row < 300; ++row) table += concat("shop", row / 10, ",", row % 7, "\n");
+  folder.write("t.csv", table);
+  ASSERT_TRUE(exits(keel("forecast run t.csv --horizon 5 --plot next.html"), 0));
+  EXPECT_THAT(drawn("next.html"),
+              AllOf(HasSubstr("shop0: 25 points"), HasSubstr("24 of 30 series"), HasSubstr("<input")));
 }
 
 TEST_F(ReportInChromium, DrawsErrorsByFamilyAndFormulasWithSubscripts) {

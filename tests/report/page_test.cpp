@@ -7,9 +7,11 @@ namespace {
 
 TEST(ReportPage, KeepsAUsersTextOutOfItsMarkup) {
   const std::string html = report::page(R"({"name": "</script><img src=x>"})");
-  EXPECT_TRUE(report::is_page(html));
+  const TempFolder folder;
+  EXPECT_NO_THROW(report::require_replaceable(folder.write("page", html), "--out"));
   EXPECT_THAT(html, AllOf(HasSubstr("img src=x"), ::testing::Not(HasSubstr("<img src=x"))));
-  EXPECT_FALSE(report::is_page("<!doctype html><title>My notes</title>"));
+  EXPECT_THROW(report::require_replaceable(folder.write("notes", "<!doctype html><title>My notes</title>"), "--out"),
+               InputError);
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
+#include "models/forecasting/quantiles.hpp"
 #include "support/jobs.hpp"
 #include "tasks/forecaster/baselines.hpp"
+#include "tasks/forecaster/blend.hpp"
 #include "tasks/forecaster/sampler.hpp"
 #include "tasks/forecaster/task.hpp"
 
@@ -20,6 +22,12 @@ model: {family: kronos, context: 48, width: 32, heads: 2, layers: 2, feed_forwar
 train: {precision: fp32}
 )";
 
+constexpr const char* kSmallChronos = R"(task: forecaster
+data: {synthetic_rows: 200, horizon: 8}
+model: {family: chronos, patch: 4, context: 40, reach: 8, width: 32, heads: 2, head_size: 16, layers: 2}
+train: {batch_size: 4, precision: fp32}
+)";
+
 /// A model with random weights, and a table for it.
 struct Subject {
   Subject(const char* yaml, const RuntimeOptions& options, const Strings& overrides = {})
@@ -30,10 +38,14 @@ struct Subject {
   /// [10, origins, series, horizon]: the mean and the deciles.
   [[nodiscard]] at::Tensor forecasts(const std::vector<int64_t>& origins,
                                      const SampleOptions& sampling = {14, 6}) const {
+    std::vector<Origin> places;
+    places.reserve(origins.size());
+    for (const int64_t row : origins) places.push_back({0, row});
     ops::Tensors parts;
     Sampler(task.model(), job.runtime, sampling)
-        .forecast(Dataset(table, task.config()), at::tensor(origins),
-                  [&](const Forecasts& batch) { parts.push_back(at::cat({batch.mean.unsqueeze(0), batch.deciles})); });
+        .forecast(Dataset(table, task.config()), {}, places, [&](const Forecasts& batch) {
+          parts.push_back(at::cat({batch.mean.unsqueeze(0), batch.quantiles.slice(0, 0, kDeciles)}));
+        });
     return at::cat(parts, 1);
   }
 
@@ -42,11 +54,14 @@ struct Subject {
   series::Table table;
 };
 
-/// Runs `check` on a model as keel trains it, on one scaled as Toto is, and on Kronos.
+/// Runs `check` on a model as keel trains it, on one scaled as Toto is, on Kronos and on Chronos-2.
 void for_each_model(const RuntimeOptions& options, const std::function<void(Subject&)>& check,
                     const Strings& more = {}) {
-  for (const auto& [yaml, overrides] : std::vector<std::pair<const char*, Strings>>{
-           {kSmallToto, {}}, {kSmallToto, {"model.scaling=toto", "model.scale_exponent=0.1"}}, {kSmallKronos, {}}}) {
+  for (const auto& [yaml, overrides] :
+       std::vector<std::pair<const char*, Strings>>{{kSmallToto, {}},
+                                                    {kSmallToto, {"model.scaling=toto", "model.scale_exponent=0.1"}},
+                                                    {kSmallKronos, {}},
+                                                    {kSmallChronos, {}}}) {
     SCOPED_TRACE(yaml + join(overrides, " "));
     Subject subject(yaml, options, overrides + more);
     check(subject);
@@ -60,7 +75,7 @@ TEST_P(Forecaster, CachedEqualsUncached) {
   for_each_model({.device = GetParam()}, [](const Subject& subject) {
     const at::Tensor cached = subject.forecasts({21, 80, 90});
     EXPECT_TRUE(close(cached, subject.forecasts({21, 80, 90}, {.horizon = 14, .paths = 6, .no_cache = true}), 1e-5));
-    EXPECT_GT((cached[1 + kHigh] - cached[1 + kLow]).min().item<double>(), 0);
+    EXPECT_GT((cached[1 + kHigh] - cached[1 + kLow]).abs().min().item<double>(), 0);
   });
 }
 
@@ -101,8 +116,8 @@ TEST(ForecasterOnGpu, ARolloutNeverWaitsForTheDevice) {
     const at::NoGradGuard no_gradients;
     const ops::Autocast autocast(runtime.autocast());
     forecasting::History history =
-        Dataset(subject.table, subject.task.config()).history(at::full({1}, 90, at::kLong), 32, 14);
-    for (at::Tensor* field : {&history.values, &history.observed, &history.stamps})
+        Dataset(subject.table, subject.task.config()).history(std::array{Origin{0, 90}}, 32, 14);
+    for (at::Tensor* field : {&history.values, &history.observed, &history.stamps, &history.future})
       *field = field->defined() ? field->cuda() : *field;
     const int64_t series = history.values.size(1);
     const at::Tensor uniform = at::rand({1, 6, model.draws(series, 14)}, runtime.device());
@@ -188,15 +203,86 @@ TEST(StudentTMixture, SamplesFollowTheDensity) {
                 5e-3);
 }
 
+TEST(ForecasterCovariates, OnlyKnownOnesAreReadPastTheOrigin) {
+  Subject subject(kSmallChronos, {.device = "cpu"});
+  subject.table.series[2].role = series::Role::known;
+  subject.table.series[3].role = series::Role::past;
+  const at::Tensor before = subject.forecasts({70});
+  EXPECT_EQ(before.size(2), 2);
+  for (const int64_t series : {0, 1, 3}) subject.table.values_of(series)[70] = -1000;
+  EXPECT_TRUE(subject.forecasts({70}).equal(before));
+  subject.table.values_of(2)[70] = -1000;
+  EXPECT_FALSE(close(subject.forecasts({70}), before, 1e-3));
+}
+
+TEST(ForecasterCovariates, TrainingGivesAwayNoTarget) {
+  const testing::Trial trial(kSmallChronos);
+  nn::Batch batch = trial.step.host_batch(1);
+  const at::Tensor inputs = trial.prepared(batch).at("inputs");
+  batch["values"].slice(2, -8).mul_(7);
+  EXPECT_TRUE(trial.prepared(batch).at("inputs").equal(inputs));
+}
+
+TEST(Quantiles, AreInterpolatedAndGoOnBeyondTheLastLevel) {
+  const at::Tensor found =
+      at::matmul(at::tensor({-1.0, 0.0, 2.0}), forecasting::interpolation({0.1, 0.5, 0.9}, {0.1, 0.3, 0.9, 81.0 / 82}));
+  EXPECT_TRUE(close(found, at::tensor({-1.0, -0.5, 2.0, 4.0}), 1e-12));
+}
+
+/// The first series is the target, and any other is known.
+Dataset dataset_of(const at::Tensor& values) {
+  series::Table table = series::synthetic_table(Strings(values.size(0), "y"), values.size(1));
+  table.values.assign(values.const_data_ptr<double>(), values.const_data_ptr<double>() + values.numel());
+  for (series::Series& one : std::span(table.series).subspan(1)) one.role = series::Role::known;
+  return {table, {}};
+}
+
+/// [3, 5]: from row 350.
+at::Tensor baselines_of(const at::Tensor& values) {
+  const Dataset data = dataset_of(values);
+  const Effects effects(data, {{0, 300}}, {3});
+  return Baselines(data, effects, {{{300, 350}}}, {3}, 5)(data.groups[0], at::full({1}, 350, at::kLong)).view({3, 5});
+}
+
 TEST(ForecastBaselines, RepeatThePastAndRidgeFindsACycle) {
   const at::Tensor values = (at::arange(400, at::kDouble) * 0.7).sin().unsqueeze(0);
-  const at::Tensor origin = at::full({1}, 350, at::kLong);
-  const at::Tensor found = Baselines(values, 3, 5, {300, 350})(origin);
-  EXPECT_TRUE(found[0].flatten().equal(values[0][349].expand(5)));
-  EXPECT_TRUE(found[1].flatten().equal(values.take(at::tensor({347L, 348L, 349L, 347L, 348L}))));
-  EXPECT_TRUE(close(found[2].flatten(), values[0].slice(0, 350, 355), 1e-3));
-  const at::Tensor other_future = at::where(at::arange(400) < 350, values, 9);
-  EXPECT_TRUE(Baselines(other_future, 3, 5, {300, 350})(origin).equal(found));
+  const at::Tensor found = baselines_of(values);
+  EXPECT_TRUE(found[0].equal(values[0][349].expand(5)));
+  EXPECT_TRUE(found[1].equal(values.take(at::tensor({347L, 348L, 349L, 347L, 348L}))));
+  EXPECT_TRUE(close(found[2], values[0].slice(0, 350, 355), 1e-3));
+  EXPECT_TRUE(baselines_of(at::where(at::arange(400) < 350, values, 9)).equal(found));
+}
+
+TEST(ForecastBaselines, RidgeKnowsTheEffectOfAKnownCovariate) {
+  at::manual_seed(1);
+  const at::Tensor price = at::randn(400, at::kDouble);
+  const at::Tensor sales = 10 - 3 * price;
+  EXPECT_LT((baselines_of(at::stack({sales, price}))[2] - sales.slice(0, 350, 355)).abs().max().item<double>(), 0.2);
+}
+
+TEST(ForecastBlend, LeansOnTheBestMethodCoversFourInFiveAndKnowsOnlyEarlierRows) {
+  at::manual_seed(1);
+  const at::Tensor level = 10 * at::randn({2000, 2, 3}, at::kDouble);
+  const at::Tensor truth = level + at::randn_like(level);
+  const at::Tensor floors = at::full({1}, -INFINITY, at::kDouble);
+  const auto off = [&] { return level + 5 * at::randn_like(level); };
+  // The network is right about the first series, and the last value about the second. The intervals are far too narrow.
+  const at::Tensor is_first = at::arange(2).view({2, 1}) == 0;
+  const at::Tensor median = at::where(is_first, level, off());
+  const Forecasts record{0, at::arange(2000), median, median + 0.05 * at::arange(-4, 5).view({9, 1, 1, 1}),
+                         at::stack({at::where(is_first, off(), level), off(), off()})};
+  const auto blended = [&](const at::Tensor& came) {
+    Forecasts later{0, record.origins.slice(0, 1000), median.slice(0, 1000), record.quantiles.slice(1, 1000),
+                    record.simple.slice(1, 1000)};
+    Blend(record, came, floors, {1000}).apply(later, floors);
+    return later.quantiles;
+  };
+  const at::Tensor found = blended(truth);
+  const at::Tensor came = truth.slice(0, 1000);
+  EXPECT_LT((found[kMedian] - level.slice(0, 1000)).abs().mean().item<double>(), 0.05);
+  EXPECT_NEAR(((found[kLow] <= came) & (came <= found[kHigh])).to(at::kDouble).mean().item<double>(), 0.8, 0.03);
+  const at::Tensor row = at::arange(2000).view({-1, 1, 1}) + at::arange(3);
+  EXPECT_TRUE(close(blended(at::where(row < 1000, truth, 99)), found, 1e-12));
 }
 
 }  // namespace

@@ -25,13 +25,22 @@ int64_t commonest(size_t count, const Value& value) {
 
 Calendar::Calendar(const std::vector<Time>& times, Clock clock, std::set<Micros> holidays)
     : clock_(std::move(clock)), holidays_(std::move(holidays)) {
-  if (find_months(times)) return;
-  step_ = commonest(times.size() - 1, [&](size_t i) {
+  if (!clock_.counts && find_months(times)) return;
+  const auto gap = [&](size_t i) {
     // A day stays a day when the clocks change.
     const Micros on_the_wall = times[i + 1].wall() - times[i].wall();
     return on_the_wall > 0 && on_the_wall % kDay == 0 ? on_the_wall : times[i + 1].instant - times[i].instant;
-  });
-  if (kDay % step_ != 0) return;
+  };
+  step_ = commonest(times.size() - 1, gap);
+  // Where most days are left out, no gap is the usual one.
+  size_t usual = 0;
+  Micros divisor = 0;
+  for (size_t i = 0; i + 1 < times.size(); ++i) {
+    usual += gap(i) == step_ ? 1 : 0;
+    divisor = std::gcd(divisor, gap(i));
+  }
+  if (2 * usual < times.size() - 1 && (clock_.counts || divisor % kDay == 0)) step_ = divisor;
+  if (clock_.counts || kDay % step_ != 0) return;
   rows_a_day_ = kDay / step_;
   find_week(times);
 }
@@ -116,13 +125,13 @@ Time Calendar::after(Time time) const {
   return first.instant > time.instant ? first : clock_.at_wall(wall, time.offset, true);
 }
 
-std::vector<Time> Calendar::between(Time earlier, Time later, int64_t most) const {
+std::vector<Time> Calendar::between(Time earlier, Time later, int64_t most, bool has_holidays) const {
   std::vector<Time> lacking;
   const Micros last_day = midnight(later.wall());
   const auto is_before = [&](Time time) { return position(time) < position(later) && time.instant < later.instant; };
   for (Time time = after(earlier); is_before(time) && std::ssize(lacking) < most; time = after(time)) {
     const Micros day = midnight(time.wall());
-    if (!week_.empty() && day != midnight(earlier.wall()) && day != last_day) {
+    if (has_holidays && !week_.empty() && day != midnight(earlier.wall()) && day != last_day) {
       time.instant = last_day - 1 - time.offset;
     } else {
       lacking.push_back(time);
@@ -141,6 +150,7 @@ std::string Calendar::describe() const {
   const auto every = [](int64_t count, const char* unit) {
     return count == 1 ? concat("every ", unit) : concat("every ", count, " ", unit, "s");
   };
+  if (clock_.counts) return every(step_ / kSecond, "step");
   if (months_ > 0) return every(months_, "month");
   std::string text = every(step_, "microsecond");
   for (const auto& [size, unit] : {std::pair{kSecond / 1000, "millisecond"},

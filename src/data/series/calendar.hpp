@@ -18,8 +18,8 @@ class Calendar {
   [[nodiscard]] bool allows(Time earlier, Time later) const;
   [[nodiscard]] Time after(Time time) const;
   /// The times between two rows at which a row is lacking, up to `most`. Where nights or weekends have no rows, a
-  /// whole day without any is a holiday, and lacks none.
-  [[nodiscard]] std::vector<Time> between(Time earlier, Time later, int64_t most) const;
+  /// whole day without any lacks none if the table `has_holidays`.
+  [[nodiscard]] std::vector<Time> between(Time earlier, Time later, int64_t most, bool has_holidays = true) const;
 
   /// The rows of a day, or of a week of days, or of a year of weeks or months; otherwise 1.
   [[nodiscard]] int64_t season() const;

@@ -47,6 +47,7 @@ Time Clock::at_wall(Micros wall, Micros offset, bool second) const {
 }
 
 std::string Clock::text(Time time) const {
+  if (counts) return std::to_string(time.instant / kSecond);
   const char* format = !has_hours ? "%E4Y-%m-%d" : has_offsets ? "%E4Y-%m-%d %H:%M:%E*S%Ez" : "%E4Y-%m-%d %H:%M:%E*S";
   return cctz::format(format, TimePoint(std::chrono::microseconds(time.instant)),
                       cctz::fixed_time_zone(cctz::seconds(time.offset / kSecond)));

@@ -47,6 +47,7 @@ struct Clock {
   std::string zone;
   bool has_offsets = false;
   bool has_hours = false;  ///< Whether any time is not a midnight.
+  bool counts = false;     ///< Whether the times are mere numbers, which stand for seconds here.
 };
 
 }  // namespace keel::series

@@ -172,7 +172,28 @@ std::vector<Reading> read_all(const std::vector<TimeCell>& cells, const TimeOpti
                    "'; correct or remove the row, or set data.time_format (--time-format)");
 }
 
+/// Years and compact dates are whole numbers too, even if a few of them are mistyped.
+std::optional<Times> read_counts(const std::vector<TimeCell>& cells) {
+  Times found{.clock = {.counts = true}};
+  size_t dates = 0;
+  for (const TimeCell& cell : cells) {
+    const std::optional<int64_t> count = read_count(cell.text);
+    if (!count) return std::nullopt;
+    dates += is_time(cell.text) ? 1 : 0;
+    found.times.push_back({*count * kSecond});
+  }
+  const bool are_long = cells[0].text.size() == 8 && dates > 0;
+  return are_long || 10 * dates >= 9 * cells.size() ? std::nullopt : std::optional(found);
+}
+
 }  // namespace
+
+std::optional<int64_t> read_count(std::string_view cell) {
+  if (cell.ends_with(".0")) cell.remove_suffix(2);
+  int32_t count = 0;
+  const auto [end, error] = std::from_chars(cell.data(), cell.data() + cell.size(), count);
+  return error == std::errc() && end == cell.data() + cell.size() ? std::optional<int64_t>(count) : std::nullopt;
+}
 
 bool is_time(std::string_view cell) {
   size_t hint = 0;
@@ -180,6 +201,7 @@ bool is_time(std::string_view cell) {
 }
 
 Times read_times(const std::vector<TimeCell>& cells, const TimeOptions& options, const std::string& source) {
+  if (std::optional<Times> counted = options.format.empty() ? read_counts(cells) : std::nullopt) return *counted;
   Times found{.clock = {options.zone, !options.zone.empty()}};
   Clock& clock = found.clock;
   clock.require_known_zone();

@@ -1,6 +1,7 @@
 // Times as tables write them. cctz parses each; this file knows which formats to offer it.
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -28,6 +29,9 @@ struct Times {
 
 /// Whether the cell is a time in one of the usual formats.
 bool is_time(std::string_view cell);
+
+/// A whole number, which may stand in for a time.
+std::optional<int64_t> read_count(std::string_view cell);
 
 /// Throws an InputError that names `source` and the line for a cell that is no time, or could be two.
 Times read_times(const std::vector<TimeCell>& cells, const TimeOptions& options, const std::string& source);

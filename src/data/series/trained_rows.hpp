@@ -7,11 +7,8 @@ namespace keel::series {
 
 /// Enough of a table's training rows to know them again under other names, in other units and at other times.
 struct TrainedRows {
-  /// Of the first `rows` of `table`.
-  static TrainedRows of(const Table& table, int64_t rows);
-
-  /// The row of `table` after the last that is among these, in any of its `series`; 0 if none is.
-  [[nodiscard]] int64_t end_in(const Table& table, const std::vector<int64_t>& series) const;
+  /// Of the targets on a `timeline` of `table`, before the row `end`.
+  static TrainedRows of(const Table& table, int64_t timeline, int64_t end);
 
   Strings names;
   Micros until = 0;  ///< The instant of the last row.
@@ -22,6 +19,10 @@ struct TrainedRows {
   /// [series][stretch]: a hash of the stretch's shape, or 0 if it is flat. A series without any is known by its name.
   std::vector<std::vector<uint32_t>> marks;
 };
+
+/// For each timeline of `table`, the row after the last in which any of its targets is among the `trained`; 0 if none
+/// is.
+std::vector<int64_t> ends_of_training(const std::vector<TrainedRows>& trained, const Table& table);
 
 /// A run's own rows come first, and then those behind train.init_from. Version 1 has only its own, without marks.
 void write_trained_rows(const fs::path& file, const std::vector<TrainedRows>& tables);

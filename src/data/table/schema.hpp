@@ -52,6 +52,10 @@ struct Schema {
   Target target;
   /// For tables that may have no key column: whether these cells are a header, whatever their other names.
   bool (*is_header)(const std::vector<std::string>& cells) = nullptr;
+  /// Takes its place if the top of the file has neither an unmistakable key nor the keys' usual name.
+  const Schema* otherwise = nullptr;
+  /// Whether the reader takes any number of rows, with visit_later_rows().
+  bool streams = false;
 };
 
 }  // namespace keel::table

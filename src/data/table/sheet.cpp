@@ -2,8 +2,7 @@
 
 #include <algorithm>
 #include <fstream>
-#include <span>
-#include <tuple>
+#include <utility>
 
 #include "core/characters.hpp"
 #include "core/encoding.hpp"
@@ -13,242 +12,80 @@
 #include "core/python.hpp"
 #include "core/resources.hpp"
 #include "data/table/cells.hpp"
+#include "data/table/layout.hpp"
 
 namespace keel::table {
 namespace {
 
-/// The delimiter and the header are looked for in this many records.
-constexpr size_t kLeadingRecords = 100;
 constexpr size_t kMaxFileMib = 512;
 /// A larger file is measured, a block at a time, before it is held.
 constexpr size_t kSheetBlockBytes = 1 << 20;
 
-bool is_comment(const Record& record) {
-  const std::string& first = record.cells[0];
-  const bool is_spreadsheet_error =
-      is_among(first, {"#NAME?", "#REF!", "#VALUE!", "#N/A", "#DIV/0!", "#NUM!", "#NULL!"});
-  return (first.starts_with('#') && !is_spreadsheet_error) || first.starts_with("```");
+constexpr size_t kTopBytes = 16 << 20;
+
+void refuse_extra_cells(const Sheet& sheet, const Record& row) {
+  if (!sheet.header || row.cells.size() <= sheet.width) return;
+  throw InputError(sheet.name, ":", row.line, ": the row has ", row.cells.size(), " cells, but the header on line ",
+                   sheet.header->line, " names ", sheet.width,
+                   "; name every column, and put quotes around cells that hold the delimiter, such as numbers with a "
+                   "decimal comma");
 }
 
-bool is_number(std::string_view cell, const Schema& schema) {
-  return read_number(cell, schema.target.unit).has_value();
+void refuse_open_quote(const std::string& name, int64_t line) {
+  require(line == 0, name, ":", line, ": a quote opens here and is not closed");
 }
 
-bool has_number(const Record& record, const Schema& schema) {
-  return std::ranges::any_of(record.cells, [&](const std::string& cell) { return is_number(cell, schema); });
-}
+/// A file's text, a block of whole lines at a time.
+class Lines {
+ public:
+  Lines(const fs::path& path, const std::string& encoding)
+      : file_(path, std::ios::binary), decoder_(path.string(), encoding) {}
 
-bool has_key(const Record& record, const Schema& schema) {
-  return std::ranges::any_of(record.cells, schema.key.accepts);
-}
-
-bool names_column(std::string_view cell, const ColumnSpec& spec, const Schema& schema) {
-  return spec.name_rank(cell) || (!spec.chosen.empty() && spec.chosen != "none" && !is_number(spec.chosen, schema) &&
-                                  lower_case(spec.chosen) == lower_case(cell));
-}
-
-bool is_column_name(std::string_view cell, const Schema& schema) {
-  return names_column(cell, schema.key, schema) || names_column(cell, schema.target, schema);
-}
-
-bool has_key_without_name(const Record& record, const Schema& schema) {
-  return std::ranges::any_of(
-      record.cells, [&](const std::string& cell) { return schema.key.accepts(cell) && !is_column_name(cell, schema); });
-}
-
-/// A key beside a number, or a key with a digit. A key alone is too little: a name such as "ID" may pass for one.
-bool is_data(const Record& record, const Schema& schema) {
-  const bool names_keys =
-      std::ranges::any_of(record.cells, [&](const std::string& cell) { return schema.key.name_rank(cell) == 0; });
-  if (names_keys || is_comment(record)) return false;
-  const bool beside_number = has_number(record, schema);
-  return std::ranges::any_of(record.cells, [&](const std::string& cell) {
-    return schema.key.accepts(cell) &&
-           (beside_number || (std::ranges::any_of(cell, is_digit) && !is_column_name(cell, schema)));
-  });
-}
-
-/// Whether one of the record's cells names the keys or the target, and a record `below` bears that out. A cell that
-/// says "compound" or "element" may as well be a value.
-bool names_what_follows(const Record& record, std::span<const Record> below, const Schema& schema) {
-  // Beside a key, as in "Nb,Tc unknown", it takes the keys' own name.
-  const bool beside_key = has_key_without_name(record, schema);
-  for (size_t column = 0; column < record.cells.size(); ++column) {
-    const bool names_keys = names_column(record.cells[column], schema.key, schema);
-    const bool names_target = !beside_key && names_column(record.cells[column], schema.target, schema);
-    if (std::ranges::any_of(below, [&](const Record& row) {
-          return (names_keys && schema.key.accepts(row.cell(column))) ||
-                 (names_target && is_number(row.cell(column), schema));
-        }))
-      return true;
-  }
-  return false;
-}
-
-/// A header without a column of keys stands over numbers. "NaCl,Na,Cl" stands over more of its kind.
-bool heads_numbers(const Record& record, std::span<const Record> below, const Schema& schema) {
-  return schema.is_header != nullptr && schema.is_header(record.cells) && !below.empty() &&
-         !schema.is_header(below[0].cells) &&
-         std::ranges::any_of(below, [&](const Record& row) { return has_number(row, schema); });
-}
-
-/// The last record above the data that holds a usual name of a column; some exports have several header lines.
-std::optional<size_t> find_named_header(std::span<const Record> records, const Schema& schema) {
-  records = records.first(std::min(records.size(), 2 * kLeadingRecords));
-  std::optional<size_t> header;
-  std::optional<size_t> first_data;
-  for (size_t i = 0; i < std::min(records.size(), kLeadingRecords); ++i) {
-    const Record& record = records[i];
-    const std::span<const Record> below = records.subspan(i + 1);
-    if (!header && !first_data && heads_numbers(record, below, schema)) {
-      header = i;
-    } else if (is_data(record, schema)) {
-      // One line of data above the header may be a title that holds a key.
-      if (header || first_data) break;
-      first_data = i;
-    } else if (std::ranges::any_of(record.cells,
-                                   [&](const std::string& cell) { return is_column_name(cell, schema); })) {
-      // Alone on its line, a name that is also a key is a row.
-      if (record.cells.size() == 1 && schema.key.accepts(record.cells[0])) continue;
-      if (header && record.cells.size() < records[*header].cells.size()) continue;
-      if ((!header && !has_key_without_name(record, schema)) || names_what_follows(record, below, schema)) header = i;
-    }
-  }
-  return header;
-}
-
-/// The delimiter under which the most records have a key and a second cell, with a tie going to the rarer
-/// character: in "A1;39,5" the comma is a decimal one.
-char find_delimiter(std::string_view text, const Schema& schema) {
-  char best = kNoDelimiter;
-  size_t best_score = 0;
-  for (const char delimiter : {'\t', ';', '|', ',', kNoDelimiter}) {
-    if (delimiter != kNoDelimiter && text.find(delimiter) == std::string_view::npos) continue;
-    const std::vector<Record> records = split_records(text, delimiter, kLeadingRecords).records;
-    const size_t least_cells = delimiter == kNoDelimiter ? 1 : 2;
-    const std::optional<size_t> header = find_named_header(records, schema);
-    size_t score = std::ranges::count_if(records, [&](const Record& record) {
-      return has_key(record, schema) && (record.cells.size() >= least_cells || header);
-    });
-    // A header is better evidence than the rows, in which "A1,39" may also read as one key.
-    if (header && records[*header].cells.size() >= least_cells) {
-      const Record& names = records[*header];
-      const bool is_whole = delimiter != kNoDelimiter || names.cells[0].find_first_of("\t;|,") == std::string::npos;
-      if (is_whole) score += (delimiter == kNoDelimiter ? 1 : 2) * kLeadingRecords;
-    }
-    if (score > best_score) {
-      best = delimiter;
-      best_score = score;
-    }
-  }
-  return best;
-}
-
-/// Without a usual name in sight, the rows start at the first key, or at the mistyped ones right above it. The
-/// record above them is a header if it has words over all their cells.
-std::pair<std::optional<size_t>, size_t> find_unnamed_header(std::span<const Record> records, const Schema& schema) {
-  const bool is_list = std::ranges::all_of(records, [](const Record& record) { return record.cells.size() == 1; });
-  const auto found = std::ranges::find_if(records, [&](const Record& record) {
-    return is_list ? schema.key.accepts(record.cells[0]) : is_data(record, schema);
-  });
-  if (found == records.end()) return {std::nullopt, 0};
-  const auto column =
-      static_cast<size_t>(std::ranges::find_if(found->cells, schema.key.accepts) - found->cells.begin());
-  const auto may_be_row = [&](const Record& record) {
-    const std::string_view cell = record.cell(column);
-    const bool is_word = !cell.empty() && cell.find(' ') == std::string_view::npos && !is_number(cell, schema);
-    // Over numbers, a name in capitals such as "ID" is no key.
-    const bool is_key = schema.key.accepts(cell) && (record.cells.size() == 1 || std::ranges::any_of(cell, is_lower));
-    return is_word && (is_list || has_number(record, schema) || is_key);
-  };
-  auto first = static_cast<size_t>(found - records.begin());
-  // Without numbers, nothing but its key tells a row from a header.
-  if (!has_number(*found, schema)) {
-    const auto is_row = [&](const Record& row) { return row.cells.size() > 1 && schema.key.accepts(row.cell(column)); };
-    first = std::find_if(records.begin(), found, is_row) - records.begin();
-  }
-  while (first > 0 && may_be_row(records[first - 1])) --first;
-  const bool has_header = first > 0 && !is_list &&
-                          records[first - 1].cells.size() >= std::max<size_t>(found->cells.size(), 2) &&
-                          !has_number(records[first - 1], schema);
-  return {has_header ? std::optional(first - 1) : std::nullopt, first};
-}
-
-/// The unit must stand under the target's name: elsewhere, the same letters may be a key.
-bool is_units_row(const Record& record, const Record& header, const Schema& schema) {
-  for (size_t column = 0; column < header.cells.size(); ++column) {
-    if (schema.target.name_rank(header.cells[column]) && is_unit(record.cell(column), schema.target.unit))
-      return !has_number(record, schema);
-  }
-  return false;
-}
-
-void refuse_extra_cells(const Sheet& sheet) {
-  for (const Record& row : sheet.rows) {
-    if (row.cells.size() <= sheet.width) continue;
-    throw InputError(sheet.name, ":", row.line, ": the row has ", row.cells.size(), " cells, but the header on line ",
-                     sheet.header->line, " names ", sheet.width,
-                     "; name every column, and put quotes around cells that hold the delimiter, such as numbers with a "
-                     "decimal comma");
-  }
-}
-
-void require_few_rows(const std::string& name, int64_t rows) {
-  if (rows <= kMaxRows) return;
-  throw InputError(name, " has more than ", with_commas(kMaxRows),
-                   " rows, the limit for a table; split the file, or take a sample of it");
-}
-
-/// Gives `sheet` its header, units and rows. If any record stands above them, it returns the line that they start on.
-std::optional<int64_t> arrange(Sheet& sheet, std::vector<Record> records, const Schema& schema) {
-  std::optional<size_t> header = find_named_header(records, schema);
-  size_t first = header ? *header + 1 : 0;
-  if (!header) {
-    std::erase_if(records, is_comment);
-    std::tie(header, first) = find_unnamed_header(records, schema);
-  }
-  const size_t top = header.value_or(first);
-  const std::optional<int64_t> top_line = top > 0 ? std::optional(records[top].line) : std::nullopt;
-  if (header) sheet.header = records[*header];
-  if (header && first < records.size() && is_units_row(records[first], *sheet.header, schema))
-    sheet.units = records[first++];
-  for (size_t i = first; i < records.size(); ++i) {
-    // Under a first column of something else, such as sample numbers, "#12" starts a row and not a comment.
-    if (is_comment(records[i]) && !has_key(records[i], schema)) continue;
-    sheet.width = std::max(sheet.width, records[i].cells.size());
-    sheet.rows.push_back(std::move(records[i]));
-  }
-  return top_line;
-}
-
-/// Refuses a file that is past a limit, in memory that does not grow with it.
-void measure(const fs::path& path, const Schema& schema, const std::string& encoding, const SizeCheck& check) {
-  Sheet top{path.string()};
-  std::ifstream file(path, std::ios::binary);
-  TextDecoder decoder(top.name, encoding);
-  std::string rest;
-  const auto read_lines = [&] {
+  /// Empty at the end.
+  std::string next() {
     size_t end = 0;
-    for (std::string block(kSheetBlockBytes, '\0'); file && end == 0;) {
-      file.read(block.data(), std::ssize(block));
-      const std::string text = decoder.decode({block.data(), static_cast<size_t>(file.gcount())}, !file);
-      rest += file ? text : text + "\n";
-      if (!file || text.find('\n') != std::string::npos) end = rest.rfind('\n') + 1;
+    for (std::string block(kSheetBlockBytes, '\0'); file_ && end == 0;) {
+      file_.read(block.data(), std::ssize(block));
+      const std::string text = decoder_.decode({block.data(), static_cast<size_t>(file_.gcount())}, !file_);
+      rest_ += file_ ? text : text + "\n";
+      if (!file_ || text.find('\n') != std::string::npos) end = rest_.rfind('\n') + 1;
     }
-    std::string lines = rest.substr(0, end);
-    rest.erase(0, end);
+    std::string lines = rest_.substr(0, end);
+    rest_.erase(0, end);
     return lines;
-  };
-  std::string start = read_lines();
+  }
+
+ private:
+  std::ifstream file_;
+  TextDecoder decoder_;
+  std::string rest_;
+};
+
+/// The number of rows. It refuses a file that is past a limit, in memory that does not grow with it.
+int64_t measure(const fs::path& path, const Schema& given, const std::string& encoding, const SizeCheck& check) {
+  Sheet top{path.string()};
+  Lines lines(path, encoding);
+  std::string start = lines.next();
+  const Schema& schema = suited_schema(start, given);
   top.delimiter = find_delimiter(start, schema);
   arrange(top, split_records(start, top.delimiter).records, schema);
-  if (top.rows.empty()) return;
+  if (top.rows.empty()) return 0;
   int64_t rows = 0;
-  visit_records([&] { return start.empty() ? read_lines() : std::exchange(start, {}); }, top.delimiter,
+  visit_records([&] { return start.empty() ? lines.next() : std::exchange(start, {}); }, top.delimiter,
                 [&](const Record& record) {
-                  if (record.line >= top.rows[0].line && !is_comment(record)) require_few_rows(top.name, ++rows);
+                  if (record.line < top.rows[0].line || is_comment(record) || ++rows != kMaxRows + 1) return;
+                  if (!given.streams) require_few_rows(top.name, rows);
+                  if (check) check(top, rows);
                 });
   if (check) check(top, rows);
+  return rows;
+}
+
+std::string top_text(const fs::path& path, const std::string& encoding) {
+  Lines lines(path, encoding);
+  std::string text;
+  for (size_t bytes = 0; bytes < kTopBytes; bytes += kSheetBlockBytes) text += lines.next();
+  return text;
 }
 
 bool is_workbook(const fs::path& path) { return is_among(lower_case(path.extension().string()), {".xlsx", ".xlsm"}); }
@@ -274,30 +111,52 @@ InputError too_large_for_memory(const fs::path& path) {
                     " MiB); allow more memory, drop the columns that are not needed, or split the file");
 }
 
-Sheet read_sheet(const fs::path& path, const Schema& schema, const std::string& encoding, const SizeCheck& check) {
+void require_few_rows(const std::string& name, int64_t rows) {
+  if (rows <= kMaxRows) return;
+  throw InputError(name, " has more than ", with_commas(kMaxRows),
+                   " rows, the limit for a table; split the file, or take a sample of it");
+}
+
+Sheet read_sheet(const fs::path& path, const Schema& given, const std::string& encoding, const SizeCheck& check) {
   Sheet sheet{path.string()};
   const uintmax_t bytes = fs::is_regular_file(path) ? fs::file_size(path) : 0;
   require(bytes <= kMaxFileMib << 20, sheet.name, " is larger than ", kMaxFileMib,
           " MiB, the limit for a table; drop the columns that are not needed, or split the file");
   const bool is_text = !is_workbook(path);
-  if (is_text && bytes > kSheetBlockBytes) measure(path, schema, encoding, check);
+  sheet.is_top = is_text && bytes > kSheetBlockBytes && measure(path, given, encoding, check) > kMaxRows;
   const std::string text =
-      decode_text(is_text ? read_file(path) : workbook_text(path), sheet.name, is_text ? encoding : "utf-8").text;
+      sheet.is_top
+          ? top_text(path, encoding)
+          : decode_text(is_text ? read_file(path) : workbook_text(path), sheet.name, is_text ? encoding : "utf-8").text;
+  const Schema& schema = suited_schema(text, given);
   sheet.delimiter = is_text ? find_delimiter(text, schema) : ',';
-  auto [records, open_quote_line] = split_records(text, sheet.delimiter, kMaxRows + kLeadingRecords + 1);
+  auto [records, open_quote_line] =
+      split_records(text, sheet.delimiter, sheet.is_top ? kMaxRows : kMaxRows + kLeadingRecords + 1);
   require_few_rows(sheet.name, std::ssize(records) - static_cast<int64_t>(kLeadingRecords));
-  require(open_quote_line == 0, sheet.name, ":", open_quote_line, ": a quote opens here and is not closed");
+  if (!sheet.is_top) refuse_open_quote(sheet.name, open_quote_line);
 
   if (const std::optional<int64_t> line = arrange(sheet, std::move(records), schema))
     log::info(sheet.name, ": skipping what stands above line ", *line);
   require_few_rows(sheet.name, std::ssize(sheet.rows));
   require(!sheet.rows.empty(), sheet.name, " has no rows; expected a ", schema.key.name, " on each line");
 
-  if (sheet.header) {
-    sheet.width = sheet.header->cells.size();
-    refuse_extra_cells(sheet);
-  }
+  if (sheet.header) sheet.width = sheet.header->cells.size();
+  for (const Record& row : sheet.rows) refuse_extra_cells(sheet, row);
   return sheet;
+}
+
+void visit_later_rows(const Sheet& sheet, const std::string& encoding,
+                      const std::function<void(const Record&)>& visit) {
+  if (!sheet.is_top) return;
+  Lines lines(sheet.name, encoding);
+  refuse_open_quote(
+      sheet.name, visit_records([&] { return lines.next(); }, sheet.delimiter,
+                                [&](const Record& row) {
+                                  if (row.line <= sheet.rows.back().line || (row.cells.size() == 1 && is_comment(row)))
+                                    return;
+                                  refuse_extra_cells(sheet, row);
+                                  visit(row);
+                                }));
 }
 
 }  // namespace keel::table

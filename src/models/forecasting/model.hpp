@@ -13,6 +13,8 @@ struct History {
   at::Tensor observed;  ///< bool, of that shape.
   /// [origins, rows + horizon, 5], for a model that reads the clock: minute, hour, weekday (Monday is 0), day, month.
   at::Tensor stamps;
+  /// fp64 [origins, series, horizon], for a model that reads covariates: their next values, or NaN.
+  at::Tensor future;
 };
 
 struct RolloutPlan {
@@ -50,6 +52,9 @@ class Model {
 
   /// How many rows it is given when `available` precede the origin. Any beyond those are padding.
   [[nodiscard]] virtual int64_t history_rows(int64_t available, int64_t horizon) const = 0;
+  /// A model that has any gives its quantiles at these levels, in place of paths. It reads covariates too, and padding
+  /// changes nothing for it.
+  [[nodiscard]] virtual std::vector<double> levels() const { return {}; }
   /// The uniform numbers that one path takes.
   [[nodiscard]] virtual int64_t draws(int64_t series, int64_t horizon) const = 0;
   [[nodiscard]] virtual std::unique_ptr<Rollout> rollout(const RolloutPlan& plan, const Runtime& runtime) const = 0;

@@ -168,6 +168,62 @@ PublishedModel published_kronos(const fs::path& folder, const HfJson& json, cons
           [=](const nn::Parameters& parameters) { return kronos_weights(folder, tokenizer_folder, parameters); }};
 }
 
+nn::LazyTensors chronos_weights(const fs::path& folder, const nn::Parameters& parameters) {
+  const std::string own = "self_attention.";
+  const Renamings renamings{{"separator", {"shared"}},
+                            {"embed.", {"input_patch_embedding."}},
+                            {"head.", {"output_patch_embedding."}},
+                            {".hidden.", {".hidden_layer."}},
+                            {".output.", {".output_layer."}},
+                            {".residual.", {".residual_layer."}},
+                            {"1.feed_forward_norm", {"2.layer_norm"}},
+                            {"1.feed_forward.up", {"2.mlp.wi"}},
+                            {"1.feed_forward.down", {"2.mlp.wo"}},
+                            {"attention_norm", {"layer_norm"}},
+                            {"attention.out", {own + "o"}},
+                            {"attention.qkv", {own + "q", own + "k", own + "v"}}};
+  models::StoredWeights stored = open_weights(folder, {"inv_freq"});
+  nn::LazyTensors weights;
+  for (const auto& [name, value] : parameters.state_dict()) {
+    std::string theirs = name == "norm.weight" ? "encoder.final_layer_norm.weight" : name;
+    if (const std::string blocks = "blocks."; name.starts_with(blocks)) {  // Two of keel's are one of theirs.
+      const int block = std::stoi(name.substr(blocks.size()));
+      theirs = concat("encoder.block.", block / 2, ".layer.", block % 2, name.substr(name.find('.', blocks.size())));
+    }
+    weights[name] = take(stored, theirs, value, renamings);
+  }
+  stored.require_all_taken();
+  return weights;
+}
+
+PublishedModel published_chronos(const fs::path& folder, const HfJson& json) {
+  const auto own = [](const char* key) { return concat("chronos_config/", key); };
+  require(json.has(own("output_patch_size")), folder.string(),
+          " is an earlier Chronos or Chronos-Bolt; keel takes Chronos-2");
+  const int64_t patch = json.size(own("input_patch_size"));
+  json.require_implemented(
+      {{"feed_forward_proj", "relu"}, {own("input_patch_stride"), patch}, {own("output_patch_size"), patch}});
+  for (const char* feature : {"use_arcsinh", "use_reg_token"})
+    require(json.flag(own(feature), false), json.name(), ": keel takes Chronos-2 only with ", feature);
+  const int64_t context = json.size(own("context_length"));
+  const Strings settings{
+      "model.family=chronos",
+      concat("model.patch=", patch),
+      concat("model.context=", context),
+      concat("model.reach=", json.size(own("max_output_patches"), 1) * patch),
+      concat("model.time_scale=", json.size(own("time_encoding_scale"), context)),
+      concat("model.quantiles=", json.at(own("quantiles")).dump()),
+      concat("model.norm_epsilon=", json.number("layer_norm_epsilon", 1e-6)),
+      concat("model.rope_base=", json.number("rope_theta", json.at("rope_parameters/rope_theta", 10'000)))};
+  return {"Chronos-2",
+          settings + sizes_of(json, {{"width", "d_model"},
+                                     {"layers", "num_layers"},
+                                     {"heads", "num_heads"},
+                                     {"head_size", "d_kv"},
+                                     {"feed_forward", "d_ff"}}),
+          std::bind_front(chronos_weights, folder)};
+}
+
 }  // namespace
 
 std::optional<PublishedModel> PublishedModel::find(const fs::path& folder, const fs::path& tokenizer) {
@@ -176,9 +232,10 @@ std::optional<PublishedModel> PublishedModel::find(const fs::path& folder, const
   require(!json.has("n_enc_layers") || !json.has("s1_bits"), folder.string(),
           " is the tokenizer of Kronos; import the predictor's folder, and name this one with --tokenizer");
   if (json.has("s1_bits")) return published_kronos(folder, json, tokenizer);
-  if (!json.has("spacewise_every_n_layers")) return std::nullopt;
-  require(tokenizer.empty(), folder.string(), " is Toto, which takes no --tokenizer");
-  return published_toto(folder, json);
+  const bool is_chronos = json.has("chronos_config");
+  if (!is_chronos && !json.has("spacewise_every_n_layers")) return std::nullopt;
+  require(tokenizer.empty(), folder.string(), " is ", is_chronos ? "Chronos" : "Toto", ", which takes no --tokenizer");
+  return is_chronos ? published_chronos(folder, json) : published_toto(folder, json);
 }
 
 }  // namespace keel::forecasting

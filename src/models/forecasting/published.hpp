@@ -1,4 +1,4 @@
-// Toto 1.0 and Kronos as their makers publish them: folders with config.json and model.safetensors.
+// Chronos-2, Toto 1.0 and Kronos as their makers publish them: folders with config.json and model.safetensors.
 #pragma once
 
 #include "core/files.hpp"
@@ -8,7 +8,7 @@
 namespace keel::forecasting {
 
 struct PublishedModel {
-  /// None if `folder` holds neither. `tokenizer` is the folder of Kronos's tokenizer.
+  /// None if `folder` holds none of them. `tokenizer` is the folder of Kronos's tokenizer.
   static std::optional<PublishedModel> find(const fs::path& folder, const fs::path& tokenizer);
 
   std::string name;

@@ -1,100 +1,17 @@
 #include "tasks/forecaster/backtest.hpp"
 
-#include <ATen/ATen.h>
-
 #include <iomanip>
 
 #include "core/log.hpp"
-#include "tasks/forecaster/baselines.hpp"
 
 namespace keel::tasks::forecast {
 namespace {
-
-constexpr int64_t kMethods = 1 + kBaselineNames.size();
-
-/// The series that are scored, and the units of their errors. All come from the training rows.
-struct Scales {
-  at::Tensor series;
-  at::Tensor deviation;       // [series, 1]
-  at::Tensor seasonal_error;  // [series, 1]: MASE's unit. It is 0 or NaN for a series that has none.
-};
-
-Scales scales_of(const Dataset& data, RowRange train, int64_t season) {
-  const at::Tensor deviation = data.deviations(train);
-  std::vector<int64_t> usable;
-  for (const int64_t i : data.scored) {
-    if (deviation[i].item<double>() > 0) {
-      usable.push_back(i);
-    } else {
-      log::warning("'", data.table.names[i], "' does not vary in the training rows, and is left out of the errors");
-    }
-  }
-  require(!usable.empty(), data.table.source, ": no series varies in the training rows");
-  const at::Tensor series = at::tensor(usable);
-  const at::Tensor known = at::where(data.observed, data.values, NAN).slice(1, 0, train.end).index_select(0, series);
-  return {series, deviation.index_select(0, series).unsqueeze(1),
-          (known.slice(1, season) - known.slice(1, 0, -season)).abs().nanmean(1, true)};
-}
-
-/// Before its first value, a series is that value: no origin is scored until it has one.
-at::Tensor baseline_inputs(const Dataset& data, const Scales& scales) {
-  const at::Tensor values = data.values.index_select(0, scales.series);
-  const at::Tensor first = data.observed.index_select(0, scales.series).to(at::kInt).argmax(1, true);
-  return values.gather(1, at::maximum(at::arange(values.size(1)), first)) / scales.deviation;
-}
-
-/// Sums over the origins. Each ends in [series, horizon], and is in the series' own units.
-struct Errors {
-  /// `simple` are the baselines' forecasts, and `truth` is NaN where it is missing.
-  void add(const at::Tensor& mean, const at::Tensor& deciles, const at::Tensor& simple, const at::Tensor& truth) {
-    const at::Tensor counted = ~(truth.isnan() | mean.isnan());
-    const auto sum = [&](const at::Tensor& x) { return at::where(counted, x, 0).sum(-3); };
-    const at::Tensor levels = decile_levels().view({-1, 1, 1, 1});
-    const at::Tensor above = truth - deciles;
-    count = count + counted.sum(0);
-    absolute = absolute + sum((at::cat({deciles[kMedian].unsqueeze(0), simple}) - truth).abs());
-    squared = squared + sum((at::cat({mean.unsqueeze(0), simple}) - truth).square());
-    pinball = pinball + sum(at::maximum(levels * above, (levels - 1) * above).mean(0));
-    covered = covered + sum((above[kLow] >= 0) & (above[kHigh] <= 0));
-  }
-
-  /// Over the series that have such a unit.
-  [[nodiscard]] double mean(const at::Tensor& sums, const at::Tensor& unit = at::ones({})) const {
-    return (at::where(unit > 0, sums / unit, 0).sum() / (count * (unit > 0)).sum()).item<double>();
-  }
-
-  at::Tensor count = at::zeros({}, at::kDouble);
-  at::Tensor absolute = count;  // For each method.
-  at::Tensor squared = count;   // For each method.
-  at::Tensor pinball = count;
-  at::Tensor covered = count;
-};
-
-MethodScore score_of(int64_t method, const Errors& errors, const Scales& scales) {
-  MethodScore score{method == 0 ? "model" : kBaselineNames.at(method - 1)};
-  const at::Tensor absolute = errors.absolute[method];
-  score.line.set("method", score.method)
-      .set("mae", errors.mean(absolute))
-      .set("mse", errors.mean(errors.squared[method]))
-      .set("mase", errors.mean(absolute, scales.seasonal_error))
-      .set("mae_z", errors.mean(absolute, scales.deviation))
-      .set("mse_z", errors.mean(errors.squared[method], scales.deviation.square()));
-  if (method == 0) {
-    score.line.set("quantile_loss", errors.mean(errors.pinball))
-        .set("quantile_loss_z", errors.mean(errors.pinball, scales.deviation))
-        .set("coverage_80", errors.mean(errors.covered));
-  }
-  const at::Tensor by_step = (absolute / scales.deviation).sum(0) / errors.count.sum(0);
-  score.mae_z_by_step.assign(by_step.const_data_ptr<double>(), by_step.const_data_ptr<double>() + by_step.numel());
-  return score;
-}
 
 void judge(Backtest& result) {
   Strings losses;
   Strings winners;
   run::Metrics& own = result.scores[0].line;
-  for (int64_t method = 1; method < kMethods; ++method) {
-    const MethodScore& other = result.scores[method];
+  for (const MethodScore& other : std::span(result.scores).subspan(1)) {
     for (const auto& [metric, units] : {std::pair{"mae_z", "z"}, {"mae", "raw"}}) {
       if (own.number(metric) < other.line.number(metric)) continue;
       winners.push_back(other.method);
@@ -109,68 +26,106 @@ void judge(Backtest& result) {
                                       : "The model has a lower MAE than all three baselines.";
 }
 
-}  // namespace
-
-RowRange unseen_part(const fs::path& run, const ForecasterTask& task, const Dataset& data, const std::string& split,
-                     int64_t horizon) {
-  const series::Table& table = data.table;
-  const Parts parts = Parts::of(table, task.config().data);
-  const RowRange part = split == "test" ? parts.test : parts.val;
-  require(part.size() >= horizon, table.source, ": the ", split, " part has ", with_commas(part.size()),
-          " rows, fewer than the horizon; lower --horizon, or raise data.", split, "_size with --set");
-  int64_t begin = part.begin;
-  for (const series::TrainedRows& rows : trained_rows_of(run)) begin = std::max(begin, rows.end_in(table, data.scored));
-  if (begin == part.begin) return part;
-  const std::string seen = concat(table.source, ": the model was trained on its rows up to ",
-                                  table.calendar.clock().text(table.times[begin - 1]));
-  require(part.end - begin >= horizon, seen, ", which leaves ", with_commas(std::max<int64_t>(part.end - begin, 0)),
-          " rows of the ", split, " part, for a horizon of ", horizon, ". Give a table with later rows");
-  log::info(seen, ", so the backtest starts after them");
-  return {begin, part.end};
+size_t longest_of(const std::vector<RowRange>& parts) {
+  return std::ranges::max_element(parts, {}, &RowRange::size) - parts.begin();
 }
 
-Backtest walk_forward(const ForecasterTask& task, const Runtime& runtime, const Dataset& data, RowRange part,
-                      const SampleOptions& sampling, const BacktestOptions& options) {
+}  // namespace
+
+std::vector<RowRange> unseen_parts(const LoadedModel& model, const Dataset& data, const std::string& split,
+                                   int64_t horizon) {
+  const series::Table& table = data.table;
+  std::vector<RowRange> walk;
+  for (const Parts& parts : Parts::of(table, model.task().config().data))
+    walk.push_back(split == "test" ? parts.test : parts.val);
+  const size_t longest = longest_of(walk);
+  require(walk[longest].size() >= horizon, table.source, ": the ", split, " part has ",
+          with_commas(walk[longest].size()), " rows, fewer than the horizon; lower --horizon, or raise data.", split,
+          "_size with --set");
+  const std::vector<int64_t> learned = model.ends_of_training(table);
+  std::string seen;
+  for (size_t i = 0; i < walk.size(); ++i) {
+    if (learned[i] <= walk[i].begin || walk[i].size() == 0) continue;
+    walk[i].begin = std::min(learned[i], walk[i].end);
+    if (seen.empty() || i == longest)
+      seen =
+          concat(table.source, ": the model was trained on its rows up to ", table.timelines[i].text(learned[i] - 1));
+  }
+  const int64_t left = walk[longest_of(walk)].size();
+  require(left >= horizon, seen, ", which leaves ", with_commas(left), " rows of the ", split,
+          " part, for a horizon of ", horizon, ". Give a table with later rows");
+  if (!seen.empty()) log::info(seen, ", so the backtest starts after them");
+  return walk;
+}
+
+Backtest walk_forward(const LoadedModel& model, const Dataset& data, const std::vector<RowRange>& walk,
+                      const SampleOptions& sampling, const BacktestOptions& options,
+                      const std::function<void(const Forecasts&)>& see) {
   const series::Table& table = data.table;
   const int64_t horizon = sampling.horizon;
-  const Parts parts = Parts::of(table, task.config().data);
-  // Ridge's penalty is chosen on rows before the first origin, too.
-  const RowRange held_out = options.split == "test" ? parts.val : RowRange{parts.val.begin * 7 / 8, parts.val.begin};
-  require(held_out.begin > horizon, table.source, ": ridge has ", with_commas(held_out.begin),
+  const size_t longest = longest_of(walk);
+  const series::Timeline& timeline = table.timelines[longest];
+  FittedRows fitted;
+  std::vector<RowRange> training;
+  for (const Parts& parts : Parts::of(table, model.task().config().data)) {
+    // Ridge's penalty is chosen on rows before the first origin, too.
+    fitted.held_out.push_back(options.split == "test"
+                                  ? parts.val
+                                  : RowRange{parts.train.begin + parts.train.size() * 7 / 8, parts.train.end});
+    training.push_back(parts.train);
+  }
+  const int64_t of_ridge = fitted.held_out[longest].begin - timeline.first;
+  require(of_ridge > horizon, table.source, ": ridge has ", with_commas(of_ridge),
           " training rows, and needs more than the horizon; lower --horizon, or add rows");
-  require(options.season < parts.train.size(), "--season ", options.season, " needs more than the ",
-          with_commas(parts.train.size()), " training rows of ", table.source);
-  int64_t season = options.season > 0 ? options.season : table.calendar.season();
-  if (season >= parts.train.size()) {
-    log::warning("the training rows do not fill a season of ", season, ", so seasonal naive is the last value");
-    season = 1;
-  }
+  require(options.season < of_ridge, "--season ", options.season, " needs more than the ", with_commas(of_ridge),
+          " training rows of ", table.source);
+  if (options.season == 0 && timeline.calendar.season() >= of_ridge)
+    log::warning("the training rows do not fill a season of ", timeline.calendar.season(),
+                 ", so seasonal naive is the last value");
 
-  const Scales scales = scales_of(data, parts.train, season);
-  const Baselines baselines(baseline_inputs(data, scales), season, horizon, held_out);
-  const at::Tensor origins = at::arange(part.begin, part.end - horizon + 1, options.stride);
-  Errors errors;
-  int64_t done = 0;
-  Sampler(task.model(), runtime, sampling).forecast(data, origins, [&](const Forecasts& batch) {
-    const forecasting::History future = data.windows(batch.origins + horizon, scales.series.unsqueeze(0), horizon);
-    errors.add(batch.mean.index_select(1, scales.series), batch.deciles.index_select(2, scales.series),
-               baselines(batch.origins) * scales.deviation, at::where(future.observed, future.values, NAN));
-    done += batch.origins.size(0);
-    log::set_status_line(done < origins.size(0) ? concat("origin ", done, " of ", origins.size(0)) : "");
+  std::vector<Origin> origins;
+  int64_t too_short = 0;
+  for (int64_t index = 0; index < std::ssize(data.groups); ++index) {
+    const Group& group = data.groups[index];
+    const RowRange part = walk[group.timeline];
+    too_short += part.size() < horizon ? std::ssize(group.targets) : 0;
+    for (int64_t row = part.begin; row + horizon <= part.end; row += options.stride) {
+      if (row > group.first) origins.push_back({index, row});
+    }
+  }
+  if (too_short > 0)
+    log::warning(with_commas(too_short), " series have fewer rows in the ", options.split,
+                 " part than the horizon, and are left out");
+
+  const Forecaster forecaster(model, data, sampling, fitted, options.season, true);
+  Scores scores(data, training, forecaster.seasons());
+  std::vector<Blend> blends;
+  if (model.blends(sampling)) {
+    std::vector<RowRange> recorded = walk;
+    for (size_t i = 0; i < walk.size(); ++i) recorded[i].begin -= fitted.held_out[i].size();
+    blends = forecaster.blends(recorded, walk);
+  }
+  forecaster.forecast(origins, blends, [&](const Forecasts& found) {
+    scores.add(found);
+    see(found);
   });
-  const auto values = errors.count.sum().item<int64_t>();
-  require(values > 0, table.source, ": the ", options.split, " part has no values to compare forecasts with");
+  require(scores.values() > 0, table.source, ": the ", options.split, " part has no values to compare forecasts with");
 
-  Backtest result;
-  for (int64_t method = 0; method < kMethods; ++method) {
-    run::Metrics& line = result.scores.emplace_back(score_of(method, errors, scales)).line;
-    line.set("split", options.split).set("horizon", horizon).set("origins", done).set("values", values);
-    line.set("season", season);
-  }
-  result.protocol = concat(with_commas(done), " origins in the ", options.split, " part, from ",
-                           table.calendar.clock().text(table.times[part.begin]), " to ",
-                           table.calendar.clock().text(table.times[part.end - 1]), "; horizon ", horizon, ", season ",
-                           season, ", ridge's lookback ", baselines.lookback(), ".");
+  Backtest result{scores.overall(), scores.by_series()};
+  const RowRange part = walk[longest];
+  const int64_t count = (part.size() - horizon) / options.stride + 1;
+  const int64_t season = forecaster.seasons()[longest];
+  for (MethodScore& score : result.scores)
+    score.line.set("split", options.split)
+        .set("horizon", horizon)
+        .set("origins", count)
+        .set("values", scores.values())
+        .set("season", season);
+  result.protocol =
+      concat(with_commas(count), " origins in the ", options.split, " part",
+             walk.size() > 1 ? " of the longest series" : "", ", from ", timeline.text(part.begin), " to ",
+             timeline.text(part.end - 1), "; horizon ", horizon, ", season ", season, ", ridge's lookback ",
+             forecaster.baselines().lookback(), ".", blends.empty() ? "" : " " + describe(blends));
   judge(result);
   return result;
 }

@@ -33,7 +33,8 @@ void time_forecast(bench::Bench& bench, const ForecastCase& c, const std::string
   const auto& task = dynamic_cast<const ForecasterTask&>(*job.task);
   const Dataset data(series::synthetic_table(c.series, c.context), task.config());
   std::optional<Sampler> sampler;
-  const auto again = [&] { sampler->forecast(data, c.context); };
+  const std::array origin{Origin{0, c.context}};
+  const auto again = [&] { sampler->forecast(data, {}, origin, [](const Forecasts&) {}); };
   const auto afresh = [&] {
     sampler.emplace(task.model(), job.runtime, c.sampling);
     again();

@@ -13,12 +13,21 @@ struct SampleOptions {
   uint64_t seed = 1;
   bool deterministic_path = false;
   bool no_cache = false;
+  std::vector<double> levels = {0.1, 0.5, 0.9};  ///< Of the quantiles that are printed.
+};
+
+/// What `forecast` and `backtest` both take.
+struct Request {
+  commands::ModelChoice model;  ///< Its `run` may be a published model too: a folder, or a name on the hub.
+  std::string tokenizer;        ///< Of a published Kronos.
+  fs::path table;
+  SampleOptions sampling;
 };
 
 struct ForecastCommand {
-  commands::ModelChoice model;
-  fs::path table;
-  SampleOptions sampling;
+  Request request;
+  fs::path future;
+  fs::path plot;
 };
 int execute(const ForecastCommand& command, const RuntimeOptions& options);
 
@@ -29,8 +38,10 @@ struct BacktestOptions {
 };
 
 struct BacktestCommand {
-  ForecastCommand forecast;
+  Request request;
   BacktestOptions walk;
+  fs::path rows;
+  bool by_series = false;
   bool json = false;
   fs::path baseline;
   fs::path save_baseline;

@@ -6,11 +6,17 @@ namespace keel::tasks::forecast {
 
 ForecasterConfig ForecasterConfig::read(Config& config) {
   ForecasterConfig c;
-  if (config.word("model.family", "toto", {"toto", "kronos"}) == "toto") {
-    c.toto = forecasting::TotoConfig::read(config);
-  } else {
-    c.kronos = forecasting::KronosConfig::read(config);
-  }
+  const std::string family = config.word("model.family", "toto", {"toto", "kronos", "chronos"});
+  if (family == "toto") c.toto = forecasting::TotoConfig::read(config);
+  if (family == "kronos") c.kronos = forecasting::KronosConfig::read(config);
+  if (family == "chronos") c.chronos = forecasting::ChronosConfig::read(config);
+  c.lora = {config.integer("lora.rank", 0, 0, 1024), config.number("lora.alpha", 0, kNonNegative)};
+  if (c.lora.alpha == 0) c.lora.alpha = 2 * static_cast<double>(c.lora.rank);
+  c.calibrates = config.flag("forecast.calibrate", c.calibrates);
+  c.final_share = config.number("forecast.final_share", c.final_share, kUnitInterval);
+  // Tables are small, and a model may overfit one within a few hundred steps.
+  config.fall_back_on({"train.eval_every=50", "train.patience=8"}, "the forecaster's defaults");
+
   DataConfig& data = c.data;
   const std::vector<fs::path> paths = config.paths("data.path");
   config.check(paths.size() <= 1, "data.path", "a forecaster reads one table");
@@ -27,6 +33,8 @@ ForecasterConfig ForecasterConfig::read(Config& config) {
   data.val_size = size("data.val_size", data.val_size, false);
   data.test_size = size("data.test_size", data.test_size, true);
   data.series_per_window = config.integer("data.series_per_window", data.series_per_window, 1);
+  if (c.chronos)
+    data.horizon = config.integer("data.horizon", std::min(data.horizon, c.chronos->reach), 1, c.chronos->reach);
   return c;
 }
 

@@ -1,46 +1,122 @@
 #include <ATen/ATen.h>
 
-#include <iomanip>
+#include <cmath>
 #include <iostream>
 
-#include "commands/job.hpp"
 #include "core/log.hpp"
 #include "core/terminal.hpp"
-#include "tasks/forecaster/sampler.hpp"
-#include "tasks/forecaster/spec.hpp"
-#include "tasks/forecaster/task.hpp"
+#include "core/version.hpp"
+#include "report/page.hpp"
+#include "tasks/forecaster/forecaster.hpp"
+#include "tasks/forecaster/picture.hpp"
+#include "tasks/forecaster/rows_csv.hpp"
 
 namespace keel::tasks::forecast {
+namespace {
+
+constexpr size_t kMostDrawnRows = 500'000;
+constexpr int64_t kFewestValues = 3;
+constexpr int kMostWarnings = 10;
+
+void require_known_values(const series::Table& table, int64_t horizon) {
+  for (int64_t i = 0; i < std::ssize(table.series); ++i) {
+    if (table.series[i].role != series::Role::known) continue;
+    const std::span<const double> ahead = table.values_of(i).subspan(table.rows);
+    const int64_t given =
+        std::find_if(ahead.rbegin(), ahead.rend(), [](double value) { return !std::isnan(value); }).base() -
+        ahead.begin();
+    if (given >= horizon) continue;
+    const series::Timeline& timeline = table.timeline_of(i);
+    throw InputError(
+        table.source, ": '", table.series[i].name, "' is known for ", given, " rows after ",
+        timeline.text(table.rows - 1), ", and the horizon is ", horizon,
+        ". Add rows whose targets are empty, or give them with --future; lower --horizon; or read it with --past");
+  }
+}
+
+/// From the last rows that the weights have not learned, but at most from the last three tenths.
+std::vector<Blend> blends_for(const LoadedModel& model, const Dataset& data, const SampleOptions& sampling) {
+  const series::Table& table = data.table;
+  std::vector<int64_t> begins = model.ends_of_training(table);
+  std::vector<RowRange> rows;
+  bool has_learned = false;
+  for (size_t i = 0; i < begins.size(); ++i) {
+    const int64_t usual = table.rows - (table.rows - table.timelines[i].first) * 3 / 10;
+    has_learned = has_learned || (begins[i] == table.rows && usual < table.rows);
+    begins[i] = begins[i] == table.rows ? usual : std::max(begins[i], usual);
+    rows.push_back({begins[i], table.rows});
+  }
+  if (has_learned)
+    log::warning("the model has learned the last rows of ", table.source, ", so the intervals may be too narrow");
+  std::vector<Blend> blends = Forecaster(model, data, sampling, FittedRows::before(table, begins), 0, true)
+                                  .blends(rows, std::vector(rows.size(), RowRange{table.rows, table.rows}));
+  log::info(describe(blends));
+  return blends;
+}
+
+/// Returns how many there are.
+int warn_of_thin_series(const Dataset& data, const Forecasts& found, int earlier) {
+  const Group& group = data.groups[found.group];
+  int count = 0;
+  for (int64_t target = 0; target < std::ssize(group.targets); ++target) {
+    const int64_t values = std::ranges::count_if(data.table.values_of(group.targets[target]),
+                                                 [](double value) { return !std::isnan(value); });
+    const bool is_blind = found.mean[0][target][0].isnan().item<bool>();
+    if ((!is_blind && values >= kFewestValues) || earlier + count++ >= kMostWarnings) continue;
+    log::warning(
+        "'", data.table.series[group.targets[target]].name,
+        is_blind ? "' has no value in the rows that the model reads, so no forecast"
+                 : concat("' has only ", values, values == 1 ? " value" : " values", ", so its interval means little"));
+  }
+  return count;
+}
+
+void write_plot(const fs::path& file, const Dataset& data, const std::string& model,
+                const std::vector<Json>& pictures) {
+  if (std::ssize(pictures) < data.target_count)
+    log::info(file.string(), " has the first ", with_commas(std::ssize(pictures)),
+              " series; choose others with --targets");
+  const Json forecast{
+      {"table", data.table.source}, {"model", model}, {"count", data.target_count}, {"series", pictures}};
+  if (file.has_parent_path()) make_folders(file.parent_path());
+  write_file(file, report::page(json_text({{"keel", version()}, {"runs", Json::array()}, {"forecast", forecast}}, -1)));
+}
+
+}  // namespace
 
 int execute(const ForecastCommand& command, const RuntimeOptions& options) {
-  const commands::TrainedModel trained(for_forecasting(command.model), options);
-  const auto& task = trained.task_as<ForecasterTask>(forecaster_spec());
-  const Dataset data = Dataset::read(task.config(), command.table);
+  if (!command.plot.empty()) report::require_replaceable(command.plot, "--plot");
+  const LoadedModel model(command.request, options);
+  const Dataset data = Dataset::read(model.task().config(), command.request.table, command.future);
   const series::Table& table = data.table;
-  const int64_t horizon = command.sampling.horizon;
-  const int64_t rows = task.model().history_rows(table.rows(), horizon);
-  if (rows < table.rows()) log::info("the model reads the last ", with_commas(rows), " rows");
-  const Forecasts result = Sampler(task.model(), trained.job.runtime, command.sampling).forecast(data, table.rows());
+  SampleOptions sampling = command.request.sampling;
+  if (sampling.horizon == 0) sampling.horizon = std::min(table.ahead, kLongestHorizon);
+  require(sampling.horizon > 0, "--horizon is required, unless the table has future rows");
+  require_known_values(table, sampling.horizon);
+  for (const series::Timeline& timeline : table.timelines)
+    std::ignore = timeline.between(table.rows, table.rows + sampling.horizon);
+  const int64_t rows = model.task().model().history_rows(table.rows, sampling.horizon);
+  if (rows < table.rows) log::info("the model reads the last ", with_commas(rows), " rows");
 
-  const at::Tensor columns =
-      at::stack({result.mean, result.deciles[kLow], result.deciles[kMedian], result.deciles[kHigh]}, 3)[0];
-  const auto cell = columns.accessor<double, 3>();
-  for (const int64_t i : data.shown) {
-    if (std::isnan(cell[i][0][0]))
-      log::warning("'", table.names[i], "' has no value in the last ", with_commas(rows), " rows, so no forecast");
-  }
-  const std::vector<series::Time> times = table.times_around(table.rows(), table.rows(), horizon);
+  const std::vector<Blend> blends = model.blends(sampling) ? blends_for(model, data, sampling) : std::vector<Blend>();
+  model.take_final_weights();
+  std::vector<Origin> origins;
+  origins.reserve(data.groups.size());
+  for (int64_t group = 0; group < std::ssize(data.groups); ++group) origins.push_back({group, table.rows});
+  const FittedRows all = FittedRows::before(table, std::vector(table.timelines.size(), table.rows));
+  const int64_t drawn = std::clamp<int64_t>(4 * sampling.horizon, 100, 2000);
+  std::vector<Json> pictures;
+  int thin = 0;
   const TerminalEscaper escaper(std::cout);
-  std::cout << "time,series,mean,q0.1,q0.5,q0.9\n";
-  for (int64_t step = 0; step < horizon; ++step) {
-    const std::string time = table.calendar.clock().text(times[step]);
-    for (const int64_t i : data.shown) {
-      std::string line = concat(time, ",", table::csv_field(table.names[i]));
-      for (int64_t k = 0; k < columns.size(2); ++k)
-        line += std::isnan(cell[i][step][k]) ? "," : concat(",", std::setprecision(10), cell[i][step][k]);
-      std::cout << line + "\n";
-    }
-  }
+  Forecaster(model, data, sampling, all, 0, !blends.empty()).forecast(origins, blends, [&](const Forecasts& found) {
+    thin += warn_of_thin_series(data, found, thin);
+    if (found.group == 0) std::cout << csv_header(sampling.levels, false);
+    std::cout << csv_rows(data, found, false) << std::flush;
+    if (!command.plot.empty() && pictures.size() * (drawn + sampling.horizon) < kMostDrawnRows)
+      std::ranges::move(pictures_of(data, found, sampling.levels, drawn), std::back_inserter(pictures));
+  });
+  if (thin > kMostWarnings) log::warning(with_commas(thin - kMostWarnings), " more series have too few values");
+  if (!command.plot.empty()) write_plot(command.plot, data, command.request.model.run, pictures);
   return 0;
 }
 

@@ -1,8 +1,6 @@
-#include <ATen/ATen.h>
-
-#include "commands/job.hpp"
 #include "core/log.hpp"
 #include "tasks/forecaster/backtest.hpp"
+#include "tasks/forecaster/picture.hpp"
 #include "tasks/forecaster/spec.hpp"
 
 namespace keel::tasks::forecast {
@@ -11,50 +9,32 @@ namespace {
 constexpr int64_t kReportedOrigins = 64;
 constexpr size_t kDrawnSeries = 8;
 
-/// NaN becomes null.
-Json numbers(const at::Tensor& row) {
-  const at::Tensor dense = row.contiguous();
-  return std::vector(dense.const_data_ptr<double>(), dense.const_data_ptr<double>() + dense.numel());
-}
-
-/// The last forecast of the part, with the rows before it and what really came.
-Json last_forecast(const ForecasterTask& task, const Runtime& runtime, const Dataset& data, int64_t end,
-                   const SampleOptions& sampling) {
-  const int64_t origin = end - sampling.horizon;
-  const int64_t first = std::max<int64_t>(origin - 3 * sampling.horizon, 0);
-  const Forecasts result = Sampler(task.model(), runtime, sampling).forecast(data, origin);
-  const at::Tensor known = at::where(data.observed, data.values, NAN).slice(1, first, end);
-  Json json{{"times", Json::array()}, {"origin", origin - first}, {"series", Json::array()}};
-  for (int64_t row = first; row < end; ++row)
-    json["times"].push_back(data.table.calendar.clock().text(data.table.times[row]));
-  for (const int64_t i : std::span(data.scored).first(std::min(data.scored.size(), kDrawnSeries))) {
-    const at::Tensor deciles = result.deciles.select(1, 0).select(1, i);
-    json["series"].push_back({{"name", data.table.names[i]},
-                              {"values", numbers(known[i])},
-                              {"low", numbers(deciles[kLow])},
-                              {"median", numbers(deciles[kMedian])},
-                              {"high", numbers(deciles[kHigh])}});
-  }
-  return json;
-}
-
 Json forecast_figures(const fs::path& run, const std::string& split, const RuntimeOptions& options) {
-  const commands::TrainedModel trained(for_forecasting({run}), options);
-  const auto& task = trained.task_as<ForecasterTask>(forecaster_spec());
-  const Dataset data = Dataset::read(task.config());
-  const Parts parts = Parts::of(data.table, task.config().data);
-  require((split == "test" ? parts.test : parts.val).size() > 0, "the data has no ", split, " part");
-  const RowRange part = unseen_part(run, task, data, split, 1);
-  const int64_t patch = task.config().toto ? task.config().toto->patch : 12;
-  const int64_t wanted = std::clamp(data.table.calendar.season(), patch, 4 * patch);
-  const SampleOptions sampling{.horizon = std::min(wanted, (part.size() + 1) / 2)};
-  const Backtest result = walk_forward(task, trained.job.runtime, data, part, sampling,
-                                       {.split = split, .stride = part.size() / kReportedOrigins | 1});
-  Json json{{"step", trained.step},
-            {"synthetic", task.config().data.path.empty()},
+  const LoadedModel model({{run}}, options);
+  const ForecasterConfig& config = model.task().config();
+  const Dataset data = Dataset::read(config);
+  require(split != "test" || config.data.test_size > 0, "the data has no test part");
+  const std::vector<RowRange> walk = unseen_parts(model, data, split, 1);
+  const int64_t rows = std::ranges::max(walk, {}, &RowRange::size).size();
+  const int64_t patch = config.toto ? config.toto->patch : 12;
+  const int64_t wanted = std::clamp(data.table.timelines[0].calendar.season(), patch, 4 * patch);
+  const SampleOptions sampling{.horizon = std::min(wanted, (rows + 1) / 2)};
+  const int64_t origins = std::clamp<int64_t>(16 * kReportedOrigins / data.target_count, 1, kReportedOrigins);
+  std::map<int64_t, Forecasts> last;  // Of the first groups.
+  const Backtest result = walk_forward(model, data, walk, sampling, {.split = split, .stride = rows / origins | 1},
+                                       [&](const Forecasts& found) {
+                                         if (last.size() < kDrawnSeries || last.contains(found.group))
+                                           last[found.group] = found;
+                                       });
+  std::vector<Json> pictures;
+  for (const auto& [group, found] : last)
+    std::ranges::move(pictures_of(data, found, sampling.levels, 3 * sampling.horizon), std::back_inserter(pictures));
+  pictures.resize(std::min(pictures.size(), kDrawnSeries));
+  Json json{{"step", model.step()},
+            {"synthetic", config.data.path.empty()},
             {"protocol", result.protocol},
             {"verdict", result.verdict},
-            {"last", last_forecast(task, trained.job.runtime, data, part.end, sampling)}};
+            {"last", pictures}};
   for (const MethodScore& score : result.scores) {
     json["scores"].push_back(Json::parse(score.line.json()));
     json["scores"].back()["by_step"] = score.mae_z_by_step;

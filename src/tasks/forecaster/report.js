@@ -5,13 +5,15 @@ function trace(label, values, first, borderColor, more = {}) {
   return { type: "line", label, data, borderColor, backgroundColor: borderColor, borderWidth: 1.5, pointRadius, ...more };
 }
 
-function drawForecast(grid, { times, origin }, { name, values, low, median, high }) {
-  const band = { borderWidth: 0, backgroundColor: "#0072b233" };
+function drawForecast(grid, { name, times, origin, values, median, bands }) {
+  const shade = "#0072b233";
   plot(grid, `Forecast of ${name}`, [
     trace("observed", values, 0, "#444444"),
     trace("median", median, origin, colourOf(0)),
-    trace("q0.1", low, origin, "#0072b233", band),
-    trace("80% interval", high, origin, "#0072b233", { ...band, fill: "-1" }),
+    ...bands.flatMap(({ label, low, high }) => [
+      trace(`${label}, low`, low, origin, shade, { borderWidth: 0, isLow: true }),
+      trace(label, high, origin, shade, { borderWidth: 0, fill: "-1" }),
+    ]),
   ], {
     scales: {
       x: axis("", { min: 0, max: times.length - 1, ticks: { maxTicksLimit: 4, precision: 0, maxRotation: 0, callback: (row) => times[row] } }),
@@ -19,7 +21,7 @@ function drawForecast(grid, { times, origin }, { name, values, low, median, high
     },
     interaction: { mode: "nearest", intersect: false },
     plugins: {
-      legend: { labels: { boxHeight: 6, filter: (item) => item.text !== "q0.1" } },
+      legend: { labels: { boxHeight: 6, filter: (item, { datasets }) => !datasets[item.datasetIndex].isLow } },
       tooltip: tooltip((point, one) => `${one.label}, ${times[point.x]}: ${shown(point.y)}`),
     },
   });
@@ -40,11 +42,33 @@ function drawForecasts(run) {
     interaction: { mode: "nearest", intersect: false },
     plugins: { tooltip: tooltip((point, one) => `${one.label}, ${point.x} ahead: ${shown(point.y)}`) },
   });
-  for (const series of last.series) drawForecast(grid, last, series);
+  for (const series of last) drawForecast(grid, series);
+}
+
+// The page of `keel forecast --plot`. Of many series it draws those whose names hold what the reader types.
+function drawPlot() {
+  if (!report.forecast) return;
+  const { table: file, model, count, series } = report.forecast;
+  const mostDrawn = 24;
+  document.title = document.querySelector("h1").textContent = "keel forecast";
+  const element = section(`${file}, forecast by ${model}`);
+  const search = series.length > mostDrawn ? add(add(element, "label", "Series whose name holds "), "input") : null;
+  const status = note(element, "");
+  const grid = add(element, "div", "", "grid wide");
+  const draw = (text) => {
+    for (const canvas of grid.querySelectorAll("canvas")) Chart.getChart(canvas).destroy();
+    grid.replaceChildren();
+    const found = series.filter(({ name }) => name.toLowerCase().includes(text.toLowerCase())).slice(0, mostDrawn);
+    status.textContent = found.length < count ? `${shown(found.length)} of ${shown(count)} series` : "";
+    for (const one of found) drawForecast(grid, one);
+  };
+  search?.addEventListener("input", () => draw(search.value));
+  draw("");
 }
 
 tasks.push({
   summary: [["MAE (z)", (val) => val.mae_z]],
   drawRun: drawForecasts,
+  drawAlone: drawPlot,
   drawCurves: (grid) => overSteps(grid, "MAE over the next patch, in z units", both("mae_z"), { min: 0 }),
 });

@@ -7,6 +7,7 @@ data:
   # path: sales.csv          # Your table: a column of times, and columns of numbers.
   # time_column: date        # By default keel finds it.
   # targets: [north, south]  # By default every column of numbers.
+  # known: [price, holiday]  # Covariates whose next values you know.
   synthetic_rows: 4000       # Used while there is no path.
   val_size: 0.1              # The parts follow each other in time: training, validation, test.
   test_size: 0.2             # A share of the rows, or their number.
@@ -28,7 +29,8 @@ train:
   warmup_steps: 50
   seed: 1
   log_every: 100
-  eval_every: 500
+  eval_every: 50
+  patience: 8                # Validations without a new best, after which the run stops.
   eval_batch_size: 128
 
 guards:

@@ -2,25 +2,28 @@
 
 #include "commands/commands.hpp"
 #include "data/series/trained_rows.hpp"
-#include "tasks/forecaster/dataset.hpp"
+#include "tasks/forecaster/windows.hpp"
 
 namespace keel::tasks::forecast {
 
 inline constexpr const char* kTrainedRows = "trained_rows.json";
 inline constexpr const char* kSyntheticTable = "synthetic.csv";
+inline constexpr const char* kFinalWeights = "final.safetensors";
 
-/// A row of a batch is a window of several series. Every patch of it is predicted from those before.
+/// A row of a batch is a window of several series.
 class ForecasterTask final : public train::Task {
  public:
   ForecasterTask(const ForecasterConfig& config, nn::Parameters parameters);
 
   [[nodiscard]] const ForecasterConfig& config() const { return config_; }
-  [[nodiscard]] const forecasting::Model& model() const;
+  [[nodiscard]] const forecasting::Model& model() const { return *model_; }
 
   [[nodiscard]] std::vector<train::Fault> faults() const override;
 
   std::string load_data() override;
   void load_evaluation_data(const fs::path& file, bool by_split) override;
+  /// Of the configured data, as training rows.
+  void load_all_rows();
   void fit_statistics() override { start_from(std::nullopt); }
   void start_from(const std::optional<fs::path>& run) override;
   void write_files(const fs::path& folder) const override;
@@ -41,26 +44,19 @@ class ForecasterTask final : public train::Task {
   void show_samples(const Runtime& runtime, const fs::path& run, std::ostream& out) const override;
 
  private:
-  void use_data(const fs::path& file, bool by_split);
-  /// Windows that end at `ends`, and whose rows in `part` are to be predicted.
-  [[nodiscard]] nn::Batch window_batch(const at::Tensor& ends, const at::Tensor& series, int64_t history,
-                                       RowRange part) const;
-  /// The sums over the last `patches` of each window.
-  [[nodiscard]] train::Sums sums(const nn::Batch& batch, int64_t patches, const nn::Pass& pass) const;
+  const series::Table& read_data(const fs::path& file);
+  void use_parts(std::vector<Parts> parts);
+  [[nodiscard]] train::Sums sums(const nn::Batch& batch, bool as_forecast, const nn::Pass& pass) const;
 
   ForecasterConfig config_;
-  std::optional<forecasting::Toto> toto_;
-  std::optional<forecasting::Kronos> kronos_;
+  std::unique_ptr<forecasting::Model> model_;
+  std::unique_ptr<Objective> objective_;  // Kronos has none.
   std::optional<Dataset> data_;
-  Parts parts_;
-  at::Tensor deviations_;
+  std::optional<Windows> windows_;
   bool is_synthetic_;
   /// What the starting weights have learned. Unset on resuming, when the run's folder has it.
   std::optional<std::vector<series::TrainedRows>> inherited_;
 };
-
-/// `choice` in fp32 where train.precision is auto. The makers forecast so, and results then agree between devices.
-commands::ModelChoice for_forecasting(commands::ModelChoice choice);
 
 /// What the model of `run` has learned, in that run and in those that it started from.
 std::vector<series::TrainedRows> trained_rows_of(const fs::path& run);

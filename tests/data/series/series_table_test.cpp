@@ -1,6 +1,7 @@
 #include "data/series/series_table.hpp"
 
 #include <cmath>
+#include <numeric>
 
 #include "support/files.hpp"
 
@@ -12,13 +13,29 @@ using ::testing::ElementsAre;
 using testing::error_of;
 using testing::HasSubstr;
 using ::testing::IsNan;
+using enum Role;
 
 class SeriesTable : public ::testing::Test {
  protected:
-  Table read(const std::string& text, const Strings& settings = {}) {
+  Table read(const std::string& text, const Strings& settings = {}, const std::string& future = "") {
     Config config = Config::parse("task: any", "test.yaml", settings);
-    folder.write("t.csv", text);
-    return read_table(folder / "t.csv", TableOptions::read(config));
+    TableOptions options = TableOptions::read(config);
+    if (!future.empty()) options.future = folder.write("future.csv", future);
+    return read_table(folder.write("t.csv", text), options);
+  }
+
+  /// A line "KEY,DATE,N" for every `step`th day of a month.
+  static std::string days(const std::string& key, const char* month, int first, int last, int step = 1) {
+    std::string text;
+    for (int day = first; day <= last; day += step)
+      text += concat(key, ",", month, day < 10 ? "-0" : "-", day, ",", day, "\n");
+    return text;
+  }
+
+  static std::vector<Role> roles(const Table& table) {
+    std::vector<Role> all;
+    std::ranges::transform(table.series, std::back_inserter(all), &Series::role);
+    return all;
   }
 
   std::string refusal(const std::string& text, const Strings& settings = {}) {
@@ -31,10 +48,11 @@ class SeriesTable : public ::testing::Test {
     return text;
   }
 
-  static Strings next_times(const Table& table, int64_t count) {
+  static Strings next_times(const Table& table, int64_t count, int64_t series = 0) {
+    const Timeline& timeline = table.timeline_of(series);
     Strings texts;
-    for (const Time time : table.times_around(table.rows(), table.rows(), count))
-      texts.push_back(table.calendar.clock().text(time));
+    for (const Time time : timeline.between(table.rows, table.rows + count))
+      texts.push_back(timeline.calendar.clock().text(time));
     return texts;
   }
 
@@ -101,7 +119,8 @@ TEST_F(SeriesTable, BadTimesNameTheRowAndTheRemedy) {
 TEST_F(SeriesTable, FollowsTheClocksOfAZone) {
   const Strings berlin{"data.time_zone=Europe/Berlin"};
   Strings autumn{"2024-10-27 01:00", "2024-10-27 02:00", "2024-10-27 02:00", "2024-10-27 03:00"};
-  EXPECT_THAT(refusal(with_times(autumn)), HasSubstr("data.time_zone"));
+  EXPECT_THAT(read(with_times(autumn)).values, ElementsAre(0, 1.5, 3));
+  EXPECT_THAT(refusal(with_times({"2024-10-23 01:00", "2024-10-23 02:00", "2024-10-23 02:00"})), HasSubstr("repeats"));
   EXPECT_THAT(read(with_times(autumn), berlin).values, ElementsAre(0, 1, 2, 3));
   std::ranges::reverse(autumn);
   EXPECT_THAT(read(with_times(autumn), berlin).values, ElementsAre(3, 2, 1, 0));
@@ -109,7 +128,7 @@ TEST_F(SeriesTable, FollowsTheClocksOfAZone) {
   EXPECT_THAT(next_times(read(with_times({"2024-03-31 00:00", "2024-03-31 01:00"}), berlin), 1),
               ElementsAre("2024-03-31 03:00:00+02:00"));
   EXPECT_THAT(refusal(with_times({"2024-03-31 01:00", "2024-03-31 02:00"}), berlin), HasSubstr("skipped"));
-  EXPECT_EQ(read(with_times({"2024-03-31 00:00+01:00", "2024-03-31 01:00+01:00", "2024-03-31 03:00+02:00"})).rows(), 3);
+  EXPECT_EQ(read(with_times({"2024-03-31 00:00+01:00", "2024-03-31 01:00+01:00", "2024-03-31 03:00+02:00"})).rows, 3);
   EXPECT_THAT(
       next_times(read(with_times({"2024-03-30 00:00+01:00", "2024-03-31 00:00+01:00", "2024-04-01 00:00+02:00"})), 1),
       ElementsAre("2024-04-02"));
@@ -123,24 +142,24 @@ TEST_F(SeriesTable, SkipsNightsWeekendsAndHolidays) {
     for (const char* hour : {"10:30", "11:30", "14:00", "15:00"}) hours.push_back(concat(days.back(), " ", hour));
   }
   const Table daily = read(with_times(days));
-  EXPECT_EQ(daily.rows(), 8);
-  EXPECT_EQ(daily.calendar.season(), 5);
+  EXPECT_EQ(daily.rows, 8);
+  EXPECT_EQ(daily.timelines[0].calendar.season(), 5);
   EXPECT_THAT(next_times(daily, 2), ElementsAre("2024-07-15", "2024-07-16"));
   EXPECT_THAT(next_times(read(with_times(days), {"data.holidays=[2024-07-15]"}), 1), ElementsAre("2024-07-16"));
 
   hours.erase(hours.begin() + 1);
   const Table hourly = read(with_times(hours));
-  EXPECT_EQ(hourly.rows(), 32);
+  EXPECT_EQ(hourly.rows, 32);
   EXPECT_THAT(hourly.values[1], IsNan());
-  EXPECT_EQ(hourly.calendar.season(), 4);
+  EXPECT_EQ(hourly.timelines[0].calendar.season(), 4);
   EXPECT_THAT(next_times(hourly, 3), ElementsAre("2024-07-15 10:30:00", "2024-07-15 11:30:00", "2024-07-15 14:00:00"));
 }
 
 TEST_F(SeriesTable, WideLongAndNewestFirstAreTheSameTable) {
   const Table wide = read("date,a,b\n2024-01-01,1,10\n2024-01-02,NA,20\n2024-01-04,4,\n2024-01-05,5,50\n");
-  EXPECT_THAT(wide.names, ElementsAre("a", "b"));
+  EXPECT_THAT(wide.names(), ElementsAre("a", "b"));
   EXPECT_THAT(wide.values, ElementsAre(1, IsNan(), IsNan(), 4, 5, 10, 20, IsNan(), IsNan(), 50));
-  EXPECT_THAT(wide.lines, ElementsAre(2, 3, 0, 4, 5));
+  EXPECT_THAT(wide.timelines[0].lines, ElementsAre(2, 3, 0, 4, 5));
   for (const char* text :
        {"Sales\n\n,date,a,note,b\n0,2024-01-05,5,late,50\n1,2024-01-04,4,,\n2,2024-01-02,,ok,20\n3,2024-01-01,1,ok,"
         "10\n",
@@ -148,7 +167,7 @@ TEST_F(SeriesTable, WideLongAndNewestFirstAreTheSameTable) {
         "a,2024-01-05,5\n",
         "Datum;a;b\r\n01.01.2024;1,0;10\r\n02.01.2024;-;20\r\n04.01.2024;4;\r\n05.01.2024;5;50\r\n"})
     EXPECT_EQ(read(text).fingerprint(), wide.fingerprint()) << text;
-  EXPECT_THAT(read("date,store,x,y\n2024-01-01,1,5,6\n2024-01-01,2,7,8\n2024-01-02,1,5,6\n2024-01-02,2,7,8\n").names,
+  EXPECT_THAT(read("date,store,x,y\n2024-01-01,1,5,6\n2024-01-01,2,7,8\n2024-01-02,1,5,6\n2024-01-02,2,7,8\n").names(),
               ElementsAre("1/x", "1/y", "2/x", "2/y"));
 }
 
@@ -184,6 +203,117 @@ TEST_F(SeriesTable, APointThatMayGroupThousandsIsAskedAbout) {
   EXPECT_THAT(read(sales, {"data.decimal=comma"}).values, ElementsAre(921, 1026));
   EXPECT_THAT(read(sales + "2024-01-03;0.875\n").values, ElementsAre(921, 1.026, 0.875));
   EXPECT_THAT(read("date,rate,volume\n2024-01-01,1.026,921\n2024-01-02,1,75\n").values, ElementsAre(1.026, 1, 921, 75));
+}
+
+TEST_F(SeriesTable, SeriesOfOtherDatesOrStepsKeepTheirOwnCalendars) {
+  const std::string rows = days("A", "2024-01", 1, 20) + days("B", "2025-03", 1, 8);
+  for (const char* header : {"unique_id,ds,y\n", "market,date,price\n"}) {
+    const Table table = read(header + rows);
+    EXPECT_THAT(table.names(), ElementsAre("A", "B"));
+    EXPECT_EQ(table.rows, 20);
+    EXPECT_THAT(next_times(table, 1, 0), ElementsAre("2024-01-21"));
+    EXPECT_THAT(next_times(table, 1, 1), ElementsAre("2025-03-09"));
+    EXPECT_EQ(table.values_of(1)[19], 8);
+  }
+  EXPECT_THAT(read("unique_id,ds,y\n" + rows, {"data.one_calendar=true"}).names(), ElementsAre("y"));
+  EXPECT_THAT(read("phase,date,y\n" + days("before", "2024-01", 1, 9) + days("after", "2024-01", 10, 19)).names(),
+              ElementsAre("y"));
+
+  const Table mixed = read("id,date,y\n" + days("daily", "2024-01", 1, 31) + days("slow", "2024-01", 1, 31, 5));
+  EXPECT_THAT(next_times(mixed, 1, 0), ElementsAre("2024-02-01"));
+  EXPECT_THAT(next_times(mixed, 1, 1), ElementsAre("2024-02-05"));
+
+  std::string pivot = "date,old,new\n";
+  for (int day = 10; day < 30; ++day) pivot += concat("2024-01-", day, day < 20 ? ",1,\n" : ",,2\n");
+  const Table wide = read(pivot);
+  EXPECT_EQ(wide.rows, 10);
+  EXPECT_THAT(wide.names(), ElementsAre("new", "old"));
+  EXPECT_THAT(next_times(wide, 1, 1), ElementsAre("2024-01-20"));
+}
+
+TEST_F(SeriesTable, FutureRowsHoldTheKnownCovariates) {
+  const std::string past = "ds,y,price,rain\n2024-01-01,5,1,0.5\n2024-01-02,6,2,0.1\n";
+  const Table inline_rows = read(past + "2024-01-03,,3,\n2024-01-04,,4,\n");
+  EXPECT_THAT(roles(inline_rows), ElementsAre(target, known, Role::past));
+  EXPECT_THAT(next_times(inline_rows, 1), ElementsAre("2024-01-03"));
+  EXPECT_EQ(inline_rows.ahead, 2);
+  EXPECT_EQ(inline_rows.values_of(1)[3], 4);
+  EXPECT_EQ(read(past, {}, "Price;ds\n3;2024-01-03\n4;2024-01-04\n").fingerprint(), inline_rows.fingerprint());
+  EXPECT_THAT(error_of([&] { read(past, {"data.known=rain"}, "ds,price\n2024-01-03,3\n"); }),
+              HasSubstr("future.csv lacks column 4 'rain'"));
+  EXPECT_THAT(error_of([&] { read(past, {}, "ds,price\n2024-01-02,3\n"); }),
+              AllOf(HasSubstr("future.csv:2"), HasSubstr("t.csv:3")));
+
+  const std::string shop =
+      "date,sales,price,holiday\n2024-01-01,5,1.5,0\n2024-01-02,6,2,1\n2024-01-03,,3,0\n2024-01-04,,4,1\n";
+  for (const Strings& settings : {Strings{}, Strings{"data.targets=sales"}, Strings{"data.known=[price,holiday]"}})
+    EXPECT_THAT(roles(read(shop, settings)), ElementsAre(target, known, known));
+  EXPECT_THAT(roles(read("date,north,south\n2024-01-01,5,2\n2024-01-02,,3\n2024-01-03,,4\n")),
+              ElementsAre(target, target));
+}
+
+TEST_F(SeriesTable, CovariatesInWordsBecomeIndicators) {
+  const Table table = read("date,y,open,event\n2024-01-01,5,Yes,\n2024-01-02,6,no,Fair\n2024-01-03,,TRUE,Match\n",
+                           {"data.known=[open,event]"});
+  EXPECT_THAT(table.names(), ElementsAre("y", "open", "event=fair", "event=match"));
+  EXPECT_THAT(table.values, ElementsAre(5, 6, IsNan(), 1, 0, 1, 0, 1, 0, 0, 0, 1));
+}
+
+TEST_F(SeriesTable, DaysWithoutASaleAreZerosOrAskedAbout) {
+  std::string text = "item,date,sales\na,2024-01-01,1\nb,2024-01-01,1\n";
+  for (const int day : {3, 6, 7, 11, 13, 16, 19, 24}) text += days("a", "2024-01", day, day);
+  EXPECT_THAT(refusal(text), AllOf(HasSubstr("'sales' is never 0"), HasSubstr("data.missing")));
+  EXPECT_THAT(read(text, {"data.missing=unknown"}).values_of(0)[1], IsNan());
+  const Table table = read(text, {"data.missing=zero"});
+  EXPECT_EQ(table.rows, 24);
+  EXPECT_EQ(std::accumulate(table.values.begin(), table.values.end(), 0.0), 101);
+  EXPECT_THAT(next_times(table, 1, 1), ElementsAre("2024-01-25"));
+  EXPECT_NO_THROW(read(text + "a,2024-01-25,0\n"));
+}
+
+TEST_F(SeriesTable, WholeNumbersOrNothingServeAsTimes) {
+  for (const char* text :
+       {"t,y\n1,5\n2,6\n3,2001\n4,8\n", "ds;y\n1;5\n2;6,0\n3;2001\n4;8\n", "x,y\n1,5\n2,6\n3,2001\n4,8\n",
+        "y\n5\n6\n2001\n8\n", "day,y\n4,8\n3,2001\n2,6\n1,5\n", "5\n6\n2001\n8\n"}) {
+    const Table table = read(text);
+    EXPECT_THAT(table.values, ElementsAre(5, 6, 2001, 8)) << text;
+    EXPECT_THAT(next_times(table, 1), ElementsAre("5")) << text;
+  }
+  EXPECT_THAT(read("a,b\n1900,2.5\n1850,3\n1999,4\n1900,5\n").names(), ElementsAre("a", "b"));
+  EXPECT_THAT(read("y\n5\n\n7\n8\n9\n").values, ElementsAre(5, IsNan(), 7, 8, 9));
+  EXPECT_THAT(read("id,y\na,1\na,5\nb,3\nb,4\n").values, ElementsAre(1, 5, 3, 4));
+  EXPECT_THAT(next_times(read("step,y\n-10,1\n0,2\n10,3\n"), 1), ElementsAre("20"));
+  EXPECT_THAT(refusal(with_times({"W2 of 24", "W1 of 24"})), HasSubstr("If column 1 'when' holds them"));
+  EXPECT_THAT(refusal(with_times({"20240228", "20240229", "20240230"})), HasSubstr("t.csv:4:"));
+}
+
+TEST_F(SeriesTable, ReadsTheHeaderOfYfinanceAndSeveralKeys) {
+  const std::string rows = "\nDate,,\n2024-01-02,1,2\n2024-01-03,3,4\n";
+  EXPECT_THAT(read("Price,Close,Open\nTicker,PLTR,PLTR" + rows).names(), ElementsAre("Close", "Open"));
+  EXPECT_THAT(read("Price,Close,Close\nTicker,A,B" + rows).names(), ElementsAre("A", "B"));
+  EXPECT_THAT(read("Price,Close,Open\nTicker,A,B" + rows).names(), ElementsAre("A/Close", "B/Open"));
+
+  std::string text = "store,family,date,sales\n";
+  for (const char* key : {"1,fruit", "1,milk", "2,fruit", "2,milk"}) text += days(key, "2024-01", 1, 3);
+  for (const Strings& settings : {Strings{}, Strings{"data.series_column=[store,family]"}})
+    EXPECT_THAT(read(text, settings).names(), ElementsAre("1/fruit", "1/milk", "2/fruit", "2/milk"));
+}
+
+TEST_F(SeriesTable, AKeyInAnotherSpellingIsNamed) {
+  const std::string start = "region,date,y\n" + days("South", "2024-01", 1, 9) + days("North", "2024-01", 1, 8);
+  EXPECT_THAT(refusal(start + "NORTH,2024-01-09,1\n"), HasSubstr("t.csv:19: 'NORTH' is likely a mistake for 'North'"));
+  EXPECT_EQ(read(start + days("NORTH", "2024-01", 1, 8)).series.size(), 3);
+}
+
+TEST_F(SeriesTable, ALongTableMayHaveMoreRowsThanOthers) {
+  std::string text = "id,t,y\n";
+  for (int row = 0; row < 1'002'000; ++row)
+    text.append(std::to_string(row / 1000)).append(",").append(std::to_string(row % 1000)).append(",0.000000000001\n");
+  const Table table = read(text + "1001,1000,7\n");
+  EXPECT_EQ(table.series.size(), 1002);
+  EXPECT_EQ(std::ranges::count(table.values, 1e-12), 1'002'000);
+  EXPECT_EQ(std::ranges::count(table.values, 7), 1);
+  EXPECT_THAT(refusal(text, {"data.series_column=none"}), HasSubstr("more than 1,000,000 rows"));
 }
 
 }  // namespace

@@ -1,0 +1,147 @@
+#include "tasks/forecaster/blend.hpp"
+
+#include <ATen/ATen.h>
+
+#include <cmath>
+
+namespace keel::tasks::forecast {
+namespace {
+
+constexpr double kCoverage = 0.8;
+/// Shares are multiples of its inverse.
+constexpr int kShareSteps = 4;
+/// Of the rows that a record spans by then, after which an error counts half.
+constexpr double kHalfLife = 0.5;
+/// How sharply the errors decide between mixtures, and how much those of other steps and of other series count.
+constexpr double kSharpness = 5;
+constexpr double kOtherSteps = 0.5;
+constexpr double kOtherSeries = 0.3;
+/// For ridge's share, in log-likelihood. It has been fitted to this horizon on all training rows, and can express the
+/// other two baselines, so a few errors should not outweigh it.
+constexpr double kTrustInRidge = 10;
+/// The independent errors that count as much as the stretch of a wider circle: all steps, or all series.
+constexpr double kErrorsOfACircle = 4;
+/// The stretch from n independent errors is wider by this over n.
+constexpr double kMargin = 0.5;
+constexpr double kLeastStretch = 0.1;
+constexpr double kMostStretch = 100;
+
+/// [knots, horizon]: figures are found for the steps 1, 3, 9 and so on, and each step takes from the two nearest.
+at::Tensor knot_weights(int64_t horizon) {
+  const at::Tensor place = at::arange(1, horizon + 1, at::kDouble).log() / std::log(3);
+  return (1 - (place - at::arange(std::ceil(place[-1].item<double>() - 1e-9) + 1).unsqueeze(1)).abs()).clamp_min(0);
+}
+
+/// [mixtures, 4]
+at::Tensor mixtures() {
+  const at::Tensor steps = at::arange(kShareSteps + 1, at::kDouble);
+  const at::Tensor all = at::cartesian_prod({steps, steps, steps, steps});
+  return all.index({all.sum(1) == kShareSteps}) / kShareSteps;
+}
+
+/// [4, origins, targets, horizon]
+at::Tensor candidates_of(const Forecasts& forecasts) {
+  return at::cat({forecasts.quantiles[kMedian].unsqueeze(0), forecasts.simple});
+}
+
+/// What the errors of a record are worth at each start.
+struct Evidence {
+  at::Tensor is_scored;    // [origins, targets, horizon]
+  at::Tensor weights;      // [starts, origins, horizon]
+  at::Tensor knots;        // [knots, horizon]
+  at::Tensor independent;  // [starts, targets, knots]: how many errors, as those of overlapping forecasts go together.
+
+  /// [starts, targets, knots]
+  [[nodiscard]] at::Tensor sum(const at::Tensor& x) const {
+    return at::einsum("oth,soh->sth", {at::where(is_scored, x, 0), weights}).matmul(knots.t());
+  }
+};
+
+Evidence evidence_of(const Forecasts& record, const at::Tensor& truth, const at::Tensor& starts) {
+  const int64_t horizon = truth.size(2);
+  const at::Tensor age = (starts.view({-1, 1, 1}) - record.origins.unsqueeze(1) - at::arange(horizon)).to(at::kDouble);
+  const at::Tensor span = (starts - record.origins[0]).clamp_min(1).view({-1, 1, 1});
+  Evidence found{~(truth + record.mean).isnan(), at::where(age > 0, at::exp2(-age / (kHalfLife * span)), 0),
+                 knot_weights(horizon)};
+  const double stride = record.origins.size(0) > 1 ? (record.origins[1] - record.origins[0]).item<double>() : 1;
+  const at::Tensor of_steps = (stride / at::arange(1, horizon + 1, at::kDouble)).clamp_max(1);
+  found.independent = found.sum(of_steps.expand_as(truth)) / found.knots.sum(1).clamp_min(1);
+  return found;
+}
+
+/// The mean of the mixtures, each weighted by its likelihood under Laplace's distribution.
+at::Tensor shares_of(const at::Tensor& candidates, const at::Tensor& truth, const at::Tensor& floors,
+                     const Evidence& evidence) {
+  const at::Tensor all = mixtures();
+  ops::Tensors errors;
+  for (const at::Tensor& shares : all.unbind())
+    errors.push_back(evidence.sum((at::maximum(at::tensordot(shares, candidates, {0}, {0}), floors) - truth).abs()));
+  const at::Tensor stacked = at::stack(errors);
+  const at::Tensor slack = 1e-6 * stacked.mean(0);
+  const at::Tensor own = -evidence.independent * ((stacked + slack) / (stacked.amin(0) + slack)).log().nan_to_num(0);
+  const at::Tensor of_series = own.mean(3, true);
+  const at::Tensor likelihood = (kSharpness * (own + kOtherSteps * of_series + kOtherSeries * of_series.mean(2, true)) +
+                                 kTrustInRidge * all.select(1, -1).view({-1, 1, 1, 1}))
+                                    .softmax(0);
+  const at::Tensor shares = at::einsum("mstk,mc->sctk", {likelihood, all});
+  // With nothing to go by, the model stands alone.
+  return at::where(evidence.independent.sum({1, 2}).view({-1, 1, 1, 1}) > 0, shares,
+                   at::eye(4, at::kDouble)[0].view({4, 1, 1}));
+}
+
+/// [targets, knots], at one start. `needed` is the stretch with which each interval would just have held the truth.
+at::Tensor stretch_of(const at::Tensor& needed, const Evidence& evidence, int64_t start) {
+  const auto by_target = [](const at::Tensor& x) { return x.transpose(0, 1).flatten(1); };
+  const auto [sorted, order] = by_target(needed.nan_to_num(0).clamp(kLeastStretch, kMostStretch).log()).sort(1);
+  const auto quantile = [&](const at::Tensor& of_steps) {
+    const at::Tensor cumulated =
+        by_target(evidence.is_scored * (evidence.weights[start] * of_steps).unsqueeze(1)).gather(1, order).cumsum(1);
+    return sorted.gather(1, at::searchsorted(cumulated, kCoverage * cumulated.slice(1, -1)));
+  };
+  ops::Tensors by_knot;
+  for (const at::Tensor& of_steps : evidence.knots.unbind()) by_knot.push_back(quantile(of_steps));
+  const auto toward = [](const at::Tensor& wider, const at::Tensor& own, const at::Tensor& count) {
+    return at::lerp(wider, own, count / (count + kErrorsOfACircle));
+  };
+  const at::Tensor counts = evidence.independent[start];
+  const at::Tensor count = counts.sum(1, true);
+  const at::Tensor own = quantile(at::ones({}));
+  const at::Tensor of_series = toward(((own * count).sum() / count.sum()).nan_to_num(0), own, count);
+  return toward(of_series, at::cat(by_knot, 1), counts).exp() * (1 + kMargin / (1 + counts));
+}
+
+}  // namespace
+
+Blend::Blend(const Forecasts& record, const at::Tensor& truth, const at::Tensor& floors,
+             const std::vector<int64_t>& starts)
+    : starts_(at::tensor(starts)), horizon_(truth.size(2)) {
+  const Evidence evidence = evidence_of(record, truth, starts_);
+  const at::Tensor candidates = candidates_of(record);
+  shares_ = shares_of(candidates, truth, floors, evidence);
+  const at::Tensor& deciles = record.quantiles;
+  ops::Tensors stretches;
+  for (int64_t start = 0; start < starts_.size(0); ++start) {
+    const at::Tensor error =
+        truth - at::maximum((shares_[start].matmul(evidence.knots).unsqueeze(1) * candidates).sum(0), floors);
+    stretches.push_back(stretch_of(
+        (error / (at::where(error > 0, deciles[kHigh], deciles[kLow]) - deciles[kMedian])).abs(), evidence, start));
+  }
+  stretch_ = at::stack(stretches);
+}
+
+void Blend::apply(Forecasts& forecasts, const at::Tensor& floors) const {
+  const at::Tensor start = at::searchsorted(starts_, forecasts.origins, false, true) - 1;
+  const at::Tensor knots = knot_weights(horizon_);
+  const at::Tensor shares = shares_.index_select(0, start).matmul(knots).transpose(0, 1);
+  const at::Tensor median = forecasts.quantiles[kMedian];
+  const at::Tensor mixed = (shares * candidates_of(forecasts)).sum(0);
+  forecasts.mean = mixed + shares[0] * (forecasts.mean - median);
+  forecasts.quantiles =
+      at::maximum(mixed, floors) + stretch_.index_select(0, start).matmul(knots) * (forecasts.quantiles - median);
+}
+
+at::Tensor Blend::shares() const { return shares_[-1].matmul(knot_weights(horizon_)).mean(2); }
+
+at::Tensor Blend::stretch() const { return stretch_[-1].matmul(knot_weights(horizon_)).mean(1); }
+
+}  // namespace keel::tasks::forecast
