@@ -100,10 +100,10 @@ std::optional<int> rank_as_times(const Sheet& sheet, size_t column) {
   const std::set<int64_t> steps = first_steps(sheet, column);
   const bool may_be_years =
       !steps.empty() && (*steps.begin() >= 0 || *steps.rbegin() <= 0) && *steps.begin() >= -10 && *steps.rbegin() <= 10;
+  int64_t next = read_count(first).value_or(0);
+  const auto counts_on = [&](std::string_view cell) { return read_count(cell) == next++; };
   if (share(is_time) > 0.5 && (first.size() > 4 || may_be_years)) return 9;
-  return column == 0 && sheet.rows.size() > 3 && steps == std::set<int64_t>{1} && share(read_count) == 1
-             ? std::optional(10)
-             : std::nullopt;
+  return column == 0 && sheet.rows.size() > 3 && share(counts_on) == 1 ? std::optional(10) : std::nullopt;
 }
 
 std::optional<size_t> find_numbered_times(const Sheet& sheet) {
@@ -152,7 +152,9 @@ Sheet read_series_sheet(const fs::path& path, const TableOptions& options) {
   table::Schema schema = schema_of_times(options);
   table::Schema of_numbers = schema;
   of_numbers.key.accepts = is_value;
-  of_numbers.is_header = [](const Strings& cells) { return std::ranges::none_of(cells, is_value); };
+  of_numbers.is_header = [](const Strings& cells) {
+    return std::ranges::none_of(cells, is_value) && !std::ranges::all_of(cells, table::is_missing);
+  };
   if (options.time.format.empty()) schema.otherwise = &of_numbers;
   schema.streams = true;
   return table::read_sheet(path, schema, options.encoding, [&](const Sheet& top, int64_t rows) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "core/characters.hpp"
 #include "core/error.hpp"
 #include "data/table/cells.hpp"
 #include "data/table/columns.hpp"
@@ -43,10 +42,14 @@ struct Candidate {
   bool is_named;
 };
 
-bool is_identifier(std::string_view name) {
-  return name.ends_with("_id") || name.ends_with(" id") || name.ends_with("Id") || name.ends_with("ID") ||
-         is_among(table::name_key(name),
-                  {"id", "uniqueid", "itemid", "seriesid", "sensorid", "storeid", "series", "symbol", "ticker", "sku"});
+bool has_empty_cell(const Sheet& sheet, size_t column) {
+  return std::ranges::any_of(sheet.rows, [&](const table::Record& row) { return row.cell(column).empty(); });
+}
+
+/// A "name" may be that of a holiday, or of who was on duty.
+bool is_surely_key(const Sheet& sheet, const Candidate& candidate) {
+  return candidate.is_named && !has_empty_cell(sheet, candidate.column) &&
+         (table::name_key(column_name(sheet, candidate.column)) != "name" || candidate.rows.is_in_blocks());
 }
 
 bool may_be_key(const Sheet& sheet, size_t column, const std::vector<size_t>& taken) {
@@ -92,16 +95,21 @@ std::vector<size_t> keys_against_repeats(const Sheet& sheet, const std::vector<C
                      " could name each row's series; choose one with data.series_column (--series-column)");
   }
   std::vector<size_t> columns;
-  Partition so_far = times;
-  for (const Candidate& candidate : candidates) {
-    if (found != nullptr && &candidate != found && !candidate.is_named) continue;
-    Partition finer = so_far.split_by(candidate.rows);
-    if (&candidate != found && (finer.parts == so_far.parts || (found != nullptr && &candidate < found))) continue;
-    so_far = std::move(finer);
+  Partition keys = Partition::by(sheet.rows.size(), [](size_t) { return 0; });
+  const auto add = [&](const Candidate& candidate) {
+    keys = keys.split_by(candidate.rows);
     columns.push_back(candidate.column);
+  };
+  if (found != nullptr) add(*found);
+  for (const Candidate& candidate : candidates) {
+    const Partition finer = keys.split_by(candidate.rows);
+    // Two stores may have an item at different times.
+    if (is_surely_key(sheet, candidate) ? finer.parts > keys.parts
+                                        : found == nullptr && times.split_by(finer).parts > times.split_by(keys).parts)
+      add(candidate);
   }
   std::ranges::sort(columns);
-  return 10 * so_far.repeats() > sheet.rows.size() ? std::vector<size_t>() : columns;
+  return 10 * times.split_by(keys).repeats() > sheet.rows.size() ? std::vector<size_t>() : columns;
 }
 
 /// Whether the time jumps, by more than it ever does otherwise, wherever the blocks of `rows` meet.
@@ -126,8 +134,11 @@ bool jumps_between(const Sheet& sheet, const Partition& rows, const TimeColumns&
 }  // namespace
 
 bool names_series(std::string_view name) {
-  return is_identifier(name) || is_among(table::name_key(name), {"variable", "item", "sensor", "store", "storenbr",
-                                                                 "station", "name", "product", "dept", "shop", "site"});
+  return name.ends_with("_id") || name.ends_with(" id") || name.ends_with("Id") || name.ends_with(" ID") ||
+         name.ends_with("_ID") ||
+         is_among(table::name_key(name), {"id",     "uniqueid", "itemid", "seriesid", "sensorid", "storeid", "storenbr",
+                                          "series", "symbol",   "ticker", "sku",      "variable", "item",    "sensor",
+                                          "store",  "station",  "name",   "product",  "dept",     "shop",    "site"});
 }
 
 bool may_be_long(const Sheet& sheet, const TableOptions& options, const std::vector<size_t>& taken) {
@@ -150,16 +161,16 @@ std::vector<size_t> find_key_columns(const Sheet& sheet, const TableOptions& opt
 
   // The series have few times in common, or none. A column may as well be a note on the rows of a single one.
   std::vector<size_t> columns;
-  for (const auto& [column, parts, is_named] : candidates) {
-    const auto is_empty = [&](const table::Record& row) { return row.cell(column).empty(); };
-    if ((parts.parts == 1 && !sheet.is_top) || std::ranges::any_of(sheet.rows, is_empty)) continue;
-    const bool settles_repeats =
-        times.date && 50 * by_time.repeats() > rows + 100 && by_time.split_by(parts).repeats() == 0;
-    if (is_identifier(column_name(sheet, column)) ||
-        (is_named && (parts.is_in_blocks() || table::name_key(column_name(sheet, column)) != "name")) ||
-        (columns.empty() &&
-         (settles_repeats || (times.date && parts.is_in_blocks() && jumps_between(sheet, parts, times, options.time)))))
-      columns.push_back(column);
+  for (const Candidate& candidate : candidates) {
+    const Partition& parts = candidate.rows;
+    if (parts.parts == 1 && !sheet.is_top) continue;
+    const auto tells_apart = [&] {
+      if (50 * by_time.repeats() > rows + 100 && by_time.split_by(parts).repeats() == 0) return true;
+      return parts.parts > 1 && parts.is_in_blocks() && jumps_between(sheet, parts, times, options.time);
+    };
+    if (is_surely_key(sheet, candidate) ||
+        (columns.empty() && times.date && !has_empty_cell(sheet, candidate.column) && tells_apart()))
+      columns.push_back(candidate.column);
   }
   std::ranges::sort(columns);
   return columns;

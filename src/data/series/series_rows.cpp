@@ -55,7 +55,9 @@ class RowReader {
 
     Times found{.clock = {.counts = true}};
     if (layout.times.date && !rows_.clock.counts) {
-      found = read_times(cells, options_.time, sheet.name);
+      TimeOptions time = options_.time;
+      time.are_dates = table::name_key(column_name(sheet, *layout.times.date)) == "date";
+      found = read_times(cells, time, sheet.name);
     } else {
       for (const TimeCell& cell : cells) {
         require(read_count(cell.text).has_value(), sheet.name, ":", cell.line,

@@ -173,7 +173,7 @@ std::vector<Reading> read_all(const std::vector<TimeCell>& cells, const TimeOpti
 }
 
 /// Years and compact dates are whole numbers too, even if a few of them are mistyped.
-std::optional<Times> read_counts(const std::vector<TimeCell>& cells) {
+std::optional<Times> read_counts(const std::vector<TimeCell>& cells, bool are_dates) {
   Times found{.clock = {.counts = true}};
   size_t dates = 0;
   for (const TimeCell& cell : cells) {
@@ -181,6 +181,13 @@ std::optional<Times> read_counts(const std::vector<TimeCell>& cells) {
     if (!count) return std::nullopt;
     dates += is_time(cell.text) ? 1 : 0;
     found.times.push_back({*count * kSecond});
+  }
+  constexpr Micros kSpreadsheetEpoch = 25'569 * kSecond;  // The number of 1970-01-01.
+  if (are_dates && std::ranges::all_of(found.times, [](Time time) {
+        return time.instant > 10'000 * kSecond && time.instant < 80'000 * kSecond;
+      })) {
+    for (Time& time : found.times) time.instant = (time.instant - kSpreadsheetEpoch) / kSecond * kDay;
+    return Times{found.times};
   }
   const bool are_long = cells[0].text.size() == 8 && dates > 0;
   return are_long || 10 * dates >= 9 * cells.size() ? std::nullopt : std::optional(found);
@@ -201,7 +208,8 @@ bool is_time(std::string_view cell) {
 }
 
 Times read_times(const std::vector<TimeCell>& cells, const TimeOptions& options, const std::string& source) {
-  if (std::optional<Times> counted = options.format.empty() ? read_counts(cells) : std::nullopt) return *counted;
+  if (std::optional<Times> counted = options.format.empty() ? read_counts(cells, options.are_dates) : std::nullopt)
+    return *counted;
   Times found{.clock = {options.zone, !options.zone.empty()}};
   Clock& clock = found.clock;
   clock.require_known_zone();

@@ -15,6 +15,7 @@ struct TimeOptions {
   std::string format;  ///< As for strptime. If empty, the usual ones are tried.
   DateOrder order = DateOrder::unknown;
   std::string zone;
+  bool are_dates = false;  ///< Whether the header says so. Numbers near 45,000 are then a spreadsheet's days.
 };
 
 struct TimeCell {

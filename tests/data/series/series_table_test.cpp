@@ -283,6 +283,8 @@ TEST_F(SeriesTable, WholeNumbersOrNothingServeAsTimes) {
   EXPECT_THAT(read("y\n5\n\n7\n8\n9\n").values, ElementsAre(5, IsNan(), 7, 8, 9));
   EXPECT_THAT(read("id,y\na,1\na,5\nb,3\nb,4\n").values, ElementsAre(1, 5, 3, 4));
   EXPECT_THAT(next_times(read("step,y\n-10,1\n0,2\n10,3\n"), 1), ElementsAre("20"));
+  EXPECT_THAT(next_times(read("Date,y\n45292,1\n45293,2\n"), 1), ElementsAre("2024-01-03"));
+  EXPECT_EQ(read("a,b\n1,1\n2,1\n3,1\n4,1\n2,1\n").series.size(), 2);
   EXPECT_THAT(refusal(with_times({"W2 of 24", "W1 of 24"})), HasSubstr("If column 1 'when' holds them"));
   EXPECT_THAT(refusal(with_times({"20240228", "20240229", "20240230"})), HasSubstr("t.csv:4:"));
 }
@@ -297,6 +299,9 @@ TEST_F(SeriesTable, ReadsTheHeaderOfYfinanceAndSeveralKeys) {
   for (const char* key : {"1,fruit", "1,milk", "2,fruit", "2,milk"}) text += days(key, "2024-01", 1, 3);
   for (const Strings& settings : {Strings{}, Strings{"data.series_column=[store,family]"}})
     EXPECT_THAT(read(text, settings).names(), ElementsAre("1/fruit", "1/milk", "2/fruit", "2/milk"));
+  text = "store,item,date,sales\n" + days("1,a", "2024-01", 1, 3) + days("1,b", "2024-01", 1, 3);
+  EXPECT_THAT(read(text + days("2,a", "2024-01", 4, 6) + days("2,b", "2024-01", 4, 6)).names(),
+              ElementsAre("1/a", "1/b", "2/a", "2/b"));
 }
 
 TEST_F(SeriesTable, AKeyInAnotherSpellingIsNamed) {
