@@ -17,6 +17,7 @@ find_package(Threads REQUIRED)
 find_package(yaml-cpp REQUIRED)
 find_package(ZLIB REQUIRED)
 find_library(CCTZ_LIBRARY cctz REQUIRED)
+find_library(SENTENCEPIECE_LIBRARY sentencepiece REQUIRED)
 find_library(CSV_LIBRARY csv REQUIRED)
 find_library(ONIGURUMA_LIBRARY onig REQUIRED)
 find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
@@ -36,7 +37,7 @@ keel_layer(core PUBLIC Threads::Threads nlohmann_json::nlohmann_json
 target_compile_definitions(keel_core PRIVATE KEEL_VERSION="${PROJECT_VERSION}")
 keel_layer(data PUBLIC keel_core EXCEPT data/text/arrow/parquet_module.cpp
            PRIVATE ZLIB::ZLIB ${ZSTD_LIBRARY} ${CSV_LIBRARY} ${ONIGURUMA_LIBRARY} ${UTF8PROC_LIBRARY} ${CMAKE_DL_LIBS})
-target_link_libraries(keel_data PRIVATE keel_resources ${CCTZ_LIBRARY})
+target_link_libraries(keel_data PRIVATE keel_resources ${CCTZ_LIBRARY} ${SENTENCEPIECE_LIBRARY} OpenSSL::Crypto)
 keel_layer(chem PUBLIC keel_data)
 
 # keel_ops leaves the choice of kernels to the program: the tests also link them emulated on the CPU.

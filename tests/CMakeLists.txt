@@ -118,7 +118,7 @@ set(suites hugging_face_test.Small hugging_face_test.Published torch_ops_test.Cp
 list(APPEND suites families_test.Cpu families_test.Gpu lora_test.Cpu muon_test.Cpu)
 list(APPEND suites chat_test.Small chat_test.SmolLm finetuning_peer_test.Cpu)
 list(APPEND suites templates_test.Published preferences_test.AgainstTrl gguf_test.InLlamaCpp)
-list(APPEND suites chronos_test.Tiny chronos_test.Published)
+list(APPEND suites chronos_test.Tiny chronos_test.Published t5_test.Tiny t5_test.Published)
 if(KEEL_WITH_GLOO)
   list(APPEND suites torchrun_test.Cpu torchrun_test.TwoAgents)
 endif()

@@ -79,7 +79,9 @@ struct TrainedModel {
   [[nodiscard]] const OwnTask& task_as(const TaskSpec& own) const {
     require(job.settings.spec == &own, run.path().string(), " is ", job.settings.spec->title,
             ", and this command takes ", own.title);
-    return dynamic_cast<const OwnTask&>(*job.task);
+    const auto* task = dynamic_cast<const OwnTask*>(job.task.get());
+    require(task != nullptr, run.path().string(), " is of a model.family that this command or option does not take");
+    return *task;
   }
 
   run::RunFolder run;

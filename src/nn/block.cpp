@@ -59,8 +59,9 @@ void Block::operator()(Residual& stream, const PositionInfo& positions, const Kv
     const ops::KeyValue& keys = memory->layers[index_];
     const bool decoding =
         cache != nullptr && positions.documents->length() == 1 && pass.backend != ops::Backend::reference;
-    add(decoding ? cross_->attention.decode(normed, keys, memory->decode_layout, pass)
-                 : cross_->attention(normed, keys, positions.documents->batch(), {}, pass));
+    add(memory->attend ? cross_->attention(normed, keys, memory->attend, pass)
+        : decoding     ? cross_->attention.decode(normed, keys, memory->decode_layout, pass)
+                       : cross_->attention(normed, keys, positions.documents->batch(), {}, pass));
   }
   if (feed_forward_) add(feed_forward_->layers(feed_forward_->norm, stream, pass), feed_forward_->post_norm);
 }

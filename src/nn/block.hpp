@@ -12,6 +12,7 @@ namespace keel::nn {
 struct Memory {
   std::vector<ops::KeyValue> layers;
   ops::Documents decode_layout;
+  MultiheadAttention::Attend attend;  ///< For a model that masks or scales in its own way.
 };
 
 /// The pre-norm transformer block of every model: self-attention, perhaps cross-attention, and a feed-forward part.

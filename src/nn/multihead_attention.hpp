@@ -8,6 +8,8 @@ namespace keel::nn {
 
 class MultiheadAttention {
  public:
+  using Attend = std::function<at::Tensor(const at::Tensor& q, const ops::KeyValue& keys)>;
+
   MultiheadAttention(Parameters& parameters, const std::string& name, const ops::HeadShape& heads,
                      const BlockShape& shape);
 
@@ -17,6 +19,9 @@ class MultiheadAttention {
   /// `key_mask` is an optional bool [batch, count], true for the keys that count: at least one in each row.
   at::Tensor operator()(const at::Tensor& x, const ops::KeyValue& keys, int64_t batch, const at::Tensor& key_mask,
                         const Pass& pass) const;
+
+  /// The same with the attention itself given.
+  at::Tensor operator()(const at::Tensor& x, const ops::KeyValue& keys, const Attend& attend, const Pass& pass) const;
 
   /// The same for one query per row, on the decoding kernel. `decode_layout` places that query after all tokens.
   [[nodiscard]] at::Tensor decode(const at::Tensor& x, const ops::KeyValue& keys, const ops::Documents& decode_layout,

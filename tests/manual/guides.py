@@ -38,12 +38,11 @@ keel() {
 launch() { while [[ $1 != keel ]]; do shift; done; "$@"; }
 torchrun() { launch "$@"; }
 mpirun() { launch "$@"; }
-hf() { test -d smol; }
 pip() { :; }
 scripts/get-data() { test -f data/supercon.csv; }
 scripts/source-corpus() { test -f "$1/train.jsonl"; }
 """
-SHORTER = {r"(--passkey|--attention-mass) \S+": r"\1 1024", r"--trials \d+": "--trials 1", r"tune \S+": "tune smol"}
+SHORTER = {r"(--passkey|--attention-mass) \S+": r"\1 1024", r"--trials \d+": "--trials 1", r"HuggingFaceTB/\S+": "smol"}
 
 
 def blocks(page: Path, *languages: str) -> list[tuple[str, str]]:

@@ -96,8 +96,9 @@ void read_window_layers(Config& config, nn::StackConfig& decoder) {
   }
 }
 
-/// They go by the names that `transformers` gives the family's linear maps.
-void read_lora_targets(Config& config, CausalLmConfig& model) {
+}  // namespace
+
+void read_lora_targets(Config& config, const std::function<std::vector<Stacked>()>& layout, nn::LoraConfig& lora) {
   const Strings given = config.texts("lora.targets");
   std::set<std::string> wanted(given.begin(), given.end());
   if (wanted.contains("all-linear")) wanted.clear();
@@ -105,13 +106,13 @@ void read_lora_targets(Config& config, CausalLmConfig& model) {
   if (wanted.empty()) return;
   constexpr std::string_view kBlock = "decoder.blocks.0";
   std::set<std::string> known;
-  for (const Stacked& stacked : hf_layout(model, 0)) {
+  for (const Stacked& stacked : layout()) {
     const std::string own = module_of(stacked.name);
     if (!own.starts_with(kBlock) || own.ends_with("norm")) continue;
     for (int64_t part = 0; part < std::ssize(stacked.parts); ++part) {
       const std::string module = module_of(stacked.parts[part].name);
       if (wanted.contains(*known.insert(module.substr(module.rfind('.') + 1)).first))
-        model.lora.targets.emplace_back(own.substr(kBlock.size()), part);
+        lora.targets.emplace_back(own.substr(kBlock.size()), part);
     }
   }
   for (const std::string& name : wanted) {
@@ -119,8 +120,6 @@ void read_lora_targets(Config& config, CausalLmConfig& model) {
                  concat("expected some of ", join({known.begin(), known.end()}, ", "), ", found '", name, "'"));
   }
 }
-
-}  // namespace
 
 CausalLmConfig CausalLmConfig::read(Config& config, int64_t default_max_length) {
   CausalLmConfig model;
@@ -143,7 +142,7 @@ CausalLmConfig CausalLmConfig::read(Config& config, int64_t default_max_length) 
   model.lora = {config.integer("lora.rank", 0, 0, 1024), config.number("lora.alpha", 0, kNonNegative),
                 read_indices(config, "lora.tokens", "token ids"),
                 config.number("lora.dropout", 0, {0, 1, false, true})};
-  read_lora_targets(config, model);
+  read_lora_targets(config, [&] { return hf_layout(model, 0); }, model.lora);
   if (model.lora.alpha == 0) model.lora.alpha = 2 * static_cast<double>(model.lora.rank);
   return model;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "models/import/stored_weights.hpp"
 #include "nn/stack.hpp"
 
 namespace keel::models {
@@ -23,5 +24,8 @@ struct CausalLmConfig {
   std::optional<int64_t> bos_token;
   std::optional<int64_t> pad_token;
 };
+
+/// They go by the names that `transformers` gives the linear maps of the `layout`.
+void read_lora_targets(Config& config, const std::function<std::vector<Stacked>()>& layout, nn::LoraConfig& lora);
 
 }  // namespace keel::models

@@ -90,7 +90,7 @@ Json keel_architecture_config(const CausalLmConfig& model, int64_t table_rows) {
 nn::LazyTensors keel_architecture_tensors(const nn::LazyTensors& weights, const CausalLmConfig& model,
                                           int64_t table_rows) {
   nn::LazyTensors tensors;
-  for (const auto& [name, stored] : merged(weights, model)) {
+  for (const auto& [name, stored] : merged(weights, hf_form(model, 0))) {
     const bool is_table = name == "embedding" || name == "head.weight";
     // An embedding is a module there.
     tensors[name.ends_with("embedding") ? name + ".weight" : name] = is_table ? stored.rows(0, table_rows) : stored;

@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "commands/starting_weights.hpp"
+#include "core/characters.hpp"
 #include "tasks/language_model/recall.hpp"
 
 namespace keel::tasks::lm {
@@ -42,16 +43,6 @@ void read_weights(Config& config, LmDataConfig& data) {
   }
 }
 
-fs::path origin_run(Config config) {
-  const std::vector<fs::path> weights = config.paths("train.init_from");
-  if (weights.empty()) return {};
-  // A run's config takes the files beside it, and another model may lie where its train.init_from points by now.
-  const fs::path holder = fs::path(config.text("data.tokenizer", "")).parent_path();
-  const bool is_beside = config.is_overridden("data.tokenizer") && !config.is_overridden("train.init_from") &&
-                         run::RunFolder::is_run(holder);
-  return is_beside ? holder : commands::run_of_weights(weights.front());
-}
-
 /// Weights that are tuned on longer sequences than they were made for learn to handle them.
 void grow_max_length(Config& config, LmConfig& own) {
   const bool is_tuned =
@@ -62,6 +53,18 @@ void grow_max_length(Config& config, LmConfig& own) {
 }
 
 }  // namespace
+
+fs::path origin_run(Config config) {
+  const std::vector<fs::path> weights = config.paths("train.init_from");
+  if (weights.empty()) return {};
+  // A run's config takes the files beside it, and another model may lie where its train.init_from points by now.
+  const fs::path holder = fs::path(config.text("data.tokenizer", "")).parent_path();
+  const bool is_beside = config.is_overridden("data.tokenizer") && !config.is_overridden("train.init_from") &&
+                         run::RunFolder::is_run(holder);
+  return is_beside ? holder : commands::run_of_weights(weights.front());
+}
+
+bool is_t5(Config config) { return lower_case(config.text("model.family", "")) == "t5"; }
 
 LmConfig LmConfig::read(Config& config) {
   LmConfig result;

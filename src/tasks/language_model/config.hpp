@@ -26,13 +26,19 @@ struct LmDataConfig {
   int64_t recall_facts = 0;    ///< Per training sequence.
 };
 
+/// The run that one with this config is tuned from; empty if there is none.
+fs::path origin_run(Config config);
+
+/// That family has a config and a task of its own.
+bool is_t5(Config config);
+
 struct LmConfig {
   static LmConfig read(Config& config);
 
   models::CausalLmConfig model;
   LmDataConfig data;
   double beta = 0.1;  ///< Of DPO.
-  fs::path origin;    ///< The run that this one is tuned from; empty if there is none.
+  fs::path origin;
 };
 
 }  // namespace keel::tasks::lm

@@ -5,6 +5,7 @@
 #include "core/log.hpp"
 #include "data/text/tokenizer_files.hpp"
 #include "data/text/whole_file.hpp"
+#include "models/t5/t5_files.hpp"
 #include "models/transformer/hf_export.hpp"
 #include "models/transformer/hf_keel_export.hpp"
 #include "tasks/language_model/commands.hpp"
@@ -13,6 +14,7 @@
 #include "tasks/language_model/pending_output.hpp"
 #include "tasks/language_model/source.hpp"
 #include "tasks/language_model/spec.hpp"
+#include "tasks/language_model/t5_task.hpp"
 #include "tasks/language_model/task.hpp"
 
 namespace keel::tasks::lm {
@@ -45,46 +47,90 @@ Json special_ids(const LmTask& task, const fs::path& run) {
           {"pad_token_id", model.pad_token ? Json(*model.pad_token) : Json()}};
 }
 
+/// A run's model in the terms of `transformers`.
+struct Exported {
+  Json config;
+  Json ids;
+  models::HfForm form;
+  std::function<nn::LazyTensors(const nn::LazyTensors&)> tensors;
+  text::TokenizerFiles tokenizer;
+  int64_t first_barred = 0;  ///< From this id on, up to `rows`.
+  int64_t rows = 0;
+  bool is_own_architecture = false;
+  std::function<models::PeftBase(const std::string& folder, const std::string& model_type)> peft_base;
+};
+
+Exported exported(const LmTask& task, const fs::path& run) {
+  const models::CausalLmConfig& model = task.config().model;
+  const LmDataConfig& data = task.config().data;
+  // transformers would predict padding like any token. So keel's own is cut off, and one that was asked for is barred.
+  const int64_t rows = std::max(model.vocabulary, task.vocabulary());
+  const bool is_own = models::needs_keel_architecture(model);
+  text::TokenizerFiles files = text::exported_tokenizer(data.tokenizer, data.tokenizing);
+  if (!data.chat_template.empty())
+    files["chat_template.jinja"] = text::read_whole(data.chat_template, text::kSettingsLimit);
+  const models::HfForm form = models::hf_form(model, rows);
+  return {is_own ? models::keel_architecture_config(model, rows) : models::hf_config(model, rows),
+          special_ids(task, run),
+          form,
+          [=](const nn::LazyTensors& weights) {
+            return is_own ? models::keel_architecture_tensors(weights, model, rows) : models::hf_tensors(weights, form);
+          },
+          files,
+          task.vocabulary(),
+          rows,
+          is_own,
+          [=](const std::string& folder, const std::string& type) {
+            return models::PeftBase{folder, models::text_module_of(model, type)};
+          }};
+}
+
+Exported exported(const T5Task& task) {
+  using models::T5Config;
+  const models::HfForm form = models::hf_form(task.config().model);
+  return {
+      .config = models::hf_config(task.config().model),
+      .ids = {{"bos_token_id", Json()}, {"eos_token_id", T5Config::kEndToken}, {"pad_token_id", T5Config::kStartToken}},
+      .form = form,
+      .tensors = [=](const nn::LazyTensors& weights) { return models::hf_tensors(weights, form); },
+      .tokenizer = text::read_tokenizer_files(task.config().tokenizer),
+      .peft_base = [](const std::string& folder,
+                      const std::string&) { return models::PeftBase{folder, "", "SEQ_2_SEQ_LM"}; }};
+}
+
 /// Writes a run's model or its adapters into folders.
 class Exporter {
  public:
-  Exporter(const LmTask& task, const fs::path& run, const PendingOutput& pending)
-      : task_(task),
-        model_(task.config().model),
+  Exporter(Exported model, const fs::path& run, const PendingOutput& pending)
+      : model_(std::move(model)),
         source_(Source::of_run(run)),
         base_checksum_(run::model_checksum(run / run::kBaseFolder)),
-        ids_(special_ids(task, run)),
-        // transformers would predict padding like any token. So keel's own is cut off, and one that was asked for is
-        // barred.
-        rows_(std::max(model_.vocabulary, task.vocabulary())),
-        is_own_(models::needs_keel_architecture(model_)),
-        config_((is_own_ ? models::keel_architecture_config : models::hf_config)(model_, rows_)),
         pending_(pending) {}
 
-  [[nodiscard]] bool is_own_architecture() const { return is_own_; }
-  [[nodiscard]] std::string architecture() const { return config_["architectures"][0]; }
+  [[nodiscard]] bool is_own_architecture() const { return model_.is_own_architecture; }
+  [[nodiscard]] std::string architecture() const { return model_.config["architectures"][0]; }
 
   /// The source's. But LoRA's updates are often smaller than a step of a 16-bit weight, which would round them away.
-  [[nodiscard]] std::string usual_precision() const { return model_.lora.rank > 0 ? "fp32" : source_precision(); }
+  [[nodiscard]] std::string usual_precision() const { return model_.form.lora.rank > 0 ? "fp32" : source_precision(); }
 
   void write_model(const fs::path& folder, const nn::LazyTensors& weights, const std::string& precision) const {
     const WeightType type = weight_type(precision);
-    Json config = config_;
+    Json config = model_.config;
     config["torch_dtype"] = type.name;  // Versions 4 and 5 both read this spelling.
-    config.update(ids_);
+    config.update(model_.ids);
     write_companions(folder);
     write_file(folder / "config.json", json_text(config));
-    const auto tensors = is_own_ ? models::keel_architecture_tensors : models::hf_tensors;
-    write_weights(folder / "model.safetensors", tensors(weights, model_, rows_), type.dtype, pending_);
+    write_weights(folder / "model.safetensors", model_.tensors(weights), type.dtype, pending_);
   }
 
   /// `folder` will be moved to `target`. `frozen` has the names of the base's weights.
   void write_adapter(const fs::path& folder, const fs::path& target, const nn::LazyTensors& weights,
                      const nn::TensorMap& frozen, const std::string& precision) const {
-    require(!is_own_, "PEFT has no adapters for this model's fused projections; leave out --adapter");
+    require(!model_.is_own_architecture,
+            "PEFT has no adapters for this model's fused projections; leave out --adapter");
     const models::PeftBase base =
         adapts_original() ? original_base(target) : write_base(folder, target, weights, frozen);
-    const models::PeftAdapter adapter = models::peft_adapter(weights, model_, base);
+    const models::PeftAdapter adapter = models::peft_adapter(weights, model_.form, base);
     write_companions(folder);
     write_file(folder / "adapter_config.json", json_text(adapter.config));
     write_weights(folder / "adapter_model.safetensors", adapter.tensors, weight_type(precision).dtype, pending_);
@@ -100,7 +146,7 @@ class Exporter {
       config.erase("max_position_embeddings");
       return config;
     };
-    return settings(source_->original->config) == settings(config_);
+    return settings(source_->original->config) == settings(model_.config);
   }
 
   [[nodiscard]] models::PeftBase original_base(const fs::path& target) const {
@@ -111,7 +157,7 @@ class Exporter {
     if (!fs::exists(original.folder))
       log::warning("the adapters belong on the model that was in ", original.folder,
                    "; say where it is now in base_model_name_or_path of adapter_config.json");
-    return {original.folder, original.model_type};
+    return model_.peft_base(original.folder, original.model_type);
   }
 
   [[nodiscard]] models::PeftBase write_base(const fs::path& folder, const fs::path& target, nn::LazyTensors weights,
@@ -120,42 +166,37 @@ class Exporter {
               (target / kAdapterBaseFolder).string());
     std::erase_if(weights, [&](const auto& named) { return !frozen.contains(named.first); });
     write_model(folder / kAdapterBaseFolder, weights, "fp32");
-    return {target / kAdapterBaseFolder, config_["model_type"]};
+    return model_.peft_base(target / kAdapterBaseFolder, model_.config["model_type"]);
   }
 
   /// The tokenizer's files and generation_config.json.
   void write_companions(const fs::path& folder) const {
     make_folders(folder);
-    const LmDataConfig& data = task_.config().data;
-    text::TokenizerFiles files = text::exported_tokenizer(data.tokenizer, data.tokenizing);
-    if (!data.chat_template.empty())
-      files["chat_template.jinja"] = text::read_whole(data.chat_template, text::kSettingsLimit);
-    for (const auto& [name, content] : files) write_file(folder / name, content);
+    for (const auto& [name, content] : model_.tokenizer) write_file(folder / name, content);
 
     Json generation = source_ ? source_->generation : Json::object();
-    generation.update(ids_);
+    generation.update(model_.ids);
+    if (const char* key = "decoder_start_token_id"; model_.config.contains(key)) generation[key] = model_.config[key];
     std::set<int64_t> barred =
         reading_fields("suppress_tokens", [&] { return generation.value("suppress_tokens", std::set<int64_t>()); });
-    for (int64_t padding = task_.vocabulary(); padding < rows_; ++padding) barred.insert(padding);
+    for (int64_t padding = model_.first_barred; padding < model_.rows; ++padding) barred.insert(padding);
     if (!barred.empty()) generation["suppress_tokens"] = barred;
     write_file(folder / "generation_config.json", json_text(generation));
   }
 
-  const LmTask& task_;
-  const models::CausalLmConfig& model_;
+  Exported model_;
   std::optional<Source> source_;
   std::string base_checksum_;
-  Json ids_;
-  int64_t rows_;
-  bool is_own_;
-  Json config_;
   const PendingOutput& pending_;
 };
 
 /// `folder` will be moved to `target`. Returns what it holds.
 std::string write_for_transformers(const ExportCommand& command, const commands::TrainedModel& trained,
                                    const fs::path& folder, const fs::path& target, const PendingOutput& pending) {
-  const Exporter exporter(trained.task_as<LmTask>(language_model_spec()), command.model.run, pending);
+  const auto* t5 = dynamic_cast<const T5Task*>(trained.job.task.get());
+  const Exporter exporter(
+      t5 != nullptr ? exported(*t5) : exported(trained.task_as<LmTask>(language_model_spec()), command.model.run),
+      command.model.run, pending);
   const std::string precision = command.precision.empty() ? exporter.usual_precision() : command.precision;
   if (command.adapter) {
     exporter.write_adapter(folder, target, trained.weights, trained.job.task->parameters().base(), precision);
@@ -173,9 +214,8 @@ int execute(const ExportCommand& command, const RuntimeOptions& /*options*/) {
       command.out.empty() ? command.model.run / (command.gguf.empty() ? "huggingface" : "gguf") : command.out;
   require_exportable_to(out, command.overwrite);
   const commands::TrainedModel trained(command.model, {.device = "cpu"}, commands::Job::Weights::shapes_only);
-  const auto& task = trained.task_as<LmTask>(language_model_spec());
-  require(!command.adapter || task.config().model.lora.rank > 0, command.model.run.string(),
-          " was trained without lora.rank, so it has no adapters; leave out --adapter");
+  require(!command.adapter || trained.task_as<train::Task>(language_model_spec()).parameters().lora().rank > 0,
+          command.model.run.string(), " was trained without lora.rank, so it has no adapters; leave out --adapter");
 
   const fs::path target = absolute_folder(out);
   const PendingOutput pending(target);
@@ -185,7 +225,8 @@ int execute(const ExportCommand& command, const RuntimeOptions& /*options*/) {
   if (command.gguf.empty()) {
     form = write_for_transformers(command, trained, staged.path(), target, pending);
   } else {
-    write_gguf(task, command.model.run, trained.weights, command.gguf, staged.path(), pending);
+    write_gguf(trained.task_as<LmTask>(language_model_spec()), command.model.run, trained.weights, command.gguf,
+               staged.path(), pending);
   }
   pending.stop_if_interrupted();
   staged.commit();

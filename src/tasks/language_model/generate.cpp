@@ -5,6 +5,7 @@
 #include "commands/job.hpp"
 #include "core/log.hpp"
 #include "core/random.hpp"
+#include "core/terminal.hpp"
 #include "data/chat/conversation.hpp"
 #include "data/chat/json_lines.hpp"
 #include "data/chat/shapes.hpp"
@@ -15,6 +16,7 @@
 #include "tasks/language_model/completion.hpp"
 #include "tasks/language_model/source.hpp"
 #include "tasks/language_model/spec.hpp"
+#include "tasks/language_model/t5_answers.hpp"
 
 namespace keel::tasks::lm {
 namespace {
@@ -72,7 +74,71 @@ void load_kernels(const commands::Job& job, const nn::SamplingOptions& sampling,
   generator.next();
 }
 
-/// One call of `keel generate`.
+uint64_t seed_of(const commands::GenerateCommand& command, int64_t sample) {
+  return Random({command.seed, static_cast<uint64_t>(sample)}).next();
+}
+
+void add_samples(std::vector<Prompt>& prompts, Prompt prompt, const commands::GenerateCommand& command) {
+  for (int64_t sample = 0; sample < command.count.value_or(1); ++sample) {
+    prompt.seed = seed_of(command, sample);
+    prompts.push_back(prompt);
+  }
+}
+
+using OnDone = std::function<void(size_t index, const Completion&)>;
+
+/// Prints each row of the file with its completion.
+void complete_rows(const fs::path& file, const commands::GenerateCommand& command,
+                   const std::function<Prompt(const Json& row, const std::string& place)>& prompt_of,
+                   const std::function<void(const std::vector<Prompt>&, const OnDone&)>& complete_all) {
+  std::vector<Json> rows;
+  std::vector<Prompt> prompts;
+  chat::JsonLines lines(file);
+  while (std::optional<Json> row = lines.next()) {
+    add_samples(prompts, prompt_of(*row, lines.place()), command);
+    rows.push_back(*std::move(row));
+  }
+  require(!rows.empty(), file.string(), R"( has no prompts; expected lines such as {"prompt": "The fox"})");
+  complete_all(prompts, [&](size_t index, const Completion& completion) {
+    Json& row = rows[index / command.count.value_or(1)];
+    row.update({{"completion", completion.text}, {"finish_reason", completion.stopped ? "stop" : "length"}});
+    std::cout << json_text(row, -1) << "\n" << std::flush;
+  });
+}
+
+void answer_with_t5(const commands::GenerateCommand& command, const TextOptions& own, const std::string& text,
+                    const RuntimeOptions& options) {
+  require(own.prompt || own.prompt_file || own.prompts,
+          "T5 answers one prompt at a time; give it with --prompt, --prompt-file or --prompts");
+  require(!own.system, "T5 has no system prompt; write it into the prompt");
+  const commands::TrainedModel model(command.model, options);
+  const Answerer answerer{model.task_as<T5Task>(language_model_spec()), model.job.runtime, sampling_of(command, own),
+                          !command.no_cache, own.stop_texts};
+  const int64_t limit = answerer.task.config().model.max_length;
+  const int64_t new_tokens = command.max_tokens.value_or(std::min(kUsualNewTokens, limit));
+  require(new_tokens <= limit, "--max-tokens is past the model's limit of ", limit, " (model.max_length)");
+  const auto prompt_of = [&](const std::string& prompt, const std::string& place) {
+    return Prompt{answerer.task.ids(prompt, place), new_tokens};
+  };
+  const auto answer_all = [&](const std::vector<Prompt>& prompts, const OnDone& on_done) {
+    answerer.answer_all(prompts, own.batch_size, on_done);
+  };
+  if (own.prompts) {
+    const auto of_row = [&](const Json& row, const std::string& place) {
+      return prompt_of(chat::field(row, "prompt", "", place), place + ": the prompt");
+    };
+    return complete_rows(*own.prompts, command, of_row, answer_all);
+  }
+  std::vector<Prompt> prompts;
+  add_samples(prompts, prompt_of(text, "the prompt"), command);
+  const TerminalEscaper escaper(std::cout);
+  answer_all(prompts, [&](size_t, const Completion& answer) {
+    std::cout << answer.text << "\n" << std::flush;
+    if (!answer.stopped) log::warning("the answer is cut off after ", new_tokens, " tokens; raise --max-tokens");
+  });
+}
+
+/// One call of `keel generate` for a causal model.
 class TextGeneration {
  public:
   TextGeneration(const commands::GenerateCommand& command, const TextOptions& own, const RuntimeOptions& options)
@@ -89,7 +155,7 @@ class TextGeneration {
   void print_samples(const std::string& text, const std::string& place) {
     Prompt prompt = prompt_of(text, place);
     for (int64_t sample = 0; sample < command_.count.value_or(1); ++sample) {
-      prompt.seed = seed_of(sample);
+      prompt.seed = seed_of(command_, sample);
       text::Utf8Stream characters;
       std::cout << (sample > 0 ? "\n" : "");
       if (!own_.chat) std::cout << characters.push(text) << characters.finish() << std::flush;
@@ -112,39 +178,20 @@ class TextGeneration {
       const std::string place = concat("line ", number, " of standard input");
       conversation["messages"].push_back(turn("user", line, place));
       Prompt prompt = answer_prompt(conversation, place);
-      prompt.seed = seed_of(turns++);
+      prompt.seed = seed_of(command_, turns++);
       conversation["messages"].push_back(chat::message("assistant", print(prompt)));
     }
     if (is_typed) std::cerr << "\n";
   }
 
-  /// Prints each row of the file with its completion.
   void complete_file(const fs::path& file) {
-    std::vector<Json> rows;
-    std::vector<Prompt> prompts;
-    const int64_t count = command_.count.value_or(1);
-    chat::JsonLines lines(file);
-    while (std::optional<Json> row = lines.next()) {
-      Prompt prompt = prompt_of_row(*row, lines.place());
-      for (int64_t sample = 0; sample < count; ++sample) {
-        prompt.seed = seed_of(sample);
-        prompts.push_back(prompt);
-      }
-      rows.push_back(*std::move(row));
-    }
-    require(!rows.empty(), file.string(), R"( has no prompts; expected lines such as {"prompt": "The fox"})");
-    completer_.complete_all(prompts, own_.batch_size, [&](size_t index, const Completion& completion) {
-      Json& row = rows[index / count];
-      row.update({{"completion", completion.text}, {"finish_reason", completion.stopped ? "stop" : "length"}});
-      std::cout << json_text(row, -1) << "\n" << std::flush;
-    });
+    complete_rows(file, command_, std::bind_front(&TextGeneration::prompt_of_row, this),
+                  [&](const std::vector<Prompt>& prompts, const OnDone& on_done) {
+                    completer_.complete_all(prompts, own_.batch_size, on_done);
+                  });
   }
 
  private:
-  [[nodiscard]] uint64_t seed_of(int64_t sample) const {
-    return Random({command_.seed, static_cast<uint64_t>(sample)}).next();
-  }
-
   chat::ChatTemplate& chat_template() {
     if (!template_) template_.emplace(task_.chat_options(), task_.tokenizer(), model_.run.path().string());
     return *template_;
@@ -216,6 +263,8 @@ void generate_text(const commands::GenerateCommand& command, const TextOptions& 
   if (own.prompts) text::require_within(*own.prompts, kPromptRowsLimit);
   if (own.prompt) require_utf8(*own.prompt, "--prompt");
   const std::string text = own.prompt_file ? read_prompt_file(*own.prompt_file) : own.prompt.value_or("");
+  if (is_t5(commands::stored_config(run::RunFolder(command.model.run).path(), {})))
+    return answer_with_t5(command, own, text, options);
   TextGeneration generation(command, own, options);
   if (own.prompts) return generation.complete_file(*own.prompts);
   if (converses) return generation.converse();

@@ -7,6 +7,7 @@
 #include "core/process.hpp"
 #include "data/text/tokenizer.hpp"
 #include "data/text/tokenizer_files.hpp"
+#include "models/t5/t5_files.hpp"
 #include "models/transformer/hf_export.hpp"
 #include "models/transformer/hf_generation.hpp"
 #include "models/transformer/hf_import.hpp"
@@ -15,6 +16,7 @@
 #include "tasks/language_model/passkey.hpp"
 #include "tasks/language_model/source.hpp"
 #include "tasks/language_model/spec.hpp"
+#include "tasks/language_model/t5_task.hpp"
 #include "tasks/language_model/task.hpp"
 
 namespace keel::tasks::lm {
@@ -57,14 +59,53 @@ Source source_of(const models::HfModel& model) {
                                 model.settings + Strings{"model.attention=full"});
   const auto unchanged = models::CausalLmConfig::read(config, model.max_length);
   const c10::ScalarType type = models::StoredWeights(model.folder, unchanged.family->usual_name).usual_type();
-  if (const Strings keys = models::unapplied_generation_keys(model.generation); !keys.empty())
-    log::warning("keel generate does not apply the model's ", join(keys, ", "), "; an export keeps such settings");
-  return {type == at::kBFloat16 ? "bf16"
-          : type == at::kHalf   ? "fp16"
-                                : "fp32",
-          model.generation,
+  return {precision_name(type), model.generation,
           Source::Original{absolute_folder(model.folder), model.model_type,
                            models::hf_config(unchanged, model.table_rows)}};
+}
+
+/// The run is whole with its checkpoint, whose checksum is added to the `source` after that.
+void write_import(commands::Import& imported, const nn::LazyTensors& weights, text::TokenizerFiles files,
+                  Source source) {
+  if (const Strings keys = models::unapplied_generation_keys(source.generation); !keys.empty())
+    log::warning("keel generate does not apply the model's ", join(keys, ", "), "; an export keeps such settings");
+  const fs::path& out = imported.command.out;
+  files[kSourceFile] = source.text();
+  imported.job.settings.config.resolve_as("data.tokenizer", {absolute_folder(out) / "tokenizer.json"});
+  source.original->checksum = run::model_checksum(imported.write(weights, files));
+  write_file(out / kSourceFile, source.text());
+}
+
+fs::path tokenizer_of(const ImportCommand& command) {
+  fs::path tokenizer = command.tokenizer.empty() ? command.folder / "tokenizer.json" : command.tokenizer;
+  require(!command.tokenizer.empty() || fs::exists(tokenizer), command.folder.string(),
+          " has no tokenizer.json; name one with --tokenizer");
+  return tokenizer;
+}
+
+void import_t5(const ImportCommand& command, const models::HfJson& json) {
+  require(command.attention == "full", "NSA is for decoders, and T5 keeps its own attention; leave out --attention");
+  const Strings settings = models::t5_settings(json);
+  commands::Import imported(command, kFineTuning, settings + Strings{concat("data.tokenizer=", tokenizer_of(command))});
+  const auto& task = dynamic_cast<const T5Task&>(*imported.job.task);
+  imported.job.settings.config.check(task.config().model.lora.rank == 0, "lora.rank",
+                                     "an import holds the whole model; give this key to keel train");
+  const models::StoredWeights stored = models::open_t5_weights(command.folder);
+  const fs::path generation = command.folder / "generation_config.json";
+  Config unchanged = Config::parse(kFineTuning, json.name(), settings);
+  write_import(
+      imported, models::t5_weights(stored, task.config().model, task.parameters()),
+      text::read_tokenizer_files(task.config().tokenizer),
+      {precision_name(stored.usual_type()),
+       models::read_generation_config(fs::exists(generation) ? models::HfJson(generation) : json,
+                                      fs::exists(generation)),
+       Source::Original{absolute_folder(command.folder), "t5", models::hf_config(models::T5Config::read(unchanged))}});
+  if (command.is_quiet) return;
+  const std::string run = command.out;
+  std::cout << run << ": T5, " << with_commas(task.parameters().trainable_count())
+            << " parameters\n\nNext: " << own_command("generate ") << run
+            << " --prompt 'translate English to German: Good morning'\n      " << own_command("tune ") << run
+            << " FILE --out runs/tuned\n";
 }
 
 void report_conversion(const fs::path& run, const fs::path& data, const RuntimeOptions& options) {
@@ -83,10 +124,13 @@ void report_conversion(const fs::path& run, const fs::path& data, const RuntimeO
 
 bool import_model(const ImportCommand& command, const RuntimeOptions& options) {
   const fs::path& out = command.out;
+  if (const fs::path file = command.folder / "config.json";
+      fs::is_regular_file(file) && models::HfJson(file).at("model_type") == "t5") {
+    import_t5(command, models::HfJson(file));
+    return true;
+  }
   const auto source = models::HfModel::read(command.folder);
-  const fs::path tokenizer = command.tokenizer.empty() ? command.folder / "tokenizer.json" : command.tokenizer;
-  require(!command.tokenizer.empty() || fs::exists(tokenizer), command.folder.string(),
-          " has no tokenizer.json; name one with --tokenizer");
+  const fs::path tokenizer = tokenizer_of(command);
   const bool declared = Config::parse(kFineTuning, "keel import", command.overrides).flag("data.declared_tokens", true);
   const int64_t tokens = text::load_tokenizer(tokenizer, {.declared_tokens = declared})->size();
   source.require_special_ids_within(std::max(tokens, source.table_rows));
@@ -115,11 +159,7 @@ bool import_model(const ImportCommand& command, const RuntimeOptions& options) {
 
   text::TokenizerFiles files = task.tokenizer_files();
   if (!command.tokenizer.empty()) text::keep_chat_template(command.folder, task.tokenizer(), files);
-  Source remembered = source_of(source);
-  files[kSourceFile] = remembered.text();  // The run is whole with its checkpoint, whose checksum is added after that.
-  config.resolve_as("data.tokenizer", {absolute_folder(out) / "tokenizer.json"});
-  remembered.original->checksum = run::model_checksum(imported.write(weights, files));
-  write_file(out / kSourceFile, remembered.text());
+  write_import(imported, weights, files, source_of(source));
 
   if (command.is_quiet) return true;
   std::cout << out.string() << ": " << with_commas(parameters.trainable_count()) << " parameters, " << command.attention

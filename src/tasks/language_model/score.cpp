@@ -7,6 +7,7 @@
 #include "tasks/language_model/completion.hpp"
 #include "tasks/language_model/scorer.hpp"
 #include "tasks/language_model/spec.hpp"
+#include "tasks/language_model/t5_answers.hpp"
 
 namespace keel::tasks::lm {
 namespace {
@@ -18,7 +19,9 @@ struct Question {
   std::optional<int64_t> label;
 };
 
-Question read_question(Json row, const std::string& place, const LmTask& task) {
+using ChoicesOf = std::function<Choices(const std::string& prompt, const Strings& texts, const std::string& place)>;
+
+Question read_question(Json row, const std::string& place, const ChoicesOf& choices_of) {
   Question question{std::move(row), place};
   const std::string prompt = chat::field(question.row, "prompt", "", place);
   const Json& choices = chat::field(question.row, "choices", Json::array(), place);
@@ -28,7 +31,7 @@ Question read_question(Json row, const std::string& place, const LmTask& task) {
     require(choice.is_string(), place, ": choice ", texts.size(), " must be a string, but is ", choice.type_name());
     texts.push_back(choice);
   }
-  question.choices = Choices::of(prompt, texts, task, place);
+  question.choices = choices_of(prompt, texts, place);
   if (const Json label = question.row.value("label", Json()); !label.is_null()) {
     require(label.is_number_unsigned() && label.get<uint64_t>() < choices.size(), place,
             ": \"label\" must be the index of a choice, from 0 to ", choices.size() - 1, ", but is ", label);
@@ -54,18 +57,23 @@ int execute(const ScoreCommand& command, const RuntimeOptions& options) {
   text::require_within(command.file, kPromptRowsLimit);
   chat::JsonLines lines(command.file);
   const commands::TrainedModel trained(command.model, options);
-  const auto& task = trained.task_as<LmTask>(language_model_spec());
+  const auto* t5 = dynamic_cast<const T5Task*>(trained.job.task.get());
+  const LmTask* causal = t5 == nullptr ? &trained.task_as<LmTask>(language_model_spec()) : nullptr;
+  const auto tokenized = [&](const std::string& prompt, const Strings& texts, const std::string& place) {
+    return t5 != nullptr ? choices_of(prompt, texts, *t5, place) : Choices::of(prompt, texts, *causal, place);
+  };
   std::vector<Question> questions;
   while (std::optional<Json> row = lines.next())
-    questions.push_back(read_question(*std::move(row), lines.place(), task));
+    questions.push_back(read_question(*std::move(row), lines.place(), tokenized));
   require(!questions.empty(), command.file.string(),
           R"( has no rows; expected lines such as {"prompt": "The sky is", "choices": [" blue", " green"]})");
 
   std::vector<Choices*> choices(questions.size());
   std::ranges::transform(questions, choices.begin(), [](Question& question) { return &question.choices; });
   int64_t correct = 0;
-  score_all(task, trained.job.runtime, choices,
-            [&](size_t index) { correct += report_question(questions[index]) ? 1 : 0; });
+  const auto report = [&](size_t index) { correct += report_question(questions[index]) ? 1 : 0; };
+  t5 != nullptr ? score_all(*t5, trained.job.runtime, choices, report)
+                : score_all(*causal, trained.job.runtime, choices, report);
 
   const int64_t labelled = std::ranges::count_if(questions, [](const Question& one) { return one.label.has_value(); });
   if (labelled > 0) {

@@ -37,4 +37,15 @@ std::string Source::text() const {
   return json_text(stored);
 }
 
+void inherit_source(const fs::path& origin, const fs::path& folder) {
+  // A run that is resumed has its own, and another model may have taken its origin's place.
+  const bool inherits = !origin.empty() && !fs::exists(folder / "config.yaml");
+  if (const auto source = inherits ? Source::of_run(origin) : std::nullopt)
+    write_file(folder / kSourceFile, source->text());
+}
+
+std::string precision_name(c10::ScalarType type) {
+  return type == c10::kBFloat16 ? "bf16" : type == c10::kHalf ? "fp16" : "fp32";
+}
+
 }  // namespace keel::tasks::lm

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <c10/core/ScalarType.h>
+
 #include "core/json.hpp"
 
 namespace keel::tasks::lm {
@@ -24,5 +26,11 @@ struct Source {
   Json generation;        ///< As read_generation_config() gives it.
   std::optional<Original> original;
 };
+
+/// Gives the new run in `folder` that of its `origin`, if it has one.
+void inherit_source(const fs::path& origin, const fs::path& folder);
+
+/// Source::precision of weights of this type.
+std::string precision_name(c10::ScalarType type);
 
 }  // namespace keel::tasks::lm

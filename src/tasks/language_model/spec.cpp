@@ -4,13 +4,27 @@
 #include "data/text/tokenizer_files.hpp"
 #include "tasks/language_model/preferences.hpp"
 #include "tasks/language_model/source.hpp"
+#include "tasks/language_model/t5_task.hpp"
 #include "tasks/language_model/task.hpp"
 #include "tasks/language_model/verdict.hpp"
 
 namespace keel::tasks::lm {
 namespace {
 
+commands::TaskBuilder read_t5_config(Config& config) {
+  return [own = T5TaskConfig::read(config)](const Runtime& runtime, nn::Parameters parameters) {
+    if (runtime.backend() != ops::Backend::reference) {
+      ops::require_kernel_width("model.width", own.model.shape.width, true);
+      ops::require_kernel_width("half of model.head_size", own.model.heads.key_size / 2, false);
+      ops::require_kernel_width("model.feed_forward", own.model.shape.hidden, false);
+    }
+    parameters.use_lora(own.model.lora, runtime.precision());
+    return std::make_unique<T5Task>(own, std::move(parameters));
+  };
+}
+
 commands::TaskBuilder read_config(Config& config) {
+  if (is_t5(config)) return read_t5_config(config);
   return [own = LmConfig::read(config)](const Runtime& runtime, nn::Parameters parameters) {
     own.model.decoder.require_support(runtime.backend(), own.data.separate_documents);
     parameters.use_lora(own.model.lora, runtime.precision());
@@ -31,17 +45,25 @@ std::vector<commands::StoredFile> stored_files() {
   return files;
 }
 
+/// Its path and its fingerprint.
+std::pair<std::string, std::string> tokenizer_in(Config config) {
+  if (is_t5(config)) {
+    const fs::path file = T5TaskConfig::read(config).tokenizer;
+    return {file, text::UnigramTokenizer(file).fingerprint()};
+  }
+  const LmDataConfig data = LmConfig::read(config).data;
+  return {data.tokenizer, text::load_tokenizer(data.tokenizer, data.tokenizing)->fingerprint()};
+}
+
 void require_same_tokenizer(Config config, Config origin) {
-  const LmDataConfig ours = LmConfig::read(config).data;
-  const LmDataConfig theirs = LmConfig::read(origin).data;
-  config.check(text::load_tokenizer(ours.tokenizer, ours.tokenizing)->fingerprint() ==
-                   text::load_tokenizer(theirs.tokenizer, theirs.tokenizing)->fingerprint(),
-               "data.tokenizer", concat("the weights of train.init_from were made for another: ", theirs.tokenizer));
+  const auto [theirs, fingerprint] = tokenizer_in(std::move(origin));
+  config.check(tokenizer_in(config).second == fingerprint, "data.tokenizer",
+               concat("the weights of train.init_from were made for another: ", theirs));
 }
 
 void require_same_attention(Config config, Config origin) {
   const auto sparse_layers = [](Config& unread) {
-    return LmConfig::read(unread).model.decoder.layers_with(nn::AttentionKind::nsa);
+    return is_t5(unread) ? 0 : LmConfig::read(unread).model.decoder.layers_with(nn::AttentionKind::nsa);
   };
   const bool was_sparse = sparse_layers(origin) > 0;
   const bool is_sparse = sparse_layers(config) > 0;
@@ -58,6 +80,7 @@ Json report_data(const fs::path& run, const std::string& /*split*/, const Runtim
 }
 
 commands::Trial trial(Config config, int64_t divisor) {
+  require(!is_t5(config), "T5 has no synthetic data, so there are no steps to try");
   const int64_t full = LmConfig::read(config).data.sequence_length;
   const int64_t tokens = std::max<int64_t>(full / divisor, 2);
   return {{"data.path=[]", "data.validation_path=[]", "data.weights=[]", "data.names=[]",

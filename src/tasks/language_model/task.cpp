@@ -130,10 +130,7 @@ std::vector<int64_t> LmTask::tokens_to_train() const {
 
 void LmTask::write_files(const fs::path& folder) const {
   for (const auto& [name, content] : tokenizer_files()) write_file(folder / name, content);
-  // A run that is resumed has its own, and another model may have taken its origin's place.
-  const bool inherits = !config_.origin.empty() && !fs::exists(folder / "config.yaml");
-  if (const auto source = inherits ? Source::of_run(config_.origin) : std::nullopt)
-    write_file(folder / kSourceFile, source->text());
+  inherit_source(config_.origin, folder);
   std::vector<int64_t> learned;
   add_missing(learned, train_.end_tokens(*tokenizer_));
   std::erase_if(learned, [stops = configured_stop_tokens()](int64_t id) { return std::ranges::count(stops, id) > 0; });

@@ -9,6 +9,7 @@
 #include "tasks/language_model/commands.hpp"
 #include "tasks/language_model/loader.hpp"
 #include "tasks/language_model/spec.hpp"
+#include "tasks/language_model/t5_task.hpp"
 #include "tasks/language_model/task.hpp"
 
 namespace keel::tasks::lm {
@@ -28,12 +29,35 @@ struct DataSize {
   int64_t tokens = 0;
   int64_t length = 0;  ///< Of a row that holds the longest example.
   bool has_pairs = false;
+  int64_t earlier_rank = 0;
+  Json settings;  ///< The data.* keys that the base needs.
 };
 
-DataSize measure_data(const LmTask& task, const fs::path& file) {
+/// What the base was once trained on, and how that was read, says nothing about this data.
+commands::TrainedModel shape_of(const TuneCommand& command, const fs::path& base, Strings reading) {
+  reading = reading + Strings{"data.bad_characters=stop", "data.encoding=utf-8"};
+  std::ranges::copy_if(command.train.overrides, std::back_inserter(reading),
+                       [](const std::string& setting) { return setting.starts_with("data."); });
+  return {{.run = base, .overrides = reading}, {.device = "cpu"}, commands::Job::Weights::shapes_only};
+}
+
+DataSize measure_for_t5(const TuneCommand& command, const fs::path& base) {
+  const commands::TrainedModel model = shape_of(command, base, {});
+  const auto& task = model.task_as<T5Task>(language_model_spec());
+  const PackedRows rows(task.examples_in({command.data}), T5TaskConfig().sequence_length);
+  return {rows.size() * rows.length(),
+          rows.length(),
+          false,
+          task.config().model.lora.rank,
+          {{"tokenizer", task.config().tokenizer}}};
+}
+
+DataSize measure_data(const TuneCommand& command, const fs::path& base) {
+  const commands::TrainedModel model = shape_of(command, base, {"data.literal=false", "data.text_field=text"});
+  const auto& task = model.task_as<LmTask>(language_model_spec());
   LmDataConfig data = task.config().data;
   const int64_t limit = data.sequence_length = task.config().model.max_length;
-  const Mixture all = Loader(data, task.tokenizer(), task.chat_options()).load_whole(file);
+  const Mixture all = Loader(data, task.tokenizer(), task.chat_options()).load_whole(command.data);
   DataSize size{.has_pairs = all.has_pairs()};
   if (const auto* corpus = std::get_if<Corpus>(&all.parts[0].rows))
     size = {corpus->size(), std::min(corpus->size() / kLeastEpochSteps + 1, kTextLength)};
@@ -42,24 +66,18 @@ DataSize measure_data(const LmTask& task, const fs::path& file) {
     size.length = std::max(size.length, example->size());
   }
   size.length = std::min((size.length + 63) / 64 * 64, limit);
+  size.earlier_rank = task.config().model.lora.rank;
+  size.settings = {{"tokenizer", data.tokenizer}};
+  if (!data.chat_template.empty()) size.settings["chat_template"] = data.chat_template;
   return size;
 }
 
 /// As the text of a config. The model's own keys are inherited from train.init_from.
 std::string plan(const TuneCommand& command, const fs::path& base) {
-  // What the base was once trained on, and how that was read, says nothing about this data.
-  Strings reading{"data.literal=false", "data.bad_characters=stop", "data.encoding=utf-8", "data.text_field=text"};
-  std::ranges::copy_if(command.train.overrides, std::back_inserter(reading),
-                       [](const std::string& setting) { return setting.starts_with("data."); });
-  RuntimeOptions on_cpu;
-  on_cpu.device = "cpu";
-  const commands::TrainedModel model({.run = base, .overrides = reading}, on_cpu, commands::Job::Weights::shapes_only);
-  const auto& task = model.task_as<LmTask>(language_model_spec());
-  const DataSize size = measure_data(task, command.data);
-
+  const bool has_encoder = is_t5(commands::stored_config(base, {}));
+  const DataSize size = (has_encoder ? measure_for_t5 : measure_data)(command, base);
   Config wishes = Config::parse("task: language_model", "keel tune", command.train.overrides);
-  const int64_t earlier_rank = task.config().model.lora.rank;
-  const int64_t rank = wishes.integer("lora.rank", earlier_rank > 0 ? earlier_rank : kLoraRank, 0);
+  const int64_t rank = wishes.integer("lora.rank", size.earlier_rank > 0 ? size.earlier_rank : kLoraRank, 0);
   const int64_t length = wishes.integer("data.sequence_length", size.length, 2);
   const int64_t rows = wishes.integer(
       "train.batch_size", std::max<int64_t>(std::min(size.tokens / kLeastEpochSteps, kMostStepTokens) / length, 1), 1);
@@ -78,11 +96,7 @@ std::string plan(const TuneCommand& command, const fs::path& base) {
 
   const auto every = [&](int64_t times) { return std::max<int64_t>(steps / times, 1); };
   Json config = {{"task", "language_model"},
-                 {"data",
-                  {{"path", command.data},
-                   {"tokenizer", task.config().data.tokenizer},
-                   {"sequence_length", length},
-                   {"max_documents", std::max<int64_t>(length / 16, 32)}}},
+                 {"data", {{"path", command.data}, {"sequence_length", length}}},
                  {"lora", {{"rank", rank}}},
                  {"train",
                   {{"init_from", base},
@@ -95,7 +109,8 @@ std::string plan(const TuneCommand& command, const fs::path& base) {
                    {"eval_every", every(kValidations)},
                    {"checkpoint_every", every(kValidations)}}},
                  {"guards", {{"out_of_memory", "auto"}}}};
-  if (const fs::path& file = task.config().data.chat_template; !file.empty()) config["data"]["chat_template"] = file;
+  config["data"].update(size.settings);
+  if (!has_encoder) config["data"]["max_documents"] = std::max<int64_t>(length / 16, 32);
   return json_text(config);
 }
 

@@ -125,7 +125,7 @@ Json model_keys(const CausalLmConfig& model, int64_t tokens) {
 }
 
 nn::LazyTensors tensors(const nn::LazyTensors& weights, const CausalLmConfig& model, int64_t tokens) {
-  const nn::LazyTensors whole = merged(weights, model);
+  const nn::LazyTensors whole = merged(weights, hf_form(model, 0));
   const auto& [attention, rope] = model.decoder.specs.front();
   const int64_t head_size = attention.heads.key_size;
   nn::LazyTensors found;
