@@ -169,13 +169,15 @@ TEST(ForecasterScaling, TheFillerOfAMissingValueChangesNothing) {
 }
 
 TEST(ForecasterScaling, AConstantSeriesStaysAndAnEmptyOneHasNoForecast) {
-  Subject subject(kSmallToto, {.device = "cpu"});
-  std::fill_n(subject.table.values.begin(), 90, 0.1);
-  std::fill_n(subject.table.values.begin() + 90, 90, NAN);
-  const at::Tensor result = subject.forecasts({90}).select(1, 0);
-  EXPECT_TRUE(close(result.select(1, 0), at::full({10, 14}, 0.1, at::kDouble), 1e-15));
-  EXPECT_TRUE(result.select(1, 1).isnan().all().item<bool>());
-  EXPECT_TRUE(result.slice(1, 2).isfinite().all().item<bool>());
+  for (const char* model : {kSmallToto, kSmallChronos}) {
+    Subject subject(model, {.device = "cpu"});
+    std::fill_n(subject.table.values.begin(), 90, 0.1);
+    std::fill_n(subject.table.values.begin() + 90, 90, NAN);
+    const at::Tensor result = subject.forecasts({90}, {.horizon = 8, .paths = 6}).select(1, 0);
+    EXPECT_TRUE(close(result.select(1, 0), at::full({10, 8}, 0.1, at::kDouble), 1e-15));
+    EXPECT_TRUE(result.select(1, 1).isnan().all().item<bool>());
+    EXPECT_TRUE(result.slice(1, 2).isfinite().all().item<bool>());
+  }
 }
 
 TEST(ForecasterTraining, WindowsEndBeforeTheValidationRowsAndPatchesSeeOnlyThePast) {

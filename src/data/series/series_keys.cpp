@@ -72,8 +72,9 @@ std::vector<Candidate> candidates_of(const Sheet& sheet, const TableOptions& opt
   for (size_t column = 0; column < sheet.width; ++column) {
     if (!may_be_key(sheet, column, taken)) continue;
     Partition rows = Partition::by(sheet.rows.size(), [&](size_t row) { return sheet.rows[row].cell(column); });
-    if (2 * rows.parts <= sheet.rows.size())
-      candidates.push_back({column, std::move(rows), names_series(column_name(sheet, column))});
+    const bool is_named = names_series(column_name(sheet, column));
+    if (4 * rows.parts <= (is_named ? 3 : 2) * sheet.rows.size())
+      candidates.push_back({column, std::move(rows), is_named});
   }
   std::ranges::stable_sort(candidates, std::greater{}, &Candidate::is_named);
   return candidates;

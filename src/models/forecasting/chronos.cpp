@@ -71,7 +71,7 @@ at::Tensor ChronosScale::scaled(const at::Tensor& values, const at::Tensor& obse
 }
 
 at::Tensor ChronosScale::unscaled(const at::Tensor& quantiles) const {
-  return quantiles.to(at::kDouble).sinh() * deviation.unsqueeze(3) + mean.unsqueeze(3);
+  return quantiles.to(at::kDouble).sinh() * (deviation * varies).unsqueeze(3) + mean.unsqueeze(3);
 }
 
 Chronos::PatchMap::PatchMap(nn::Parameters& parameters, const std::string& name, int64_t inputs, int64_t inner,

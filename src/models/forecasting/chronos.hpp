@@ -27,7 +27,7 @@ struct ChronosScale {
 
   /// fp32, and 0 where not `observed`.
   [[nodiscard]] at::Tensor scaled(const at::Tensor& values, const at::Tensor& observed) const;
-  /// Of [groups, series, rows, levels].
+  /// Of [groups, series, rows, levels]. A constant series stays so: the network has no unit for it.
   [[nodiscard]] at::Tensor unscaled(const at::Tensor& quantiles) const;
 
   at::Tensor mean;  ///< [groups, series, 1]

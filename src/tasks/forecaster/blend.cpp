@@ -26,9 +26,10 @@ constexpr double kMargin = 0.5;
 constexpr double kLeastStretch = 0.1;
 constexpr double kMostStretch = 100;
 
-/// [knots, horizon]: figures are found for the steps 1, 3, 9 and so on, and each step takes from the two nearest.
-at::Tensor knot_weights(int64_t horizon) {
-  const at::Tensor place = at::arange(1, horizon + 1, at::kDouble).log() / std::log(3);
+/// [knots, horizon]: figures are found for the steps 1, 3, 9 and so on, and each step takes from the two nearest. Steps
+/// past the `recorded` ones are like the last of those.
+at::Tensor knot_weights(int64_t recorded, int64_t horizon) {
+  const at::Tensor place = at::arange(1, horizon + 1, at::kDouble).clamp_max(recorded).log() / std::log(3);
   return (1 - (place - at::arange(std::ceil(place[-1].item<double>() - 1e-9) + 1).unsqueeze(1)).abs()).clamp_min(0);
 }
 
@@ -62,7 +63,7 @@ Evidence evidence_of(const Forecasts& record, const at::Tensor& truth, const at:
   const at::Tensor age = (starts.view({-1, 1, 1}) - record.origins.unsqueeze(1) - at::arange(horizon)).to(at::kDouble);
   const at::Tensor span = (starts - record.origins[0]).clamp_min(1).view({-1, 1, 1});
   Evidence found{~(truth + record.mean).isnan(), at::where(age > 0, at::exp2(-age / (kHalfLife * span)), 0),
-                 knot_weights(horizon)};
+                 knot_weights(horizon, horizon)};
   const double stride = record.origins.size(0) > 1 ? (record.origins[1] - record.origins[0]).item<double>() : 1;
   const at::Tensor of_steps = (stride / at::arange(1, horizon + 1, at::kDouble)).clamp_max(1);
   found.independent = found.sum(of_steps.expand_as(truth)) / found.knots.sum(1).clamp_min(1);
@@ -90,9 +91,10 @@ at::Tensor shares_of(const at::Tensor& candidates, const at::Tensor& truth, cons
 }
 
 /// [targets, knots], at one start. `needed` is the stretch with which each interval would just have held the truth.
+/// One of no width says nothing.
 at::Tensor stretch_of(const at::Tensor& needed, const Evidence& evidence, int64_t start) {
   const auto by_target = [](const at::Tensor& x) { return x.transpose(0, 1).flatten(1); };
-  const auto [sorted, order] = by_target(needed.nan_to_num(0).clamp(kLeastStretch, kMostStretch).log()).sort(1);
+  const auto [sorted, order] = by_target(needed.nan_to_num(1, 1).clamp(kLeastStretch, kMostStretch).log()).sort(1);
   const auto quantile = [&](const at::Tensor& of_steps) {
     const at::Tensor cumulated =
         by_target(evidence.is_scored * (evidence.weights[start] * of_steps).unsqueeze(1)).gather(1, order).cumsum(1);
@@ -131,7 +133,7 @@ Blend::Blend(const Forecasts& record, const at::Tensor& truth, const at::Tensor&
 
 void Blend::apply(Forecasts& forecasts, const at::Tensor& floors) const {
   const at::Tensor start = at::searchsorted(starts_, forecasts.origins, false, true) - 1;
-  const at::Tensor knots = knot_weights(horizon_);
+  const at::Tensor knots = knot_weights(horizon_, forecasts.mean.size(2));
   const at::Tensor shares = shares_.index_select(0, start).matmul(knots).transpose(0, 1);
   const at::Tensor median = forecasts.quantiles[kMedian];
   const at::Tensor mixed = (shares * candidates_of(forecasts)).sum(0);
@@ -140,8 +142,8 @@ void Blend::apply(Forecasts& forecasts, const at::Tensor& floors) const {
       at::maximum(mixed, floors) + stretch_.index_select(0, start).matmul(knots) * (forecasts.quantiles - median);
 }
 
-at::Tensor Blend::shares() const { return shares_[-1].matmul(knot_weights(horizon_)).mean(2); }
+at::Tensor Blend::shares() const { return shares_[-1].matmul(knot_weights(horizon_, horizon_)).mean(2); }
 
-at::Tensor Blend::stretch() const { return stretch_[-1].matmul(knot_weights(horizon_)).mean(1); }
+at::Tensor Blend::stretch() const { return stretch_[-1].matmul(knot_weights(horizon_, horizon_)).mean(1); }
 
 }  // namespace keel::tasks::forecast

@@ -46,7 +46,8 @@ void Forecaster::sample(const SampleOptions& sampling, std::span<const Origin> o
   int64_t done = 0;
   Sampler(model_.task().model(), model_.job().runtime, sampling)
       .forecast(data_, effects_, origins, [&](Forecasts found) {
-        if (baselines_) found.simple = (*baselines_)(data_.groups[found.group], found.origins);
+        if (baselines_)
+          found.simple = (*baselines_)(data_.groups[found.group], found.origins).slice(3, 0, sampling.horizon);
         done += found.mean.size(0) * found.mean.size(1);
         ProgressBar::hide();
         take(std::move(found));
@@ -55,7 +56,7 @@ void Forecaster::sample(const SampleOptions& sampling, std::span<const Origin> o
 }
 
 std::vector<Blend> Forecaster::blends(const std::vector<RowRange>& rows, const std::vector<RowRange>& walk) const {
-  const int64_t horizon = sampling_.horizon;
+  const int64_t horizon = std::clamp<int64_t>(std::ranges::max(rows, {}, &RowRange::size).size(), 1, sampling_.horizon);
   const int64_t budget = model_.task().model().levels().empty() ? kRecordedSequences : kRecordedOfQuantiles;
   const int64_t wanted = std::clamp(budget / data_.target_count, kFewestRecordedOrigins, kMostRecordedOrigins);
   std::vector<Origin> origins;
@@ -73,6 +74,7 @@ std::vector<Blend> Forecaster::blends(const std::vector<RowRange>& rows, const s
 
   SampleOptions sampling = sampling_;
   sampling.paths = std::min(sampling.paths, kRecordedPaths);
+  sampling.horizon = horizon;
   sampling.levels.clear();
   std::vector<Blend> found;
   std::vector<Forecasts> parts;

@@ -219,6 +219,8 @@ TEST_F(SeriesTable, SeriesOfOtherDatesOrStepsKeepTheirOwnCalendars) {
   EXPECT_THAT(read("phase,date,y\n" + days("before", "2024-01", 1, 9) + days("after", "2024-01", 10, 19)).names(),
               ElementsAre("y"));
 
+  EXPECT_EQ(read("id,date,y\nA,2024-01-01,1\nA,2024-01-02,1\nB,2024-01-02,1\nC,2025-01-01,1\n").series.size(), 3);
+
   const Table mixed = read("id,date,y\n" + days("daily", "2024-01", 1, 31) + days("slow", "2024-01", 1, 31, 5));
   EXPECT_THAT(next_times(mixed, 1, 0), ElementsAre("2024-02-01"));
   EXPECT_THAT(next_times(mixed, 1, 1), ElementsAre("2024-02-05"));
