@@ -91,8 +91,7 @@ Job::Job(Settings given, const RuntimeOptions& options, Weights weights)
 }
 
 void Job::load_base(const fs::path& folder) const {
-  const nn::TensorMap base = task->parameters().base();
-  if (!base.empty()) nn::load_state_dict(base, stored_base(folder), (folder / run::kBaseFolder).string());
+  if (task->parameters().lora().rank > 0) task->parameters().load_base(stored_base(folder), folder / run::kBaseFolder);
 }
 
 StepRunner::StepRunner(Settings settings, const RuntimeOptions& options)

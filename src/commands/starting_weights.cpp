@@ -92,8 +92,9 @@ StartingWeights set_starting_weights(const Job& job, const fs::path& earlier_run
 
   // The checksum of large weights takes longer than loading them, so the two run side by side.
   std::future<Origin> checked = std::async(std::launch::async, find_origin, std::cref(job.settings), earlier_run);
-  const nn::TensorMap targets = adapts ? parameters.base() : parameters.state_dict();
-  const bool is_loaded = load_unchecked(job.settings.train.init_from, targets);
+  const bool is_loaded =
+      !parameters.lora().base_in_nf4 &&
+      load_unchecked(job.settings.train.init_from, adapts ? parameters.base() : parameters.state_dict());
   const Origin origin = checked.get();
   const auto& [whole, adapters] = origin.weights;
   if (!origin.run.empty()) compare_with_origin(job.settings, origin.run);
@@ -102,8 +103,10 @@ StartingWeights set_starting_weights(const Job& job, const fs::path& earlier_run
                "them with keel export, and import the result");
   const std::string source = adapters.empty() ? whole : adapters;
   log::info("starting from the weights of ", source);
-  if (!is_loaded || !adapters.empty() || whole != job.settings.train.init_from)
-    nn::load_state_dict(adapters.empty() ? targets : parameters.state_dict(), origin.last.model, source);
+  if (!is_loaded || !adapters.empty() || whole != job.settings.train.init_from) {
+    adapts&& adapters.empty() ? parameters.load_base(origin.last.model, source)
+                              : nn::load_state_dict(parameters.state_dict(), origin.last.model, source);
+  }
   if (adapts && adapters.empty()) {
     job.task->train_tokens({});  // They are added again, with the base's rows.
     parameters.initialize(parameters.trainable());

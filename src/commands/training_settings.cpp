@@ -25,7 +25,8 @@ void inherit(Config& config, const fs::path& run, bool resumes) {
   if (origin.spec != &read_task(config)) return;
   // Adapters keep their tokens. They keep their alpha and targets too, unless those are set; an import has none.
   const bool has_adapters = fs::exists(run / run::kBaseFolder);
-  const Strings of_adapters = has_adapters ? Strings{"lora.alpha", "lora.targets", kTrainedTokens} : Strings{};
+  const Strings of_adapters =
+      has_adapters ? Strings{"lora.alpha", "lora.targets", "lora.base", kTrainedTokens} : Strings{};
   if (has_adapters) config.forget(kTrainedTokens);
   if (has_adapters && Config(config).number("lora.alpha", 0, kNonNegative) == 0) config.forget("lora.alpha");
   if (has_adapters && Config(config).texts("lora.targets").empty()) config.forget("lora.targets");

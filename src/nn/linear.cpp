@@ -12,9 +12,8 @@ namespace keel::nn {
 Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, int64_t outputs,
                const LinearOptions& options)
     : name_(name),
-      weight_(parameters.weight_of(parameters.add(name + ".weight", {outputs, inputs},
-                                                  {0, options.gain / std::sqrt(inputs)}, options.kind,
-                                                  options.trainable))) {
+      weight_(parameters.add_matrix(name + ".weight", {outputs, inputs}, {0, options.gain / std::sqrt(inputs)},
+                                    options.kind, options.trainable, !options.adapted_parts.empty())) {
   if (options.bias)
     bias_ = parameters.add(name + ".bias", {outputs}, options.bias_init,
                            options.kind == Kind::matrix ? Kind::bias : options.kind, options.trainable);

@@ -9,9 +9,32 @@
 
 #include "core/random.hpp"
 #include "core/sha256.hpp"
+#include "nn/safetensors.hpp"
 #include "nn/weight.hpp"
 
 namespace keel::nn {
+namespace {
+
+const ops::Nf4Matrix* nf4_of(const Parameter& parameter) {
+  return parameter.weight && parameter.weight->nf4 ? &*parameter.weight->nf4 : nullptr;
+}
+
+void set_value(const Parameter& parameter, const at::Tensor& value) {
+  if (const ops::Nf4Matrix* own = nf4_of(parameter)) {
+    const auto given = ops::Nf4Matrix::of(value.to(parameter.value.options()));
+    own->codes.copy_(given.codes);
+    own->scales.copy_(given.scales);
+  } else {
+    parameter.value.detach().copy_(value);
+  }
+}
+
+}  // namespace
+
+int64_t Parameter::bytes() const {
+  const ops::Nf4Matrix* own = nf4_of(*this);
+  return static_cast<int64_t>(own != nullptr ? own->codes.nbytes() + own->scales.nbytes() : value.nbytes());
+}
 
 std::vector<Weight*> weights_of(const std::vector<Parameter>& parameters) {
   std::vector<Weight*> weights;
@@ -47,6 +70,20 @@ at::Tensor Parameters::add(const std::string& name, at::IntArrayRef shape, Init 
               in_base && (is_matrix(kind) || kind == Kind::embedding) ? base_dtype_ : dtype_);
 }
 
+std::shared_ptr<Weight> Parameters::add_matrix(const std::string& name, at::IntArrayRef shape, Init init, Kind kind,
+                                               bool trainable, bool is_of_block) {
+  // An export has the shapes alone, and the original weights.
+  if (!lora_.base_in_nf4 || !is_of_block || device_.is_meta() ||
+      c10::multiply_integers(shape) % ops::Nf4Matrix::kBlock != 0)
+    return weight_of(add(name, shape, init, kind, trainable));
+  const at::TensorOptions options = at::dtype(base_dtype_).device(device_);
+  std::shared_ptr<Weight> weight = weight_of(
+      all_.emplace_back(Parameter{name, at::zeros({}, options).expand(shape), init, kind, false, true}).value);
+  weight->nf4 = ops::Nf4Matrix::zeros(shape, options);
+  if (!is_deferred_) initialize({all_.back()});
+  return weight;
+}
+
 at::Tensor Parameters::add_adapter(const std::string& name, at::IntArrayRef shape, Init init, Kind kind) {
   return keep({name, {}, init, kind}, shape, dtype_);
 }
@@ -77,7 +114,7 @@ void Parameters::initialize(const std::vector<Parameter>& parameters) const {
       values.push_back(std::async(i == first ? std::launch::deferred : std::launch::async,
                                   [&, i] { return initial_value(parameters[i]); }));
     }
-    for (size_t i = 0; i < values.size(); ++i) parameters[first + i].value.detach().copy_(values[i].get());
+    for (size_t i = 0; i < values.size(); ++i) set_value(parameters[first + i], values[i].get());
   }
 }
 
@@ -104,9 +141,27 @@ int64_t Parameters::trainable_count() const {
 TensorMap Parameters::by_name(bool of_base) const {
   TensorMap map;
   for (const Parameter& parameter : all_) {
-    if (parameter.in_base == of_base) map[parameter.name] = parameter.value;
+    if (parameter.in_base != of_base) continue;
+    if (const ops::Nf4Matrix* own = nf4_of(parameter)) {
+      map.insert({{parameter.name + ".codes", own->codes}, {parameter.name + ".scales", own->scales}});
+    } else {
+      map[parameter.name] = parameter.value;
+    }
   }
   return map;
+}
+
+void Parameters::load_base(const LazyTensors& stored, const std::string& source) const {
+  TensorMap shapes;
+  for (const Parameter& parameter : all_) {
+    if (parameter.in_base) shapes[parameter.name] = parameter.value;
+  }
+  require_same_tensors(shapes, stored, source);
+  for (const Parameter& parameter : all_) {
+    if (!parameter.in_base) continue;
+    const LazyTensor& tensor = stored.at(parameter.name);
+    nf4_of(parameter) != nullptr ? set_value(parameter, tensor.read()) : read_into(parameter.value, tensor);
+  }
 }
 
 }  // namespace keel::nn

@@ -21,6 +21,9 @@ inline bool is_matrix(Kind kind) { return kind <= Kind::head; }
 class Weight;
 
 struct Parameter {
+  /// That its value takes.
+  [[nodiscard]] int64_t bytes() const;
+
   std::string name;
   at::Tensor value;
   Init init;
@@ -45,6 +48,7 @@ struct LoraConfig {
   double dropout = 0;
   /// The end of a map's name, and a part of it. If there are none, all are adapted.
   std::vector<std::pair<std::string, int64_t>> targets;
+  bool base_in_nf4 = false;  ///< The matrices of the blocks.
 };
 
 /// All of a model's tensors, by name, in the order of the forward pass. Modules keep handles to their own.
@@ -61,6 +65,9 @@ class Parameters {
 
   /// A buffer, such as a mean of the data, is never trainable.
   at::Tensor add(const std::string& name, at::IntArrayRef shape, Init init, Kind kind, bool trainable = true);
+  /// The same for a linear map. Only a block's may be held in 4 bits.
+  std::shared_ptr<Weight> add_matrix(const std::string& name, at::IntArrayRef shape, Init init, Kind kind,
+                                     bool trainable, bool is_of_block);
   /// The Weight of a `value` that has been added.
   std::shared_ptr<Weight> weight_of(const at::Tensor& value);
   at::Tensor add_adapter(const std::string& name, at::IntArrayRef shape, Init init, Kind kind = Kind::matrix);
@@ -76,8 +83,10 @@ class Parameters {
   [[nodiscard]] int64_t trainable_count() const;
   /// What a checkpoint holds.
   [[nodiscard]] TensorMap state_dict() const { return by_name(false); }
-  /// The rest, which is empty without LoRA.
+  /// The rest, which is empty without LoRA. A matrix in NF4 is there as its codes and its scales.
   [[nodiscard]] TensorMap base() const { return by_name(true); }
+  /// Of whole weights, which pass through memory one at a time.
+  void load_base(const LazyTensors& stored, const std::string& source) const;
   [[nodiscard]] const LoraConfig& lora() const { return lora_; }
   [[nodiscard]] uint64_t seed() const { return seed_; }
   [[nodiscard]] c10::Device device() const { return device_; }

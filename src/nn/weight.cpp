@@ -12,6 +12,7 @@ bool Weight::is_mixed(const Pass& pass) const {
 }
 
 at::Tensor Weight::read(const Pass& pass) {
+  if (nf4) return nf4->expanded(pass.dtype);
   if (is_stored_in_fp8()) return quantized_.rows.to(at::kFloat).mul_(quantized_.scale).to(pass.dtype);
   if (trained_rows_) stored_.index_copy_(0, trained_rows_->ids, trained_rows_->values.detach().to(stored_.dtype()));
   if (!is_mixed(pass) || stored_.scalar_type() == pass.dtype) return stored_;
@@ -45,6 +46,11 @@ void Weight::store_in_fp8(ops::Backend backend) {
 
 ops::LinearMap Weight::map(const Pass& pass) {
   ops::LinearMap map{.weight = stored_, .borrow = borrow_gradient};
+  if (nf4) {
+    if (pass.backend == ops::Backend::checked) map.weight = read(pass);
+    map.products = ops::nf4_products(*nf4, pass.dtype);
+    return map;
+  }
   if (fp8 && pass.training) {
     const ops::Operand own = is_stored_in_fp8() ? quantized_ : ops::Operand{read(pass).detach().to(at::kBFloat16)};
     map.products = ops::fp8_products(own, *fp8, pass.backend);

@@ -3,6 +3,7 @@
 #include "core/non_copyable.hpp"
 #include "nn/pass.hpp"
 #include "ops/linear.hpp"
+#include "ops/nf4.hpp"
 
 namespace keel::nn {
 
@@ -51,6 +52,7 @@ class Weight : NonCopyable {
   void store_in_fp8(ops::Backend backend);
   [[nodiscard]] bool is_stored_in_fp8() const { return quantized_.rows.defined(); }
 
+  std::optional<ops::Nf4Matrix> nf4;  ///< If it is set, stored() has only the shape.
   bool allows_fp8 = false;
   std::optional<ops::Fp8Ranges> fp8;    ///< While it is set, training multiplies in FP8.
   ops::BorrowGradient borrow_gradient;  ///< Set by the owner of the gradients.

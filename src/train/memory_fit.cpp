@@ -10,8 +10,7 @@ namespace {
 /// The weights, and for each trainable one its gradient and AdamW's two moments.
 int64_t training_state_bytes(const nn::Parameters& parameters) {
   int64_t bytes = 0;
-  for (const nn::Parameter& parameter : parameters.all())
-    bytes += static_cast<int64_t>(parameter.value.nbytes()) * (parameter.trainable ? 4 : 1);
+  for (const nn::Parameter& parameter : parameters.all()) bytes += parameter.bytes() * (parameter.trainable ? 4 : 1);
   return bytes;
 }
 

@@ -305,6 +305,8 @@ nn::TensorMap Step::base() const {
 
 void Step::quantize_base() {
   if (!config_.fp8) return;
+  require(!task_.parameters().lora().base_in_nf4,
+          "a base in NF4 multiplies in 16 bits, so it takes no train.precision: fp8");
   for (const nn::Parameter& parameter : task_.parameters().all()) {
     if (parameter.in_base && parameter.weight && parameter.weight->allows_fp8)
       parameter.weight->store_in_fp8(runtime_.backend());

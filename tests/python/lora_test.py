@@ -10,6 +10,7 @@ import peft
 import safetensors.torch
 import torch
 import transformers
+from bitsandbytes import functional
 from exchange import trained_tokenizer
 from families_test import FAMILIES, EachFamily
 
@@ -48,6 +49,28 @@ class Cpu(EachFamily):
                 theirs = peft.get_peft_model(self.loaded("model"), peft.LoraConfig(r=4, target_modules="all-linear"))
                 ours = safetensors.torch.load_file(self.folder / "adapter/adapter_model.safetensors")
                 self.assertEqual(ours.keys(), peft.get_peft_model_state_dict(theirs).keys())
+
+    def test_a_base_in_four_bits_has_the_values_of_bitsandbytes_and_exports_the_original(self) -> None:
+        model = self.save(**FAMILIES["llama 3"])
+        self.keel("import model --out base")
+        rounded = self.loaded("model")
+        for name, matrix in rounded.named_parameters():
+            if "_proj" in name:
+                matrix.data = functional.dequantize_nf4(*functional.quantize_nf4(matrix.data, blocksize=64))
+        rounded.save_pretrained(self.folder / "rounded")
+        self.keel("import rounded --tokenizer model/tokenizer.json --out other")
+        self.keel(f"{TUNE.replace('base/', 'other/')} --out wide")
+        self.keel(f"{TUNE} --set lora.base=nf4 --out tuned --stop-after 4")
+        self.keel(f"{TUNE} --set lora.base=nf4 --out tuned --resume")
+        found = self.logits("tuned", self.ids)
+        torch.testing.assert_close(found, self.logits("wide", self.ids), rtol=1e-3, atol=1e-3)
+
+        self.keel("export tuned --out adapter --adapter")
+        self.assert_same_logits(found, peft.PeftModel.from_pretrained(rounded, self.folder / "adapter"), self.ids)
+        self.keel("export tuned --out merged")
+        merged = self.loaded("merged")(self.ids).logits
+        self.assert_same_logits(merged, peft.PeftModel.from_pretrained(model, self.folder / "adapter"), self.ids)
+        self.assertGreater((merged - found[..., : merged.shape[2]]).abs().max(), 0.01)
 
     def test_targets_and_dropout(self) -> None:
         for name, targets in (("llama 3", ["v_proj", "q_proj", "up_proj"]), ("gpt2", ["c_proj"])):

@@ -143,6 +143,9 @@ CausalLmConfig CausalLmConfig::read(Config& config, int64_t default_max_length) 
                 read_indices(config, "lora.tokens", "token ids"),
                 config.number("lora.dropout", 0, {0, 1, false, true})};
   read_lora_targets(config, [&] { return hf_layout(model, 0); }, model.lora);
+  model.lora.base_in_nf4 = config.word("lora.base", "full", {"full", "nf4"}) == "nf4";
+  config.check(!model.lora.base_in_nf4 || model.lora.rank > 0, "lora.base",
+               "only a frozen base is held in 4 bits; set lora.rank too");
   if (model.lora.alpha == 0) model.lora.alpha = 2 * static_cast<double>(model.lora.rank);
   return model;
 }
