@@ -17,7 +17,7 @@ from support import InFolder
 MODELS = Path(os.environ["KEEL_MODELS"])
 PROMPTS = [
     "translate English to German: The house is wonderful.",
-    "Où est le café de Zoë? Cafe\u0301 ﬁne ½ ＡＢ 你好 {x}",
+    "Où est le café de Zoë? Cafe\u0301 ﬁne ½ \uff21\uff22 你好 {x}",
     "  odd\u00a0spaces \t and\n\nlines\u2003here \u200b ",
     "The <extra_id_0> walks in<extra_id_1>, the park </s>",
 ]
@@ -34,7 +34,7 @@ def logprob(model: Any, tokenizer: Any, prompt: str, choice: str) -> tuple[float
         return -model(inputs, labels=labels).loss.item() * labels.numel(), labels.numel()
 
 
-def loaded(folder: Path) -> Any:
+def loaded(folder: Path) -> tuple[Any, Any]:
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder, dtype=torch.float32)
     return model, transformers.AutoTokenizer.from_pretrained(folder)
 

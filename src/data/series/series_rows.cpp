@@ -168,8 +168,7 @@ std::vector<std::span<const Row>> Rows::by_item() const {
   return all;
 }
 
-Rows read_rows(const fs::path& path, const TableOptions& given) {
-  TableOptions options = given;
+Rows read_rows(const fs::path& path, TableOptions options) {
   const Sheet sheet = read_series_sheet(path, options);
   Layout layout{find_time_columns(sheet, options)};
   if (!layout.times.date)

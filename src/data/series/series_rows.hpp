@@ -34,7 +34,7 @@ struct Rows {
 };
 
 /// With those of `options.future`, in the files' order.
-Rows read_rows(const fs::path& path, const TableOptions& options);
+Rows read_rows(const fs::path& path, TableOptions options);
 
 /// By item and time. Throws an InputError for a repeated time, and for a key that is a misspelling of another.
 void sort_rows(Rows& rows);

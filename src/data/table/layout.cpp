@@ -163,7 +163,7 @@ bool is_comment(const Record& record) {
   return (first.starts_with('#') && !is_spreadsheet_error) || first.starts_with("```");
 }
 
-const Schema& suited_schema(std::string_view text, const Schema& schema) {
+Schema suited_schema(std::string_view text, const Schema& schema) {
   if (schema.otherwise == nullptr) return schema;
   const auto speaks_for_it = [&](const std::string& cell) {
     return schema.key.is_unmistakable(cell) || schema.key.name_rank(cell) == 0;

@@ -11,7 +11,7 @@ inline constexpr size_t kLeadingRecords = 100;
 bool is_comment(const Record& record);
 
 /// `schema`, or the one that takes its place for `text`.
-const Schema& suited_schema(std::string_view text, const Schema& schema);
+Schema suited_schema(std::string_view text, const Schema& schema);
 
 char find_delimiter(std::string_view text, const Schema& schema);
 

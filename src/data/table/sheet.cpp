@@ -62,19 +62,19 @@ class Lines {
 };
 
 /// The number of rows. It refuses a file that is past a limit, in memory that does not grow with it.
-int64_t measure(const fs::path& path, const Schema& given, const std::string& encoding, const SizeCheck& check) {
+int64_t measure(const fs::path& path, const Schema& schema, const std::string& encoding, const SizeCheck& check) {
   Sheet top{path.string()};
   Lines lines(path, encoding);
   std::string start = lines.next();
-  const Schema& schema = suited_schema(start, given);
-  top.delimiter = find_delimiter(start, schema);
-  arrange(top, split_records(start, top.delimiter).records, schema);
+  const Schema suited = suited_schema(start, schema);
+  top.delimiter = find_delimiter(start, suited);
+  arrange(top, split_records(start, top.delimiter).records, suited);
   if (top.rows.empty()) return 0;
   int64_t rows = 0;
   visit_records([&] { return start.empty() ? lines.next() : std::exchange(start, {}); }, top.delimiter,
                 [&](const Record& record) {
                   if (record.line < top.rows[0].line || is_comment(record) || ++rows != kMaxRows + 1) return;
-                  if (!given.streams) require_few_rows(top.name, rows);
+                  if (!schema.streams) require_few_rows(top.name, rows);
                   if (check) check(top, rows);
                 });
   if (check) check(top, rows);
@@ -117,25 +117,25 @@ void require_few_rows(const std::string& name, int64_t rows) {
                    " rows, the limit for a table; split the file, or take a sample of it");
 }
 
-Sheet read_sheet(const fs::path& path, const Schema& given, const std::string& encoding, const SizeCheck& check) {
+Sheet read_sheet(const fs::path& path, const Schema& schema, const std::string& encoding, const SizeCheck& check) {
   Sheet sheet{path.string()};
   const uintmax_t bytes = fs::is_regular_file(path) ? fs::file_size(path) : 0;
   require(bytes <= kMaxFileMib << 20, sheet.name, " is larger than ", kMaxFileMib,
           " MiB, the limit for a table; drop the columns that are not needed, or split the file");
   const bool is_text = !is_workbook(path);
-  sheet.is_top = is_text && bytes > kSheetBlockBytes && measure(path, given, encoding, check) > kMaxRows;
+  sheet.is_top = is_text && bytes > kSheetBlockBytes && measure(path, schema, encoding, check) > kMaxRows;
   const std::string text =
       sheet.is_top
           ? top_text(path, encoding)
           : decode_text(is_text ? read_file(path) : workbook_text(path), sheet.name, is_text ? encoding : "utf-8").text;
-  const Schema& schema = suited_schema(text, given);
-  sheet.delimiter = is_text ? find_delimiter(text, schema) : ',';
+  const Schema suited = suited_schema(text, schema);
+  sheet.delimiter = is_text ? find_delimiter(text, suited) : ',';
   auto [records, open_quote_line] =
       split_records(text, sheet.delimiter, sheet.is_top ? kMaxRows : kMaxRows + kLeadingRecords + 1);
   require_few_rows(sheet.name, std::ssize(records) - static_cast<int64_t>(kLeadingRecords));
   if (!sheet.is_top) refuse_open_quote(sheet.name, open_quote_line);
 
-  if (const std::optional<int64_t> line = arrange(sheet, std::move(records), schema))
+  if (const std::optional<int64_t> line = arrange(sheet, std::move(records), suited))
     log::info(sheet.name, ": skipping what stands above line ", *line);
   require_few_rows(sheet.name, std::ssize(sheet.rows));
   require(!sheet.rows.empty(), sheet.name, " has no rows; expected a ", schema.key.name, " on each line");

@@ -55,6 +55,7 @@ std::pair<std::string, std::string> tokenizer_in(Config config) {
   return {data.tokenizer, text::load_tokenizer(data.tokenizer, data.tokenizing)->fingerprint()};
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is TaskSpec's.
 void require_same_tokenizer(Config config, Config origin) {
   const auto [theirs, fingerprint] = tokenizer_in(std::move(origin));
   config.check(tokenizer_in(config).second == fingerprint, "data.tokenizer",
