@@ -62,7 +62,7 @@ Json keel_architecture_config(const CausalLmConfig& model, int64_t table_rows) {
           {"learned_positions", model.positions},
           {"tie_word_embeddings", model.tie_embeddings},
           {"scales_embedding", model.family->scales_embedding},
-          {"activation", enum_name(shape.style.activation, {"gelu", "gelu_tanh", "swiglu", "geglu"})},
+          {"activation", enum_name(shape.style.activation, {"relu", "gelu", "gelu_tanh", "swiglu", "geglu"})},
           {"norm", enum_name(shape.style.norm, {"rms", "layer"})},
           {"norm_epsilon", shape.norm_epsilon},
           {"post_norms", shape.style.post_norms},
