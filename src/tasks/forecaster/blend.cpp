@@ -19,7 +19,8 @@ constexpr double kOtherSeries = 0.3;
 /// For ridge's share, in log-likelihood. It has been fitted to this horizon on all training rows, and can express the
 /// other two baselines, so a few errors should not outweigh it.
 constexpr double kTrustInRidge = 10;
-/// The independent errors that count as much as the stretch of a wider circle: all steps, or all series.
+/// The independent errors that count as much as the stretch of a wider circle: all steps, or all series. So many also
+/// let a mixture go halfway from the best baseline.
 constexpr double kErrorsOfACircle = 4;
 /// The stretch from n independent errors is wider by this over n.
 constexpr double kMargin = 0.5;
@@ -70,7 +71,8 @@ Evidence evidence_of(const Forecasts& record, const at::Tensor& truth, const at:
   return found;
 }
 
-/// The mean of the mixtures, each weighted by its likelihood under Laplace's distribution.
+/// The mean of the mixtures, each weighted by its likelihood under Laplace's distribution. A few errors can tell which
+/// baseline is best, but hardly that a mixture is better still, so with few it stays near that baseline.
 at::Tensor shares_of(const at::Tensor& candidates, const at::Tensor& truth, const at::Tensor& floors,
                      const Evidence& evidence) {
   const at::Tensor all = mixtures();
@@ -81,10 +83,14 @@ at::Tensor shares_of(const at::Tensor& candidates, const at::Tensor& truth, cons
   const at::Tensor slack = 1e-6 * stacked.mean(0);
   const at::Tensor own = -evidence.independent * ((stacked + slack) / (stacked.amin(0) + slack)).log().nan_to_num(0);
   const at::Tensor of_series = own.mean(3, true);
-  const at::Tensor likelihood = (kSharpness * (own + kOtherSteps * of_series + kOtherSeries * of_series.mean(2, true)) +
-                                 kTrustInRidge * all.select(1, -1).view({-1, 1, 1, 1}))
-                                    .softmax(0);
-  const at::Tensor shares = at::einsum("mstk,mc->sctk", {likelihood, all});
+  const at::Tensor likelihood = kSharpness * (own + kOtherSteps * of_series + kOtherSeries * of_series.mean(2, true)) +
+                                kTrustInRidge * all.select(1, -1).view({-1, 1, 1, 1});
+  const auto mean_of = [&](const at::Tensor& chosen) {
+    return at::einsum("mstk,mc->sctk", {likelihood.index({chosen}).softmax(0), all.index({chosen})});
+  };
+  const at::Tensor count = at::lerp(evidence.independent, evidence.independent.sum(1, true), kOtherSeries).unsqueeze(1);
+  const at::Tensor shares =
+      at::lerp(mean_of(all.slice(1, 1).amax(1) == 1), mean_of(all.sum(1) > 0), count / (count + kErrorsOfACircle));
   // With nothing to go by, the model stands alone.
   return at::where(evidence.independent.sum({1, 2}).view({-1, 1, 1, 1}) > 0, shares,
                    at::eye(4, at::kDouble)[0].view({4, 1, 1}));
