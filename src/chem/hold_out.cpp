@@ -102,7 +102,11 @@ std::vector<int64_t> calibration_folds(const Rows& rows, int64_t count) {
   Table table{.rows = rows};
   make_all_training_rows(table);
   std::vector<Group> groups = training_groups(table, element_set);
-  if (!rows.at(0).fold.empty() || are_too_few(groups, table, count)) groups = training_groups(table, composition_key);
+  const auto is_cut = [](const Group& set) {
+    return std::ranges::any_of(set, [&](const Row* row) { return row->fold != set.front()->fold; });
+  };
+  if (std::ranges::any_of(groups, is_cut) || are_too_few(groups, table, count))
+    groups = training_groups(table, composition_key);
   if (groups.size() == 1) {  // Only the conditions vary.
     groups.clear();
     for (Row& row : table.rows) groups.push_back({&row});

@@ -9,8 +9,8 @@ namespace keel::chem {
 /// The names of the folds, in order. Rows without one get one of `count`, numbered from 0.
 Strings assign_folds(Table& table, int64_t count);
 
-/// Each row's fold from 0, for errors like those on the test rows. So if the table came with folds, which may cut
-/// through element sets, these are by composition.
+/// Each row's fold from 0, for errors like those on the test rows. So if the table's own folds cut through element
+/// sets, these are by composition.
 std::vector<int64_t> calibration_folds(const Rows& rows, int64_t count);
 
 /// Makes the test part the fold `options.test_fold`, and takes the validation rows from the other folds.

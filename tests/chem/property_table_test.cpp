@@ -179,6 +179,21 @@ TEST(HoldOut, EachRowIsTestedOnceAndNoElementSetIsInTwoParts) {
   EXPECT_THAT(tested, ::testing::Each(1));
 }
 
+TEST(HoldOut, IntervalsAreCalibratedOnFoldsThatCutElementSetsOnlyIfTheTestFoldsDo) {
+  Table table = alloys(50);
+  const auto cut_sets = [&] {
+    const std::vector<int64_t> folds = calibration_folds(table.rows, 10);
+    int count = 0;
+    for (size_t i = 0; i < 50; ++i) count += folds[i] != folds[i + 50] ? 1 : 0;
+    return count;
+  };
+  EXPECT_EQ(cut_sets(), 0);
+  assign_folds(table, 5);
+  EXPECT_EQ(cut_sets(), 0);
+  table.rows[0].fold = "other";
+  EXPECT_GT(cut_sets(), 30);
+}
+
 TEST(HoldOut, ATableOfOneElementSetIsSplitByComposition) {
   Table table = alloys(1);
   hold_out_shares(table, {.test_share = 0.1});
