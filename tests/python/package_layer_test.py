@@ -61,6 +61,14 @@ class Cpu(unittest.TestCase):
             self.assert_close(*(torch.autograd.grad(out.square().sum(), x)[0] for out in (found, expected)))
         self.assertEqual(counter.frame_count, 2)
 
+    def test_by_default_it_chooses_blocks_by_their_keys(self) -> None:
+        def output(**options: Any) -> Any:
+            torch.manual_seed(2)
+            return NativeSparseAttention(48, 4, 2, 32, selected=4, **options).to(self.x)(self.x.repeat(1, 2, 1))
+
+        self.assertTrue(output().equal(output(choice="keys")))
+        self.assertFalse(output().equal(output(choice="compressed")))
+
     def test_the_meta_device(self) -> None:
         with torch.device("meta"):
             self.assertEqual(NativeSparseAttention(64, 2)(torch.empty(3, 99_999, 64)).shape, (3, 99_999, 64))

@@ -59,7 +59,7 @@ class NativeSparseAttention(SelfAttention):
         block: int = 64,
         selected: int = 16,
         window: int = 512,
-        choice: Literal["compressed", "keys"] = "compressed",
+        choice: Literal["compressed", "keys"] = "keys",
         compression: Literal["mean", "mlp"] = "mean",
         gate: Literal["sigmoid", "softmax"] = "sigmoid",
         gate_width: int = 64,
