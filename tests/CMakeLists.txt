@@ -68,7 +68,7 @@ keel_register_tests(keel_emulated_tests)
 # Heads of 32, which most of the emulated tests use, have no path of their own on Hopper.
 keel_emulated_program(keel_emulated_hopper_tests true)
 gtest_discover_tests(keel_emulated_hopper_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES
-                     TEST_PREFIX Hopper TEST_FILTER *AnyWidth*:*HeadSize*:*FromACache*:*AreSplit*:*WideHeads*:*Rollout*
+                     TEST_PREFIX Hopper TEST_FILTER *AnyWidth*:*HeadSize*:*FromACache*:*AreSplit*:*WideHeads*:*Rollout*:Fused*
                      PROPERTIES TIMEOUT 900)
 
 # keel with a task of the tests' in place of its own. That it links shows that no other folder needs them.
@@ -118,7 +118,7 @@ set(suites hugging_face_test.Small hugging_face_test.Published torch_ops_test.Cp
 list(APPEND suites families_test.Cpu families_test.Gpu lora_test.Cpu muon_test.Cpu)
 list(APPEND suites chat_test.Small chat_test.SmolLm finetuning_peer_test.Cpu)
 list(APPEND suites templates_test.Published preferences_test.AgainstTrl gguf_test.InLlamaCpp)
-list(APPEND suites chronos_test.Tiny chronos_test.Published t5_test.Tiny t5_test.Published)
+list(APPEND suites chronos_test.Tiny chronos_test.Published t5_test.Tiny t5_test.Gpu t5_test.Published)
 if(KEEL_WITH_GLOO)
   list(APPEND suites torchrun_test.Cpu torchrun_test.TwoAgents)
 endif()
@@ -126,7 +126,7 @@ foreach(suite ${suites})
   add_test(Python.${suite} ${CMAKE_CURRENT_SOURCE_DIR}/python/run ${PROJECT_BINARY_DIR} ${KEEL_TORCH_DIR} ${suite})
   set_tests_properties(Python.${suite} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900)
 endforeach()
-set_tests_properties(Python.torch_ops_test.Gpu Python.families_test.Gpu PROPERTIES LABELS gpu)
+set_tests_properties(Python.torch_ops_test.Gpu Python.families_test.Gpu Python.t5_test.Gpu PROPERTIES LABELS gpu)
 
 # These compare the text layer with the `tokenizers` package and with pyarrow.
 add_executable(keel_tokens python/tokens.cpp)

@@ -2,9 +2,19 @@
 
 from keel import _library, nn  # noqa: F401
 from keel._after_import import import_after
-from keel._attention import choose_blocks, compress, sparse_attention, window_attention
+from keel._attention import choose_blocks, compress, selected_attention, sparse_attention, window_attention
 from keel._guards import Event, GuardError, Guards
 
-__all__ = ["Event", "GuardError", "Guards", "choose_blocks", "compress", "nn", "sparse_attention", "window_attention"]
+__all__ = [
+    "Event",
+    "GuardError",
+    "Guards",
+    "choose_blocks",
+    "compress",
+    "nn",
+    "selected_attention",
+    "sparse_attention",
+    "window_attention",
+]
 
 import_after("transformers", "keel.huggingface")

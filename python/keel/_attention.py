@@ -56,6 +56,21 @@ def choose_blocks(
     )
 
 
+def selected_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    block: int = 64,
+    selected: int = 24,
+    *,
+    cu_seqlens: Tensor | None = None,
+    scale: float | None = None,
+    reference: bool = False,
+) -> Tensor:
+    """The selected branch alone. Each query head chooses its own blocks, by its greatest logit in each."""
+    return ops.selected_attention(q, k, v, block, selected, cu_seqlens=cu_seqlens, scale=scale, reference=reference)
+
+
 def sparse_attention(
     q: Tensor,
     k_compressed: Tensor,

@@ -21,7 +21,7 @@ void require_like_queries(const std::string& name, const at::Tensor& x, const at
 
 void check_keys(const OperatorCall& call) {
   const at::Tensor& q = call.q();
-  const bool is_sparse = call.which != Operator::window_attention;
+  const bool is_sparse = call.has_spans();
   const auto name_of = [&](size_t input) {
     return concat(input % 2 == 1 ? "k" : "v", is_sparse ? concat("_", ops::kBranchNames.at((input - 1) / 2)) : "");
   };
@@ -89,7 +89,8 @@ at::Tensor differentiable_attention(const OperatorCall& call) {
 }  // namespace
 
 const char* OperatorCall::name() const {
-  return std::array{"window_attention", "sparse_attention", "choose_blocks"}.at(static_cast<size_t>(which));
+  return std::array{"window_attention", "sparse_attention", "choose_blocks", "selected_attention"}.at(
+      static_cast<size_t>(which));
 }
 
 c10::SymInt OperatorCall::key_length() const {

@@ -11,7 +11,7 @@
 // calls as they are and knows only by their fake kernels.
 namespace keel::operators {
 
-enum class Operator : int64_t { window_attention, sparse_attention, choose_blocks };
+enum class Operator : int64_t { window_attention, sparse_attention, choose_blocks, selected_attention };
 
 struct OperatorCall {
   /// Throws an InputError that names the argument at fault.
@@ -20,6 +20,8 @@ struct OperatorCall {
   [[nodiscard]] const char* name() const;
   [[nodiscard]] const at::Tensor& q() const { return inputs[0]; }
   [[nodiscard]] bool has_gates() const { return which == Operator::sparse_attention; }
+  [[nodiscard]] bool has_spans() const { return has_gates() || which == Operator::choose_blocks; }
+  [[nodiscard]] bool keeps_blocks() const { return has_gates() || which == Operator::selected_attention; }
   [[nodiscard]] size_t branches() const { return has_gates() ? 3 : 1; }
   /// The queries are those of the last of so many tokens.
   [[nodiscard]] c10::SymInt key_length() const;
@@ -35,7 +37,7 @@ struct OperatorCall {
 /// The result of `call`, with its derivative.
 at::Tensor attention(OperatorCall call);
 
-/// The result. Then, for the backward pass: with gates, the blocks and each branch's output; and unless `reference` is
+/// The result. Then, for the backward pass: any blocks; with gates, each branch's output; and unless `reference` is
 /// set, each branch's log-sum-exp.
 ops::Tensors forward_pass(const OperatorCall& call);
 ops::Tensors fake_forward_pass(const OperatorCall& call);

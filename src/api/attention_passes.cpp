@@ -34,6 +34,9 @@ struct Flattened {
     std::optional<ops::SparseShape> sparse;
     if (call.which == Operator::window_attention) {
       branches = {{tokens(1), ops::window_band(call.shape.window)}};
+    } else if (call.which == Operator::selected_attention) {
+      sparse = call.shape;
+      branches = {ops::selected_branch(tokens(1), call.shape)};
     } else {
       sparse = call.shape;
       const ops::KeyValue compressed = place_spans(call);
@@ -71,6 +74,8 @@ struct Flattened {
     return {placed(call.inputs[1]), placed(call.inputs[2])};
   }
 
+  ops::Branch& selected() { return branches[branches.size() / 2]; }
+
   c10::DeviceGuard device;
   ops::Autocast types_as_given;
   ops::Documents documents;
@@ -106,8 +111,8 @@ ops::Tensors forward_pass(const OperatorCall& call) {
     mixed.masked_fill_((*call.cu_seqlens != flat.documents.offsets()).any(), NAN);
 
   ops::Tensors results{batched(mixed)};
+  if (call.keeps_blocks()) results.push_back(flat.selected().blocks.contiguous());
   if (call.has_gates()) {
-    results.push_back(flat.branches[ops::kSelected].blocks.contiguous());
     for (const ops::Branch& branch : flat.branches) results.push_back(branch.out.contiguous());
   }
   if (call.reference) return results;
@@ -125,8 +130,10 @@ ops::Tensors fake_forward_pass(const OperatorCall& call) {
   if (call.which == Operator::choose_blocks)
     return {at::empty_symint({q[0], q[1], kv_heads, call.shape.selected}, options.dtype(at::kInt))};
   ops::Tensors results{at::empty_symint({q[0], q[1], q[2], value_size}, options)};
+  if (call.keeps_blocks())
+    results.push_back(
+        at::empty_symint({tokens, call.has_gates() ? kv_heads : q[2], call.shape.selected}, options.dtype(at::kInt)));
   if (call.has_gates()) {
-    results.push_back(at::empty_symint({tokens, kv_heads, call.shape.selected}, options.dtype(at::kInt)));
     for (size_t i = 0; i < call.branches(); ++i)
       results.push_back(at::empty_symint({tokens, q[2], value_size}, options));
   }
@@ -142,8 +149,8 @@ ops::Tensors backward_pass(const OperatorCall& call, at::TensorList results, con
   std::ignore = fake_backward_pass(call, results, d_out);
   Flattened flat(call);
   const auto* next = results.begin() + 1;
+  if (call.keeps_blocks()) flat.selected().blocks = *next++;
   if (call.has_gates()) {
-    flat.branches[ops::kSelected].blocks = *next++;
     for (ops::Branch& branch : flat.branches) branch.out = *next++;
   } else {
     flat.branches[0].out = results[0].flatten(0, 1);

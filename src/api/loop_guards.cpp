@@ -90,7 +90,7 @@ std::vector<guards::Event> LoopGuards::judge(const at::Tensor& loss, const at::T
   if (scale.defined()) step_.load_state("loss_scale", scale);
   const at::Tensor value = loss.detach().reshape({}).to(at::kFloat);
   const guards::Decision decision =
-      step_.end_step(step_checks, value, gradients,
+      step_.end_step(step_checks, value, guards::norms_of(gradients),
                      precision::loss_scale(step_checks, is_unscaled ? std::nullopt : loss_scale_, device));
   step_.clear_stop();  // The caller decides whether to go on.
 

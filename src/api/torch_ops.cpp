@@ -41,6 +41,13 @@ Tensor sparse_op(const Tensor& q, const Tensor& k_compressed, const Tensor& v_co
   return attention({Operator::sparse_attention, inputs, shape, cu_seqlens, scale, reference});
 }
 
+Tensor selected_op(const Tensor& q, const Tensor& k, const Tensor& v, int64_t block, int64_t selected, bool reference,
+                   const Offsets& cu_seqlens, Scale scale) {
+  const ops::SparseShape shape{
+      .span = 1, .stride = 1, .block = block, .selected = selected, .choice = ops::Choice::heads};
+  return attention({Operator::selected_attention, {q, k, v}, shape, cu_seqlens, scale, reference});
+}
+
 Tensor compress_op(const Tensor& x, int64_t span, int64_t stride, const Offsets& cu_seqlens) {
   return span_means(x, {span, stride}, cu_seqlens);
 }
@@ -126,6 +133,8 @@ void define_operators(torch::Library& library) {
       "Tensor k_window, Tensor v_window, Tensor gates, " +
           sizes + "int window=512, " + options + ", str choice='compressed') -> Tensor",
       sparse_op);
+  traced("selected_attention(Tensor q, Tensor k, Tensor v, int block=64, int selected=24, " + options + ") -> Tensor",
+         selected_op);
   traced("compress(Tensor x, int span=32, int stride=16, *, Tensor? cu_seqlens=None) -> Tensor", compress_op);
   traced("spans(Tensor x, int span=32, int stride=16, *, Tensor? cu_seqlens=None) -> Tensor", spans_op);
 

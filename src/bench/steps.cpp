@@ -18,8 +18,8 @@ void RepeatedStep::operator()() {
     throw CheckError("not timed: a step was rejected, or its loss is not finite");
 }
 
-void RepeatedStep::report(Bench& bench, run::Metrics line) {
-  const double ms = bench.step_ms(std::ref(*this), 3, 5);
+void RepeatedStep::report(Bench& bench, run::Metrics line, int warm_ups, int repeats) {
+  const double ms = bench.step_ms(std::ref(*this), warm_ups, repeats);
   const auto rate = static_cast<int64_t>(1e3 * static_cast<double>(batch.at("labels").numel()) / ms);
   bench.report(line.set("step_ms", ms).set("tokens_s", rate).set("peak_gib", bench.peak_gib()));
   bench.profile(std::ref(*this));

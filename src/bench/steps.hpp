@@ -16,7 +16,7 @@ struct RepeatedStep {
 
   void operator()();
   /// Adds the time, the rate of the batch's `labels` and the memory to `line`, and reports it.
-  void report(Bench& bench, run::Metrics line);
+  void report(Bench& bench, run::Metrics line, int warm_ups = 3, int repeats = 5);
 
   commands::StepRunner runner;
   nn::Batch batch;

@@ -50,7 +50,7 @@ nn::LazyTensors stored_base(const fs::path& folder) {
 
 bool load_unchecked(const fs::path& checkpoint, const nn::TensorMap& targets) {
   try {
-    nn::load_state_dict(targets, run::unchecked_model(checkpoint), checkpoint);
+    nn::load_state_dict(targets, run::unchecked_checkpoint(checkpoint, run::CheckpointParts::model).model, checkpoint);
     return true;
   } catch (const InputError&) {
     return false;

@@ -103,15 +103,14 @@ StartingWeights set_starting_weights(const Job& job, const fs::path& earlier_run
                "them with keel export, and import the result");
   const std::string source = adapters.empty() ? whole : adapters;
   log::info("starting from the weights of ", source);
-  if (!is_loaded || !adapters.empty() || whole != job.settings.train.init_from) {
-    adapts&& adapters.empty() ? parameters.load_base(origin.last.model, source)
-                              : nn::load_state_dict(parameters.state_dict(), origin.last.model, source);
-  }
+  const bool is_current = is_loaded && adapters.empty() && whole == job.settings.train.init_from;
   if (adapts && adapters.empty()) {
+    if (!is_current) parameters.load_base(origin.last.model, source);
     job.task->train_tokens({});  // They are added again, with the base's rows.
     parameters.initialize(parameters.trainable());
-  } else if (adapts) {
-    job.load_base(whole.parent_path());
+  } else {
+    if (!is_current) nn::load_state_dict(parameters.state_dict(), origin.last.model, source);
+    if (adapts) job.load_base(whole.parent_path());
   }
   job.task->start_from(origin.run.empty() ? std::nullopt : std::optional(origin.run));
   return origin.weights;

@@ -87,6 +87,12 @@ std::string read_file(const fs::path& path) {
   return bytes;
 }
 
+void require_replaceable(const fs::path& file, std::string_view mark, const char* what, const char* flag) {
+  const auto is_ours = [&] { return MappedFile(file).bytes().substr(0, 200).find(mark) != std::string_view::npos; };
+  require(!fs::exists(file) || (fs::is_regular_file(file) && (fs::is_empty(file) || is_ours())), file.string(),
+          " exists and is no ", what, ", so keel will not replace it; choose another ", flag);
+}
+
 OutputFile::OutputFile(fs::path path, Mode mode)
     : path_(std::move(path)),
       descriptor_(

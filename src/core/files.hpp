@@ -16,6 +16,9 @@ namespace fs = std::filesystem;
 /// A file's bytes. Throws InputError if it is missing, unreadable or a folder.
 std::string read_file(const fs::path& path);
 
+/// Throws an InputError unless `file`, which `flag` names, is missing, empty, or has `mark` near its start.
+void require_replaceable(const fs::path& file, std::string_view mark, const char* what, const char* flag);
+
 /// A file being written. Every failure, a full disk included, is a WriteError that names the file.
 class OutputFile : NonCopyable {
  public:

@@ -19,6 +19,7 @@ void migrate(const Format& format, Json& file) {
         {"count": 0, "first": 0, "level": 0, "settled": 0, "best": 0, "noise": 0, "excess": 0}})"));
     file.update({{"healthy_step", step}, {"sane_rate_step", step}});
   }
+  if (name == "keel-checkpoint" && is_first) file["shards"] = 1;
   file["version"] = format.version;
 }
 

@@ -107,9 +107,15 @@ void check_pointwise(int64_t rows, int64_t width, const at::TensorOptions& optio
   }
   const at::Tensor narrow = matrix.slice(0, 0, 12);
   const at::Tensor wide = ops::upcast(narrow);
-  ops::linear(at::randn({rows, width}, options), {wide, wide.select(1, 0), {}, ops::mixed_products(narrow)}, kChecked);
   ops::linear(at::randn({rows, width}, options),
-              {matrix, {}, {ops::upcast(adapter.a), adapter.b, adapter.scales}, ops::mixed_products(matrix)}, kChecked);
+              {wide, wide.select(1, 0), {}, ops::mixed_products(narrow.scalar_type(), [own = narrow] { return own; })},
+              kChecked);
+  ops::linear(at::randn({rows, width}, options),
+              {matrix,
+               {},
+               {ops::upcast(adapter.a), adapter.b, adapter.scales},
+               ops::mixed_products(matrix.scalar_type(), [own = matrix] { return own; })},
+              kChecked);
   const auto random = [&] { return ops::Tensors{at::rand_like(residual), at::rand({width - 1}, residual.options())}; };
   const auto scalar = [&](double value) { return at::full({}, value, residual.options()); };
   ops::adamw({random(), random(), random(), random(), ops::Tensors(2), scalar(3), scalar(0.5), scalar(2), scalar(0),

@@ -10,22 +10,24 @@
 
 namespace keel::distributed {
 
-Gradients::Gradients(ProcessGroup& group, std::vector<nn::Parameter> parameters, int64_t bucket_bytes)
-    : group_(group), parameters_(std::move(parameters)), bucket_bytes_(bucket_bytes), places_(parameters_.size()) {
-  for (size_t i = parameters_.size(); i-- > 0;) {
-    const at::Tensor& value = parameters_[i].value;
-    if (buckets_.empty() || std::max(buckets_.back().size, value.numel()) * value.element_size() >= bucket_bytes)
-      buckets_.emplace_back();
-    Bucket& bucket = buckets_.back();
-    const int64_t offset = (bucket.size + 63) / 64 * 64;  // The optimizer is slower on tensors that are not aligned.
-    bucket.size = offset + value.numel();
-    ++bucket.parameters;
+namespace {
+
+constexpr size_t kShardedUnderWay = 2;
+
+}  // namespace
+
+Gradients::Gradients(ProcessGroup& group, std::vector<nn::Parameter> parameters, Buckets layout)
+    : group_(group),
+      parameters_(std::move(parameters)),
+      layout_(std::move(layout)),
+      places_(parameters_.size()),
+      buckets_(layout_.sizes.size()) {
+  for (size_t i = 0; i < parameters_.size(); ++i) {
     // Activation checkpointing runs passes of its own within ours, whose results come here again.
-    places_[i] = {buckets_.size() - 1, offset, value.register_hook([this, i](const at::Tensor& gradient) {
-                    return gradient.defined() && pass_ == torch::autograd::get_current_graph_task_id()
-                               ? receive(i, gradient)
-                               : gradient;
-                  })};
+    places_[i].hook = parameters_[i].value.register_hook([this, i](const at::Tensor& gradient) {
+      return gradient.defined() && pass_ == torch::autograd::get_current_graph_task_id() ? receive(i, gradient)
+                                                                                         : gradient;
+    });
     if (parameters_[i].weight) parameters_[i].weight->borrow_gradient = [this, i] { return lend(i); };
   }
 }
@@ -37,28 +39,30 @@ Gradients::~Gradients() {
 
 at::Tensor Gradients::view(size_t index) {
   const at::Tensor& value = parameters_[index].value;
-  Bucket& bucket = buckets_[places_[index].bucket];
+  const auto [number, offset] = layout_.places[index];
+  Bucket& bucket = buckets_[number];
   if (!bucket.values.defined()) {
-    bucket.values = at::empty({bucket.size}, value.options());
-    if (group_.is_launched() && bucket.parameters > 1) bucket.values.zero_();  // The padding is summed too.
+    bucket.values = at::empty({layout_.sizes[number]}, value.options());
+    if (group_.is_launched() && bucket.values.numel() > value.numel()) bucket.values.zero_();  // Padding is summed too.
   }
-  return bucket.values.narrow(0, places_[index].offset, value.numel()).view(value.sizes());
+  return bucket.values.narrow(0, offset, value.numel()).view(value.sizes());
 }
 
 ops::GradientSum Gradients::lend(size_t index) {
   if (!pass_ || std::exchange(places_[index].is_lent, true)) return {};
-  return {view(index), !is_first_};
+  return {view(index), !starts_buckets_};
 }
 
 // Handing back the bucket's view lets autograd free the gradient.
 at::Tensor Gradients::receive(size_t index, const at::Tensor& gradient) {
-  Bucket& bucket = buckets_[places_[index].bucket];
-  const bool fills_it =
-      gradient.defined() && gradient.is_contiguous() && std::cmp_greater_equal(gradient.nbytes(), bucket_bytes_);
+  const size_t number = layout_.places[index].bucket;
+  Bucket& bucket = buckets_[number];
+  const bool fills_it = gradient.defined() && gradient.is_contiguous() && gradient.numel() == layout_.sizes[number] &&
+                        std::cmp_greater_equal(gradient.nbytes(), layout_.usual_bytes);
   if (fills_it && !bucket.values.defined()) bucket.values = gradient.view({-1});
   at::Tensor place = view(index);
   if (!gradient.defined()) {
-    if (is_first_) place.zero_();
+    if (starts_buckets_) place.zero_();
   } else if (gradient.const_data_ptr() != place.const_data_ptr()) {
     if (places_[index].is_lent) {  // The weight is used twice, and autograd has added the parts.
       place.copy_(gradient);
@@ -68,29 +72,58 @@ at::Tensor Gradients::receive(size_t index, const at::Tensor& gradient) {
       arrived_bytes_ += static_cast<int64_t>(gradient.nbytes());
     }
   }
-  if (arrived_bytes_ >= bucket_bytes_) copy_in();
+  if (arrived_bytes_ >= layout_.usual_bytes) copy_in();
   --bucket.awaited;
   // In the same order on every rank, whichever fills first.
-  for (; is_last_ && sent_ < buckets_.size() && buckets_[sent_].awaited == 0; ++sent_) {
-    if (!group_.is_launched()) continue;
-    copy_in();
-    own_sums_.push_back(buckets_[sent_].values.sum());
-    waits_.push_back(group_.start_all_reduce(buckets_[sent_].values));
+  for (; sends_buckets_ && sent_ < buckets_.size() && buckets_[sent_].awaited == 0; ++sent_) {
+    if (group_.is_launched()) send(sent_);
   }
-  return place;
+  // Autograd keeps the result to the end of the pass.
+  return layout_.are_sharded ? place.new_empty({}).expand_as(place) : place;
+}
+
+void Gradients::send(size_t index) {
+  copy_in();
+  const at::Tensor& values = buckets_[index].values;
+  own_sums_.push_back(values.sum());
+  if (!layout_.are_sharded) return sending_.push_back({index, {}, group_.start_all_reduce(values)});
+  await_sending(kShardedUnderWay - 1);
+  const at::Tensor own = at::empty_like(group_.own_part(values));
+  sending_.push_back({index, own, group_.start_reduce_scatter(own, values)});
+}
+
+void Gradients::await_sending(size_t left) {
+  for (; sending_.size() > left; sending_.pop_front()) {
+    const auto& [index, own_part, wait] = sending_.front();
+    wait();
+    if (!layout_.are_sharded) continue;
+    Bucket& bucket = buckets_[index];
+    bucket.values.reset();
+    bucket.own_part = bucket.own_part.defined() ? bucket.own_part.add_(own_part) : own_part;
+  }
+}
+
+void Gradients::send_zeros() {
+  for (size_t index = 0; index < buckets_.size(); ++index) {
+    buckets_[index].values = at::zeros({layout_.sizes[index]}, parameters_.front().value.options());
+    send(index);
+  }
+  await_sending(0);
 }
 
 void Gradients::copy_in() {
-  if (!arrived_.empty()) is_first_ ? at::_foreach_copy_(targets_, arrived_) : at::_foreach_add_(targets_, arrived_);
+  if (!arrived_.empty())
+    starts_buckets_ ? at::_foreach_copy_(targets_, arrived_) : at::_foreach_add_(targets_, arrived_);
   arrived_ = targets_ = {};
   arrived_bytes_ = 0;
 }
 
 ops::Tensors Gradients::backward(const at::Tensor& loss, const at::Tensor& scale, bool is_first, bool is_last) {
   if (is_first) clear();
-  is_first_ = is_first;
-  is_last_ = is_last;
-  for (Bucket& bucket : buckets_) bucket.awaited = bucket.parameters;
+  starts_buckets_ = is_first || layout_.are_sharded;
+  sends_buckets_ = is_last || layout_.are_sharded;
+  sent_ = 0;
+  for (size_t i = 0; i < buckets_.size(); ++i) buckets_[i].awaited = layout_.members[i].size();
   for (Place& place : places_) place.is_lent = false;
   loss.register_hook([this](const at::Tensor&) { pass_ = torch::autograd::get_current_graph_task_id(); });
   const auto ended = c10::make_scope_exit([&] { pass_.reset(); });
@@ -101,24 +134,28 @@ ops::Tensors Gradients::backward(const at::Tensor& loss, const at::Tensor& scale
     if (!found[i].defined()) receive(i, found[i]);
   }
   copy_in();
+  await_sending(0);
   return found;
 }
 
 Gradients::Summed Gradients::finish() {
   if (sent_ != buckets_.size()) throw std::logic_error("the backward pass has left a bucket of gradients unsent");
-  for (const auto& wait : waits_) wait();
   Summed summed{{}, own_sums_.empty() ? at::Tensor() : at::stack(own_sums_).isfinite().all()};
-  for (size_t i = 0; i < parameters_.size(); ++i) summed.gradients.push_back(view(i));
+  if (layout_.are_sharded) {
+    for (const Bucket& bucket : buckets_) summed.gradients.push_back(bucket.own_part);
+  } else {
+    for (size_t i = 0; i < parameters_.size(); ++i) summed.gradients.push_back(view(i));
+  }
   clear();
   return summed;
 }
 
 void Gradients::clear() {
-  for (Bucket& bucket : buckets_) bucket.values.reset();
+  for (Bucket& bucket : buckets_) bucket = {};
   arrived_ = targets_ = own_sums_ = {};
   arrived_bytes_ = 0;
   sent_ = 0;
-  waits_.clear();
+  sending_.clear();
 }
 
 }  // namespace keel::distributed

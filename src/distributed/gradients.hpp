@@ -1,7 +1,9 @@
 #pragma once
 
+#include <deque>
+
+#include "distributed/buckets.hpp"
 #include "distributed/process_group.hpp"
-#include "nn/parameters.hpp"
 #include "ops/linear.hpp"
 
 namespace keel::distributed {
@@ -12,18 +14,23 @@ namespace keel::distributed {
 /// adds to it directly; other gradients are copied in, many in one launch. In the last micro-batch, each bucket is sent
 /// as soon as it is full. A bucket exists only from its first gradient to the step's end, and so reuses the memory of
 /// activations.
+///
+/// A sharded bucket is sent in every micro-batch, and is gone soon after. Each rank keeps only its part of the sum.
 class Gradients : NonCopyable {
  public:
   /// `parameters` are the trainable ones, in the order of the forward pass.
-  Gradients(ProcessGroup& group, std::vector<nn::Parameter> parameters, int64_t bucket_bytes);
+  Gradients(ProcessGroup& group, std::vector<nn::Parameter> parameters, Buckets layout);
   ~Gradients();
 
   /// One micro-batch's backward pass, of `loss` times `scale`. In the result, a parameter that the loss does not depend
   /// on has an undefined tensor. Its gradient counts as 0.
   ops::Tensors backward(const at::Tensor& loss, const at::Tensor& scale, bool is_first, bool is_last);
 
+  /// In place of that, for sharded buckets and a rank that has fewer micro-batches than another.
+  void send_zeros();
+
   struct Summed {
-    ops::Tensors gradients;
+    ops::Tensors gradients;     ///< Of each parameter, or this rank's part of each sharded bucket.
     at::Tensor own_are_finite;  ///< With several ranks: a bool scalar, of this rank's part in them.
   };
   /// After the last micro-batch.
@@ -36,14 +43,16 @@ class Gradients : NonCopyable {
 
  private:
   struct Bucket {
-    int64_t size = 0;
-    size_t parameters = 0;
     size_t awaited = 0;
     at::Tensor values;
+    at::Tensor own_part;  // If it is sharded: the sum so far.
+  };
+  struct Sending {
+    size_t bucket = 0;
+    at::Tensor own_part;
+    std::function<void()> wait;
   };
   struct Place {
-    size_t bucket = 0;
-    int64_t offset = 0;
     unsigned hook = 0;
     bool is_lent = false;  ///< In this pass. The gradient that arrives then includes those of earlier micro-batches.
   };
@@ -52,21 +61,24 @@ class Gradients : NonCopyable {
   ops::GradientSum lend(size_t index);
   at::Tensor receive(size_t index, const at::Tensor& gradient);
   void copy_in();
+  void send(size_t index);
+  /// Until only so many buckets are on their way.
+  void await_sending(size_t left);
 
   ProcessGroup& group_;
   std::vector<nn::Parameter> parameters_;
-  int64_t bucket_bytes_;
+  Buckets layout_;
   std::vector<Place> places_;
   std::vector<Bucket> buckets_;
   // Of the backward pass that is under way.
   std::optional<int> pass_;
-  bool is_first_ = false;
-  bool is_last_ = false;
+  bool starts_buckets_ = false;
+  bool sends_buckets_ = false;
   ops::Tensors arrived_;  // Still to be copied or added to their `targets_`.
   ops::Tensors targets_;
   int64_t arrived_bytes_ = 0;
   size_t sent_ = 0;
-  std::vector<std::function<void()>> waits_;
+  std::deque<Sending> sending_;
   ops::Tensors own_sums_;
 };
 

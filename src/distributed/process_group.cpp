@@ -7,14 +7,14 @@
 #include <thread>
 
 #include "distributed/collectives.hpp"
+#include "distributed/exchange.hpp"
 #include "distributed/watch.hpp"
 #include "platform/gpu.hpp"
 
 namespace keel::distributed {
 namespace {
 
-constexpr size_t kPieceBytes = 4 << 20;  // The store takes values of up to 8 MiB.
-constexpr double kMeetingPatience = 5;   // Times the timeout: machines start their ranks at different times.
+constexpr double kMeetingPatience = 5;  // Times the timeout: machines start their ranks at different times.
 
 std::chrono::milliseconds meeting_limit(double timeout_seconds) {
   return std::chrono::milliseconds(static_cast<int64_t>(1000 * kMeetingPatience * timeout_seconds));
@@ -31,8 +31,8 @@ struct ProcessGroup::State {
   /// Runs what blocks until the other ranks do their part. It fails if one of them is gone.
   template <typename Wait>
   auto awaiting(const Wait& wait) {
-    waiting = true;
-    const auto done = c10::make_scope_exit([&] { waiting = false; });
+    ++waiting;
+    const auto done = c10::make_scope_exit([&] { --waiting; });
     try {
       return wait();
     } catch (const std::exception& error) {
@@ -40,13 +40,19 @@ struct ProcessGroup::State {
     }
   }
 
+  /// On a GPU the result makes the stream wait, and not the host.
+  std::function<void()> waiter(const c10::intrusive_ptr<c10d::Work>& work, const at::Tensor& tensor) {
+    if (tensor.is_cuda()) return [work] { work->wait(); };
+    return [this, work] { awaiting([&] { work->wait(); }); };
+  }
+
   Launch launch;
   Store store;
   Watch watch;
   Collectives collectives;
-  std::atomic<bool> waiting = false;
-  int64_t exchanges = 0;
-  std::vector<std::string> posted;  // This rank's keys of the last exchange.
+  std::atomic<int> waiting = 0;  // Threads.
+  Exchange exchange{store, launch, "exchange"};
+  std::optional<Exchange> of_writers;
 };
 
 ProcessGroup::ProcessGroup(const Launch& launch, double timeout_seconds) : rank_(launch.rank), size_(launch.size) {
@@ -76,6 +82,7 @@ int ProcessGroup::owner_of(int64_t row, int64_t rows) const {
 std::string ProcessGroup::connect(c10::Device device) {
   const Store own = c10::make_intrusive<c10d::PrefixStore>("collectives", state().store->clone());
   state().collectives = (device.is_cuda() ? open_nccl : open_gloo)(own, state().launch);
+  state().of_writers.emplace(state().store->clone(), state().launch, "writers");
   // NCCL connects on first use, which cannot be part of a graph.
   const at::Tensor ranks = at::ones({1}, device);
   try {
@@ -93,9 +100,16 @@ std::string ProcessGroup::connect(c10::Device device) {
 std::function<void()> ProcessGroup::start_all_reduce(const at::Tensor& tensor) {
   if (!is_launched()) return [] {};
   std::vector tensors{tensor};
-  const c10::intrusive_ptr<c10d::Work> work = state().collectives->allreduce(tensors);
-  if (tensor.is_cuda()) return [work] { work->wait(); };
-  return [this, work] { state().awaiting([&] { work->wait(); }); };
+  return state().waiter(state().collectives->allreduce(tensors), tensor);
+}
+
+std::function<void()> ProcessGroup::start_reduce_scatter(at::Tensor own, at::Tensor whole) {
+  return state().waiter(state().collectives->_reduce_scatter_base(own, whole), own);
+}
+
+std::function<void()> ProcessGroup::start_all_gather(at::Tensor whole) {
+  at::Tensor own = own_part(whole);
+  return state().waiter(state().collectives->_allgather_base(whole, own), whole);
 }
 
 void ProcessGroup::broadcast(const at::Tensor& tensor) {
@@ -106,37 +120,16 @@ void ProcessGroup::broadcast(const at::Tensor& tensor) {
 
 std::vector<Message> ProcessGroup::all_gather(const Message& own) {
   if (!is_launched()) return {own};
-  State& s = state();
-  const auto key = [round = ++s.exchanges](int rank, size_t piece) {
-    return concat("exchange/", round, "/", rank, "/", piece);
-  };
-  const std::vector<uint8_t> bytes = Message::to_cbor(own);
-  return s.awaiting([&] {
-    const std::vector<std::string> earlier = std::exchange(s.posted, {});
-    // The last piece is the first that is not full.
-    for (size_t first = 0; first <= bytes.size(); first += kPieceBytes) {
-      s.posted.push_back(key(rank_, s.posted.size()));
-      s.store->set(s.posted.back(),
-                   std::vector(bytes.data() + first, bytes.data() + std::min(first + kPieceBytes, bytes.size())));
-    }
-    std::vector<Message> messages;
-    for (int rank = 0; rank < size_; ++rank) {
-      std::vector<uint8_t> whole;
-      for (size_t piece = 0; whole.size() == piece * kPieceBytes; ++piece) {
-        const std::vector<uint8_t> part = s.store->get(key(rank, piece));
-        whole.insert(whole.end(), part.begin(), part.end());
-      }
-      messages.push_back(Message::from_cbor(whole));
-    }
-    // All have written in this round, so all have read the one before.
-    for (const std::string& old : earlier) s.store->deleteKey(old);
-    return messages;
-  });
+  return state().awaiting([&] { return state().exchange.all_gather(own); });
+}
+
+std::vector<Message> ProcessGroup::all_gather_of_writers(const Message& own) {
+  return state().awaiting([&] { return state().of_writers->all_gather(own); });
 }
 
 bool ProcessGroup::is_waiting() const {
   const State* launched = state_;
-  return launched != nullptr && launched->waiting;
+  return launched != nullptr && launched->waiting > 0;
 }
 
 void ProcessGroup::raise(Failure failure) {

@@ -52,11 +52,20 @@ class ProcessGroup : NonCopyable {
   [[nodiscard]] std::function<void()> start_all_reduce(const at::Tensor& tensor);
   void all_reduce(const at::Tensor& tensor) { start_all_reduce(tensor)(); }
 
+  /// The same, but each rank gets only its `own` part of the sum. The parts are equal, and in the order of the ranks.
+  [[nodiscard]] std::function<void()> start_reduce_scatter(at::Tensor own, at::Tensor whole);
+  /// Starts filling `whole` with each rank's own part of it.
+  [[nodiscard]] std::function<void()> start_all_gather(at::Tensor whole);
+  /// Of a flat tensor whose size is a multiple of the number of ranks.
+  [[nodiscard]] at::Tensor own_part(const at::Tensor& whole) const { return whole.chunk(size_)[rank_]; }
+
   /// Replaces `tensor` by that of rank 0.
   void broadcast(const at::Tensor& tensor);
 
   /// Every rank's message, by rank. It goes from host to host, and waits for all.
   std::vector<Message> all_gather(const Message& own);
+  /// The same on another connection, for the thread that writes a checkpoint.
+  std::vector<Message> all_gather_of_writers(const Message& own);
 
   /// Whether this process is waiting for the others just now. It may be called from any thread.
   [[nodiscard]] bool is_waiting() const;

@@ -8,7 +8,7 @@
 namespace keel::guards {
 namespace {
 
-constexpr int64_t kProbeValues = 1 << 16;
+constexpr int64_t kProbeValues = 1 << 13;
 
 std::string describe_autocast(const ops::AutocastState& state) {
   return state.enabled() ? concat("on (", state.dtype, ")") : "off";
@@ -65,8 +65,9 @@ void CastProbe::check_cleared(Checks& checks) const {
 }
 
 void check_copies(Checks& checks, const GuardConfig& config, const std::vector<nn::Parameter>& weights) {
-  const auto probe =
-      std::ranges::find_if(weights, [](const nn::Parameter& w) { return w.weight && w.weight->copy().defined(); });
+  const auto probe = std::ranges::find_if(weights, [](const nn::Parameter& w) {
+    return w.weight && w.weight->copy().defined() && !w.weight->is_copy_only();
+  });
   if (config.stale_cast == Action::off || probe == weights.end()) return;
   check_cast(checks, config.stale_cast, *probe, probe->weight->copy(), "the optimizer's 16-bit copy");
 }

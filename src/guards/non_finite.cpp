@@ -65,7 +65,7 @@ void check_skipped_run(Checks& checks, const GuardConfig& config) {
 
 std::string first_non_finite_weight(const nn::Parameters& parameters) {
   for (const nn::Parameter& weight : parameters.all()) {
-    if (const std::string found = non_finite_values(weight.value); !found.empty())
+    if (const std::string found = non_finite_values(weight.values()); !found.empty())
       return concat("the weight ", weight.name, " has ", found);
   }
   return "";

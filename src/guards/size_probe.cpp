@@ -20,11 +20,11 @@ std::function<Sizes(const Record&, Record::Values)> probe_sizes(Record& record,
     if (!nn::is_matrix(parameters[i].kind)) continue;
     matrices->push_back(parameters[i].name);
     indices.push_back(i);
-    samples.push_back(parameters[i].value.detach().flatten().slice(0, 0, kSampledWeights));
+    samples.push_back(parameters[i].values().detach().flatten().slice(0, 0, kSampledWeights));
   }
   std::vector<size_t> weight_slots;
   if (!samples.empty()) {
-    for (const at::Tensor& norm : at::_foreach_norm(samples)) weight_slots.push_back(record.add(norm));
+    for (const at::Tensor& norm : at::_foreach_norm(samples, 2, at::kFloat)) weight_slots.push_back(record.add(norm));
   }
 
   const auto layers = std::make_shared<std::vector<std::string>>();

@@ -7,6 +7,8 @@
 
 namespace keel::guards {
 
+at::Tensor norms_of(const ops::Tensors& gradients) { return at::stack(at::_foreach_norm(gradients)).to(at::kFloat); }
+
 StepGuards::StepGuards(std::vector<nn::Parameter> parameters, const GuardConfig& config, Monitors monitors,
                        GradientCheck check_gradients)
     : parameters_(std::move(parameters)),
@@ -25,9 +27,9 @@ nn::NamedTensors StepGuards::check_monitors(Checks& checks) const {
   return metrics;
 }
 
-Decision StepGuards::end_step(Checks& checks, const at::Tensor& loss, const ops::Tensors& gradients,
+Decision StepGuards::end_step(Checks& checks, const at::Tensor& loss, const at::Tensor& scaled_norms,
                               const at::Tensor& scale, const std::function<void()>& all_reduce_flags) {
-  const at::Tensor norms = at::stack(at::_foreach_norm(gradients)).to(at::kFloat) / scale;
+  const at::Tensor norms = scaled_norms / scale;
   const at::Tensor norm = norms.norm();
   const at::Tensor non_finite = check_loss(checks, config_, loss, norm);
   check_gradients_(checks, config_, non_finite, norms, parameters_);

@@ -12,6 +12,9 @@ struct Decision {
   at::Tensor gradient_norms;  ///< Of each parameter.
 };
 
+/// fp32: that of each.
+at::Tensor norms_of(const ops::Tensors& gradients);
+
 /// What judges gradients that are not finite. `norms` has that of each of the `weights`.
 using GradientCheck = std::function<void(Checks&, const GuardConfig&, const at::Tensor& non_finite,
                                          const at::Tensor& norms, const std::vector<nn::Parameter>& weights)>;
@@ -33,9 +36,9 @@ class StepGuards {
   /// After the forward pass. Returns the monitors' metrics.
   [[nodiscard]] nn::NamedTensors check_monitors(Checks& checks) const;
 
-  /// After the backward pass: checks the loss and the gradients, which carry `scale`, and updates the state. With
-  /// several ranks, `all_reduce_flags` makes every rank's checks count on all.
-  Decision end_step(Checks& checks, const at::Tensor& loss, const ops::Tensors& gradients, const at::Tensor& scale,
+  /// After the backward pass: checks the loss and the gradients' norms, which carry `scale`, and updates the state.
+  /// With several ranks, `all_reduce_flags` makes every rank's checks count on all.
+  Decision end_step(Checks& checks, const at::Tensor& loss, const at::Tensor& scaled_norms, const at::Tensor& scale,
                     const std::function<void()>& all_reduce_flags = {});
 
   /// After a stop every step is rejected, so that those already queued change nothing. This ends that.

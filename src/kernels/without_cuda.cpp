@@ -6,6 +6,7 @@
 #include "kernels/attention/short.hpp"
 #include "kernels/nsa/selection.hpp"
 #include "kernels/pointwise/pointwise.hpp"
+#include "kernels/products/fused_product.hpp"
 #include "kernels/rollout/rollout.hpp"
 
 namespace keel::kernels {
@@ -46,6 +47,11 @@ void cached_means(const CachedMeans&, Stream) { absent(); }
 void short_attention(const ShortAttention&, Stream) { absent(); }
 void path_attention(const PathAttention&, Stream) { absent(); }
 void sum_parts(const float*, int, int, float*, Stream) { absent(); }
+bool fuses_product(int64_t, int64_t) { absent(); }
+void gated_product(const FusedProduct&, bool, uint16_t*, uint16_t*, Stream) { absent(); }
+void gated_gradient_product(const FusedProduct&, bool, uint16_t*, uint16_t*, Stream) { absent(); }
+void exponential_product(const FusedProduct&, const ExponentialLoss&, Stream) { absent(); }
+void expand_nf4(const Nf4Codes&, uint16_t*, Stream) { absent(); }
 void glu(const Glu&, Stream) { absent(); }
 void rope_forward(const Rope&, uint16_t*, const CacheWrite&, Stream) { absent(); }
 void rope_backward(const Rope&, const RopeGradients&, Stream) { absent(); }

@@ -28,6 +28,7 @@ AttentionConfig AttentionConfig::read(Config& config, int64_t width, const Atten
                       sparse.block, ")"));
   sparse.choice = config.choice("model.nsa.choice", ops::Choice::keys,
                                 {{"compressed", ops::Choice::compressed}, {"keys", ops::Choice::keys}});
+  if (config.word("model.nsa.branches", "all", {"all", "selected"}) == "selected") sparse.choice = ops::Choice::heads;
   result.compression = config.choice("model.nsa.compression", defaults.compression,
                                      {{"mean", Compression::mean}, {"mlp", Compression::mlp}});
   result.gate_function = config.choice("model.nsa.gate", defaults.gate_function,
@@ -49,9 +50,10 @@ void AttentionConfig::require_kernel_support() const {
 double AttentionConfig::mean_keys(int64_t length) const {
   int64_t keys = 0;
   for (int64_t seen = 1; seen <= length; ++seen) {
-    keys += kind == AttentionKind::full ? seen : std::min(seen, sparse.window);
+    if (kind == AttentionKind::full) keys += seen;
+    if (kind == AttentionKind::window || has_branches()) keys += std::min(seen, sparse.window);
+    if (has_branches() && seen >= sparse.span) keys += (seen - sparse.span) / sparse.stride + 1;
     if (kind != AttentionKind::nsa) continue;
-    if (seen >= sparse.span) keys += (seen - sparse.span) / sparse.stride + 1;
     keys += std::min(seen, (sparse.selected - 1) * sparse.block + (seen - 1) % sparse.block + 1);
   }
   return static_cast<double>(keys) / static_cast<double>(length);

@@ -19,6 +19,9 @@ struct AttentionConfig {
   /// Throws an InputError that lists the supported shapes, unless the kernels take this one.
   void require_kernel_support() const;
 
+  /// Whether it is NSA with all three. The selected branch alone has ops::Choice::heads, and a dense model's weights.
+  [[nodiscard]] bool has_branches() const { return kind == AttentionKind::nsa && sparse.choice != ops::Choice::heads; }
+
   /// The keys that a query sees in all branches, on average over a document of `length` tokens.
   [[nodiscard]] double mean_keys(int64_t length) const;
 

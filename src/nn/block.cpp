@@ -66,20 +66,23 @@ void Block::operator()(Residual& stream, const PositionInfo& positions, const Kv
   if (feed_forward_) add(feed_forward_->layers(feed_forward_->norm, stream, pass), feed_forward_->post_norm);
 }
 
-void Block::checkpointed(Residual& stream, const PositionInfo& positions, const Pass& pass) const {
-  const auto block = [this, positions, pass](const ops::Tensors& inputs) {
+void Block::checkpointed(Residual& stream, const PositionInfo& positions, const Pass& pass,
+                         const ops::Stash& stash) const {
+  const auto block = [this, positions, pass, chosen = std::make_shared<at::Tensor>()](const ops::Tensors& inputs) {
     Residual inner{inputs[0], {}};
     Pass own = pass;
+    own.chosen_blocks = chosen.get();
     if (at::GradMode::is_enabled()) {  // The first run has reported them.
       own.gates = nullptr;
       own.logits = nullptr;
       own.flops = nullptr;
+      own.is_output_unread = !shape_.style.post_norms;
     }
     (*this)(inner, positions, nullptr, nullptr, own);
     return ops::Tensors{inner.sum, inner.update};
   };
   // Only the sum is kept, which saves a third of the memory.
-  const ops::Tensors outputs = ops::checkpoint(block, {stream.total()}, parameters_);
+  const ops::Tensors outputs = ops::checkpoint(block, {std::exchange(stream, {}).total()}, parameters_, stash);
   stream = {outputs[0], outputs[1]};
 }
 

@@ -4,6 +4,7 @@
 
 #include "nn/multihead_attention.hpp"
 #include "nn/self_attention.hpp"
+#include "ops/autograd.hpp"
 #include "ops/rollout.hpp"
 
 namespace keel::nn {
@@ -25,7 +26,7 @@ class Block {
   void operator()(Residual& stream, const PositionInfo& positions, const KvCache* cache, const Memory* memory,
                   const Pass& pass) const;
   /// The same, but the backward pass computes its activations again.
-  void checkpointed(Residual& stream, const PositionInfo& positions, const Pass& pass) const;
+  void checkpointed(Residual& stream, const PositionInfo& positions, const Pass& pass, const ops::Stash& stash) const;
 
   /// Its layer of a Memory, of `tokens` [batch * count, width].
   [[nodiscard]] ops::KeyValue project_memory(const at::Tensor& tokens, const Pass& pass) const {

@@ -12,7 +12,7 @@ KvCache::KvCache(const std::vector<BlockSpec>& blocks, int64_t batch, int64_t to
     : batch_(batch), position_(at::zeros({}, options.dtype(at::kInt))) {
   int64_t strides = 1;
   for (const BlockSpec& block : blocks) {
-    if (block.attention.kind == AttentionKind::nsa) strides = std::lcm(strides, block.attention.sparse.stride);
+    if (block.attention.has_branches()) strides = std::lcm(strides, block.attention.sparse.stride);
   }
   capacity_ = (tokens + strides - 1) / strides * strides;
   for (const BlockSpec& block : blocks) {
@@ -22,7 +22,7 @@ KvCache::KvCache(const std::vector<BlockSpec>& blocks, int64_t batch, int64_t to
       return ops::KeyValue{at::zeros({rows, branches * heads.kv_heads, heads.key_size}, options),
                            at::zeros({rows, branches * heads.kv_heads, heads.value_size}, options)};
     };
-    const bool sparse = block.attention.kind == AttentionKind::nsa;
+    const bool sparse = block.attention.has_branches();
     layers_.push_back({zeros(batch * capacity_, sparse ? 3 : 1),
                        sparse ? zeros(batch * capacity_ / block.attention.sparse.stride, 1) : ops::KeyValue{}});
   }

@@ -62,7 +62,10 @@ at::Tensor FeedForward::operator()(const Norm& norm, Residual& stream, const Pas
   if (gating != none && !pass.forward_hook && !Linear::decodes(stream.sum, pass) && !up_.drops(pass) &&
       !down_.drops(pass)) {
     const at::Tensor x = norm(stream, pass);
-    return ops::gated_linears(x, up_.map(x.size(0), pass), gating, down_.map(x.size(0), pass), pass.backend);
+    const ops::LinearMap up = up_.map(x.size(0), pass);
+    ops::LinearMap down = down_.map(x.size(0), pass);
+    down.is_output_unread = pass.is_output_unread && pass.backend == ops::Backend::cuda;
+    return ops::gated_linears(x, up, gating, down, pass.backend);
   }
   at::Tensor activated = norm.project(stream, up_, pass, gating).output;
   if (activation_ == Activation::relu) {

@@ -1,12 +1,5 @@
 #pragma once
 
-#include "nn/parameters.hpp"
-#include "nn/pass.hpp"
-#include "ops/cross_entropy.hpp"
-#include "ops/matvec.hpp"
-
-#pragma once
-
 #include "nn/linear.hpp"
 
 namespace keel::nn {
@@ -97,7 +90,7 @@ class FeedForward {
   FeedForward(Parameters& parameters, const std::string& name, const BlockShape& shape);
   /// Of the `norm` of `stream`.
   at::Tensor operator()(const Norm& norm, Residual& stream, const Pass& pass) const;
-  [[nodiscard]] ops::Tensors matrices() const { return {up_.weight().stored(), down_.weight().stored()}; }
+  [[nodiscard]] ops::Tensors matrices() const { return {up_.weight().values(), down_.weight().values()}; }
 
  private:
   std::string activation_name_;

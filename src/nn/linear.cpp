@@ -9,6 +9,12 @@
 
 namespace keel::nn {
 
+Pass with_token_noise(Pass pass, double dropout, const at::Tensor& tokens) {
+  if (dropout > 0 && pass.training)
+    pass.token_noise = at::randint(INT32_MIN, INT32_MAX, {tokens.numel(), 1}, tokens.options().dtype(at::kInt));
+  return pass;
+}
+
 Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, int64_t outputs,
                const LinearOptions& options)
     : name_(name),

@@ -18,6 +18,9 @@ struct LinearOptions {
   std::vector<int64_t> adapted_parts;
 };
 
+/// `pass` with the noise for a `dropout` of the adapters, if there is any, over so many `tokens`.
+Pass with_token_noise(Pass pass, double dropout, const at::Tensor& tokens);
+
 /// A Weight, an optional bias and adapter, and an epilogue. The Weight alone knows the number format.
 class Linear {
  public:

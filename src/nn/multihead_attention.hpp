@@ -28,7 +28,7 @@ class MultiheadAttention {
                                   const Pass& pass) const;
 
   /// Those that a query goes through.
-  [[nodiscard]] ops::Tensors matrices() const { return {query_.weight().stored(), out_.weight().stored()}; }
+  [[nodiscard]] ops::Tensors matrices() const { return {query_.weight().values(), out_.weight().values()}; }
 
  private:
   std::string name_;

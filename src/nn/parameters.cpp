@@ -11,6 +11,7 @@
 #include "core/sha256.hpp"
 #include "nn/safetensors.hpp"
 #include "nn/weight.hpp"
+#include "platform/gpu.hpp"
 
 namespace keel::nn {
 namespace {
@@ -31,7 +32,10 @@ void set_value(const Parameter& parameter, const at::Tensor& value) {
 
 }  // namespace
 
+const at::Tensor& Parameter::values() const { return weight ? weight->values() : value; }
+
 int64_t Parameter::bytes() const {
+  if (is_in_host_memory) return 0;
   const ops::Nf4Matrix* own = nf4_of(*this);
   return static_cast<int64_t>(own != nullptr ? own->codes.nbytes() + own->scales.nbytes() : value.nbytes());
 }
@@ -42,6 +46,12 @@ std::vector<Weight*> weights_of(const std::vector<Parameter>& parameters) {
     if (parameter.weight) weights.push_back(parameter.weight.get());
   }
   return weights;
+}
+
+LoraConfig LoraConfig::read(Config& config) {
+  LoraConfig lora{config.integer("lora.rank", 0, 0, 1024), config.number("lora.alpha", 0, kNonNegative)};
+  if (lora.alpha == 0) lora.alpha = 2 * static_cast<double>(lora.rank);
+  return lora;
 }
 
 std::vector<int64_t> LoraConfig::adapted(const std::string& name, int64_t parts) const {
@@ -86,6 +96,14 @@ std::shared_ptr<Weight> Parameters::add_matrix(const std::string& name, at::IntA
 
 at::Tensor Parameters::add_adapter(const std::string& name, at::IntArrayRef shape, Init init, Kind kind) {
   return keep({name, {}, init, kind}, shape, dtype_);
+}
+
+void Parameters::move_to_host_memory(const std::string& name) {
+  Parameter& parameter = *std::ranges::find(all_, name, &Parameter::name);
+  parameter.is_in_host_memory = device_.is_cuda();
+  if (!parameter.is_in_host_memory) return;
+  parameter.value.set_data(gpu::in_host_memory(parameter.value).copy_(parameter.value));
+  gpu::release_cached_memory();
 }
 
 void Parameters::remove(const std::string& name) {
@@ -145,7 +163,7 @@ TensorMap Parameters::by_name(bool of_base) const {
     if (const ops::Nf4Matrix* own = nf4_of(parameter)) {
       map.insert({{parameter.name + ".codes", own->codes}, {parameter.name + ".scales", own->scales}});
     } else {
-      map[parameter.name] = parameter.value;
+      map[parameter.name] = parameter.values();
     }
   }
   return map;

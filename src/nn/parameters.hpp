@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "core/config.hpp"
 #include "nn/state_dict.hpp"
 
 namespace keel::nn {
@@ -21,8 +22,10 @@ inline bool is_matrix(Kind kind) { return kind <= Kind::head; }
 class Weight;
 
 struct Parameter {
-  /// That its value takes.
+  /// That its value takes on the device.
   [[nodiscard]] int64_t bytes() const;
+  /// Its value, or the 16-bit copy that has taken its place.
+  [[nodiscard]] const at::Tensor& values() const;
 
   std::string name;
   at::Tensor value;
@@ -31,6 +34,7 @@ struct Parameter {
   bool trainable = true;
   bool in_base = false;            ///< Under LoRA, all but the adapters. Checkpoints leave such a parameter out.
   std::shared_ptr<Weight> weight;  ///< If a linear map multiplies by it.
+  bool is_in_host_memory = false;
 };
 
 /// The Weights of those that have one.
@@ -38,6 +42,9 @@ std::vector<Weight*> weights_of(const std::vector<Parameter>& parameters);
 
 /// Low-rank adaptation (Hu et al., 2021): a frozen matrix W acts as W + alpha / rank * B * A.
 struct LoraConfig {
+  /// Reads lora.rank and lora.alpha.
+  static LoraConfig read(Config& config);
+
   [[nodiscard]] double scale() const { return alpha / static_cast<double>(rank); }
   /// Which of the `parts` of the linear map `name` get an adapter.
   [[nodiscard]] std::vector<int64_t> adapted(const std::string& name, int64_t parts) const;
@@ -71,6 +78,8 @@ class Parameters {
   /// The Weight of a `value` that has been added.
   std::shared_ptr<Weight> weight_of(const at::Tensor& value);
   at::Tensor add_adapter(const std::string& name, at::IntArrayRef shape, Init init, Kind kind = Kind::matrix);
+  /// For a frozen table of which only a few rows are read at a time.
+  void move_to_host_memory(const std::string& name);
   void remove(const std::string& name);
 
   /// fp32, on the CPU.

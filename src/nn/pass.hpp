@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ops/backend.hpp"
+#include "platform/side_stream.hpp"
 
 namespace keel::nn {
 
@@ -23,6 +24,13 @@ struct LogitReading {
   int64_t query_heads;
 };
 
+/// What becomes of a block's activations between the passes. Each way needs less memory than the one before.
+enum class Activations {
+  kept,
+  recomputed,  ///< Only its input is kept.
+  offloaded,   ///< That waits in host memory.
+};
+
 /// How one pass through a model runs, and who is watching it.
 struct Pass {
   ops::Backend backend = ops::Backend::reference;
@@ -33,10 +41,16 @@ struct Pass {
   double* flops = nullptr;  ///< If set, the operations of the pass's matrix products are added up here.
   std::vector<LogitReading>* logits = nullptr;
   std::vector<at::Tensor>* selected_masses = nullptr;  ///< Each NSA layer adds the mean of its ops::selected_mass().
-  bool recomputes = false;           ///< Activation checkpointing, in any decoder that can, whatever its config says.
+  Activations activations = Activations::kept;         ///< In any decoder that can, unless its config saves more.
   int64_t counted_rows = INT64_MAX;  ///< No more rows than this count in a summed loss. The others are spared its head.
   /// Random int32 [tokens, 1], from which adapters derive their dropout, so that a recomputed block gets the same.
   at::Tensor token_noise;
+  gpu::SideStream* beside = &gpu::SideStream::none();  ///< For offloading.
+  bool splits_products = false;                        ///< In fp32: see ops::split_products().
+
+  // Within a recomputed block.
+  at::Tensor* chosen_blocks = nullptr;  ///< NSA's, which the first run leaves for the second.
+  bool is_output_unread = false;
 
   /// Counts dot products of `size` terms each.
   void count_flops(double products, int64_t size) const {

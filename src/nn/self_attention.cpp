@@ -7,7 +7,7 @@ namespace {
 
 constexpr int64_t kTokensForLogitSize = 8;
 
-int64_t branch_count(const AttentionConfig& config) { return config.kind == AttentionKind::nsa ? 3 : 1; }
+int64_t branch_count(const AttentionConfig& config) { return config.has_branches() ? 3 : 1; }
 
 /// With the key/value heads of all branches.
 ops::HeadShape projected_heads(const AttentionConfig& config) {
@@ -100,7 +100,7 @@ SelfAttention::SelfAttention(Parameters& parameters, const std::string& name, co
       config_(config),
       project_(projection(parameters, name + ".qkv", projected_heads(config), shape)),
       head_norms_(head_norms(parameters, name, config.heads.key_size, shape)),
-      sparse_(config.kind != AttentionKind::nsa
+      sparse_(!config.has_branches()
                   ? std::nullopt
                   : std::optional(Sparse{{parameters, name + ".compress_keys", config, config.heads.key_size},
                                          {parameters, name + ".compress_values", config, config.heads.value_size},
@@ -125,8 +125,7 @@ at::Tensor SelfAttention::operator()(const Norm& norm, Residual& stream, const P
 
   pass.count_flops(static_cast<double>(q.size(0) * heads) * positions.mean_keys, key_size + value_size);
   const auto within = [&](const PositionInfo& where, const ops::KeyValue& seen, const Pass& own) {
-    return sparse_ ? sparse_attention(x, q, seen, where, cache, own)
-                   : attend(q, {seen}, {}, *where.documents, own.backend);
+    return sparse_ ? sparse_attention(x, q, seen, where, cache, own) : attend(q, {seen}, {}, *where.documents, own);
   };
   at::Tensor mixed = positions.attend ? positions.attend(name_, qkv) : within(positions, keys, pass);
   if (const auto& forks = positions.forks)
@@ -151,23 +150,37 @@ at::Tensor SelfAttention::sparse_attention(const at::Tensor& x, const at::Tensor
   }
   const std::array<ops::KeyValue, 3> keys{
       {compressed, {k[ops::kSelected], v[ops::kSelected]}, {k[ops::kWindow], v[ops::kWindow]}}};
-  const at::Tensor gates = sparse_->gates(x, pass);
+  return attend(q, keys, sparse_->gates(x, pass), *positions.documents, pass);
+}
+
+at::Tensor SelfAttention::attend_to_blocks(const at::Tensor& q, const std::array<ops::KeyValue, 3>& keys,
+                                           const at::Tensor& gates, const ops::Documents& documents,
+                                           const Pass& pass) const {
   const ops::SparseShape& shape = config_.sparse;
+  const auto choice = [&] {
+    return ops::choose_blocks(q, keys.at(sparse_ ? shape.scorer() : 0), shape, documents, pass.backend,
+                              sparse_ ? gates[ops::kSelected] : gates);
+  };
   if (pass.selected_masses != nullptr) {
-    const at::Tensor blocks = ops::choose_blocks(q, keys.at(shape.scorer()), shape, *positions.documents, pass.backend,
-                                                 gates[ops::kSelected]);
-    pass.selected_masses->push_back(
-        ops::selected_mass(q, k[ops::kSelected], blocks, shape, *positions.documents).mean());
+    const at::Tensor& k = keys.at(sparse_ ? ops::kSelected : 0).k;
+    pass.selected_masses->push_back(ops::selected_mass(q, k, choice(), shape, documents).mean());
   }
-  return attend(q, keys, gates, *positions.documents, pass.backend);
+  if (!sparse_ && documents.capacity() <= shape.selected * shape.block)
+    return ops::full_attention(q, keys[0], documents, pass.backend);
+  // The compressed branch scores the blocks on its way, so only a choice by keys is worth keeping.
+  at::Tensor blocks;
+  if (at::Tensor* kept = pass.chosen_blocks; kept != nullptr && shape.choice != ops::Choice::compressed)
+    blocks = kept->defined() ? std::exchange(*kept, {}) : (*kept = choice());
+  return sparse_ ? ops::sparse_attention(q, keys, gates, shape, documents, pass.backend, blocks)
+                 : ops::selected_attention(q, keys[0], blocks, shape, documents, pass.backend);
 }
 
 at::Tensor SelfAttention::attend(const at::Tensor& q, const std::array<ops::KeyValue, 3>& keys, const at::Tensor& gates,
-                                 const ops::Documents& documents, ops::Backend backend) const {
-  if (documents.lengths().empty() || backend == ops::Backend::cuda) {
-    if (sparse_) return ops::sparse_attention(q, keys, gates, config_.sparse, documents, backend);
-    if (config_.kind == AttentionKind::full) return ops::full_attention(q, keys[0], documents, backend);
-    return ops::window_attention(q, keys[0], config_.sparse.window, documents, backend);
+                                 const ops::Documents& documents, const Pass& pass) const {
+  if (documents.lengths().empty() || pass.backend == ops::Backend::cuda) {
+    if (config_.kind == AttentionKind::nsa) return attend_to_blocks(q, keys, gates, documents, pass);
+    if (config_.kind == AttentionKind::full) return ops::full_attention(q, keys[0], documents, pass.backend);
+    return ops::window_attention(q, keys[0], config_.sparse.window, documents, pass.backend);
   }
   ops::Tensors outputs;
   for (int64_t index = 0, first = 0; index < documents.batch(); first += documents.lengths()[index++]) {
@@ -177,7 +190,7 @@ at::Tensor SelfAttention::attend(const at::Tensor& q, const std::array<ops::KeyV
     std::array<ops::KeyValue, 3> own;
     for (int64_t i = 0; i < branch_count(config_); ++i) own.at(i) = {own_rows(keys.at(i).k), own_rows(keys.at(i).v)};
     outputs.push_back(attend(q.narrow(0, first, length), own, sparse_ ? gates.narrow(1, first, length) : gates,
-                             documents.sequence(index), backend));
+                             documents.sequence(index), pass));
   }
   return at::cat(outputs);
 }

@@ -59,7 +59,7 @@ class SelfAttention {
   /// Of the `norm` of `stream`.
   at::Tensor operator()(const Norm& norm, Residual& stream, const PositionInfo& positions, const LayerKvCache* cache,
                         const Pass& pass) const;
-  [[nodiscard]] ops::Tensors matrices() const { return {project_.weight().stored(), out_.weight().stored()}; }
+  [[nodiscard]] ops::Tensors matrices() const { return {project_.weight().values(), out_.weight().values()}; }
 
  private:
   struct Sparse {
@@ -71,9 +71,12 @@ class SelfAttention {
   [[nodiscard]] at::Tensor sparse_attention(const at::Tensor& x, const at::Tensor& q, const ops::KeyValue& all,
                                             const PositionInfo& positions, const LayerKvCache* cache,
                                             const Pass& pass) const;
-  /// Without NSA there are no `gates`, and only the first `keys`.
+  /// Without NSA's three branches there are no `gates`, and only the first `keys`.
   [[nodiscard]] at::Tensor attend(const at::Tensor& q, const std::array<ops::KeyValue, 3>& keys,
-                                  const at::Tensor& gates, const ops::Documents& documents, ops::Backend backend) const;
+                                  const at::Tensor& gates, const ops::Documents& documents, const Pass& pass) const;
+  [[nodiscard]] at::Tensor attend_to_blocks(const at::Tensor& q, const std::array<ops::KeyValue, 3>& keys,
+                                            const at::Tensor& gates, const ops::Documents& documents,
+                                            const Pass& pass) const;
 
   std::string name_;
   AttentionConfig config_;

@@ -36,8 +36,9 @@ void StackConfig::require_support(ops::Backend backend, bool packed_documents) c
 }
 
 Stack::Stack(Parameters& parameters, const std::string& name, const std::string& norm_name, const StackConfig& config)
-    : config_(config), device_(parameters.device()) {
-  require(!config.recompute || config.can_recompute(), "activation checkpointing takes no dropout or cross-attention");
+    : config_(config), device_(parameters.device()), offload_(config.shape.layers) {
+  require(config.activations == Activations::kept || config.can_recompute(),
+          "activation checkpointing takes no dropout or cross-attention");
   for (const auto& [attention, rope] : config.specs)
     rope_frequencies_.push_back(rope.base > 0 ? rope.frequencies(attention.heads.key_size).to(device_) : at::Tensor());
   for (int64_t i = 0; i < config.shape.layers; ++i) {
@@ -106,12 +107,18 @@ at::Tensor Stack::extend(const at::Tensor& x, int64_t length, KvCache& cache, co
 
 at::Tensor Stack::operator()(const at::Tensor& x, const std::vector<PositionInfo>& positions, const Pass& pass,
                              const KvCache* cache, const Memory* memory) const {
-  const bool recomputes =
-      (config_.recompute || (pass.recomputes && config_.can_recompute())) && at::GradMode::is_enabled();
+  const Activations way = config_.can_recompute() && at::GradMode::is_enabled()
+                              ? std::max(config_.activations, pass.activations)
+                              : Activations::kept;
   Residual stream{x, {}};
   for (size_t i = 0; i < blocks_.size(); ++i) {
     const PositionInfo& own = positions[config_.spec_of(i)];
-    recomputes ? blocks_[i].checkpointed(stream, own, pass) : blocks_[i](stream, own, cache, memory, pass);
+    if (way == Activations::kept) {
+      blocks_[i](stream, own, cache, memory, pass);
+    } else {
+      blocks_[i].checkpointed(stream, own, pass,
+                              way == Activations::offloaded ? offload_.stash(i, *pass.beside) : ops::Stash());
+    }
   }
   return norm_ ? (*norm_)(stream, pass) : stream.total();
 }

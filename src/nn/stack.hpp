@@ -1,6 +1,7 @@
 #pragma once
 
 #include "nn/block.hpp"
+#include "nn/offload.hpp"
 
 namespace keel::nn {
 
@@ -23,7 +24,7 @@ struct StackConfig {
   std::vector<size_t> spec_by_block;  ///< If empty, all blocks have the first.
   int64_t feed_forward_every = 1;     ///< Of so many blocks, only the last has a feed-forward part.
   bool cross_attention = false;
-  bool recompute = false;  ///< Activation checkpointing.
+  Activations activations = Activations::kept;
 };
 
 /// Transformer blocks and a final norm: a decoder, an encoder, or the body of a forecasting model.
@@ -62,6 +63,7 @@ class Stack {
   ops::Tensors rope_frequencies_;  // Of each spec.
   std::vector<Block> blocks_;
   std::optional<Norm> norm_;
+  mutable Offload offload_;
 };
 
 }  // namespace keel::nn

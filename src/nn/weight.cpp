@@ -1,8 +1,10 @@
 #include "nn/weight.hpp"
 
 #include <ATen/ATen.h>
+#include <torch/csrc/autograd/variable.h>
 
 #include "ops/autocast.hpp"
+#include "ops/autograd.hpp"
 #include "ops/cross_entropy.hpp"
 
 namespace keel::nn {
@@ -12,14 +14,12 @@ bool Weight::is_mixed(const Pass& pass) const {
 }
 
 at::Tensor Weight::read(const Pass& pass) {
-  if (nf4) return nf4->expanded(pass.dtype);
+  if (nf4) return nf4->expanded(pass.backend);
+  if (is_copy_only_) return copy_;
   if (is_stored_in_fp8()) return quantized_.rows.to(at::kFloat).mul_(quantized_.scale).to(pass.dtype);
   if (trained_rows_) stored_.index_copy_(0, trained_rows_->ids, trained_rows_->values.detach().to(stored_.dtype()));
   if (!is_mixed(pass) || stored_.scalar_type() == pass.dtype) return stored_;
-  if (!copy_.defined() || copy_.scalar_type() != pass.dtype) {
-    copy_ = at::empty_like(stored_, pass.dtype);
-    invalidate_copy();
-  }
+  if (!copy_.defined() || copy_.scalar_type() != pass.dtype) copy_into(at::empty_like(stored_, pass.dtype));
   refresh_copies({this});
   return copy_;
 }
@@ -29,11 +29,29 @@ void Weight::refresh_copies(const std::vector<Weight*>& weights) {
   ops::Tensors originals;
   for (Weight* weight : weights) {
     const int64_t version = weight->stored_._version();
-    if (!weight->copy_.defined() || std::exchange(weight->copied_version_, version) == version) continue;
+    if (!weight->copy_.defined() || weight->is_copy_only_ || std::exchange(weight->copied_version_, version) == version)
+      continue;
     copies.push_back(weight->copy_);
     originals.push_back(weight->stored_.detach());
   }
   if (!copies.empty()) at::_foreach_copy_(copies, originals);
+}
+
+void Weight::copy_into(const at::Tensor& room) {
+  copy_ = room;
+  invalidate_copy();
+}
+
+void Weight::keep_only_the_copy() {
+  refresh_copies({this});
+  is_copy_only_ = true;
+  stored_.set_data(at::zeros({}, stored_.options()).expand_as(stored_));
+}
+
+at::Tensor Weight::differentiable_values() const {
+  if (!is_copy_only_) return stored_;
+  const auto forward = [&](ops::Tensors&) { return ops::Tensors{ops::upcast(copy_)}; };
+  return ops::differentiable({stored_}, forward, [](const ops::Tensors&, const ops::Tensors& d) { return d; })[0];
 }
 
 void Weight::store_in_fp8(ops::Backend backend) {
@@ -48,7 +66,7 @@ ops::LinearMap Weight::map(const Pass& pass) {
   ops::LinearMap map{.weight = stored_, .borrow = borrow_gradient};
   if (nf4) {
     if (pass.backend == ops::Backend::checked) map.weight = read(pass);
-    map.products = ops::nf4_products(*nf4, pass.dtype);
+    map.products = ops::mixed_products(pass.dtype, [matrix = *nf4, on = pass.backend] { return matrix.expanded(on); });
     return map;
   }
   if (fp8 && pass.training) {
@@ -58,11 +76,33 @@ ops::LinearMap Weight::map(const Pass& pass) {
   }
   const at::Tensor values = read(pass);
   if (is_stored_in_fp8()) map.weight = values;
-  if (is_mixed(pass)) map.products = ops::mixed_products(values);
+  if (is_mixed(pass) || is_copy_only_) {
+    map.products = ops::mixed_products(values.scalar_type(), [own = values] { return own; });
+  } else if (pass.splits_products) {
+    if (std::exchange(split_version_, values._version()) != values._version()) split_ = ops::split_products(values);
+    map.products = split_;
+  }
   return map;
 }
 
+at::Tensor Weight::trainable_rows(const at::Tensor& ids) const {
+  const auto forward = [&](ops::Tensors&) { return ops::Tensors{ops::upcast(at::embedding(values(), ids))}; };
+  return ops::differentiable({stored_}, forward, [this, ids](const ops::Tensors&, const ops::Tensors& d) {
+    const auto sums = [&](const at::Tensor& rows, int64_t count) {
+      return at::embedding_dense_backward(d[0], rows, count, -1, false);
+    };
+    const auto of_head = std::exchange(head_gradient_, std::nullopt);
+    const at::Tensor gradient = of_head ? at::Tensor(of_head->lock()) : at::Tensor();
+    if (!gradient.defined() || ids.size(0) >= stored_.size(0)) return ops::Tensors{sums(ids, stored_.size(0))};
+    // Of the rows with one id, the first has their sum and the others zeros. So the order of adding does not matter.
+    const at::Tensor sorted = std::get<0>(ids.sort());
+    gradient.index_add_(0, sorted, sums(at::searchsorted(sorted, ids), ids.size(0)));
+    return ops::Tensors(1);
+  })[0];
+}
+
 at::Tensor Weight::rows(const at::Tensor& ids) const {
+  if (stored_.requires_grad()) return trainable_rows(ids);
   at::Tensor found = ops::upcast(at::embedding(stored_, ids));
   if (!trained_rows_) return found;
   const at::Tensor places = place_of_row_.index_select(0, ids);
@@ -72,14 +112,20 @@ at::Tensor Weight::rows(const at::Tensor& ids) const {
 at::Tensor Weight::cross_entropy(const at::Tensor& x, const at::Tensor& labels, int64_t classes, const Pass& pass) {
   at::Tensor values = read(pass);
   if (at::GradMode::is_enabled())
-    values =
-        trained_rows_ ? stored_.index_copy(0, trained_rows_->ids, trained_rows_->values.to(stored_.dtype())) : stored_;
+    values = trained_rows_ ? stored_.index_copy(0, trained_rows_->ids, trained_rows_->values.to(stored_.dtype()))
+                           : differentiable_values();
   return ops::linear_cross_entropy(x, values, labels, classes, ops::kLogitsAtOnce, pass.backend);
 }
 
 at::Tensor Weight::summed_cross_entropy(const at::Tensor& x, const at::Tensor& labels, const at::Tensor& counted,
                                         int64_t classes, const Pass& pass) {
-  const auto [ids, trained] = trained_rows_.value_or(TrainedRows{{}, stored_});
+  const bool reads_only_the_copy = pass.backend == ops::Backend::cuda && at::GradMode::is_enabled();
+  auto [ids, trained] =
+      trained_rows_.value_or(TrainedRows{{}, reads_only_the_copy ? stored_ : differentiable_values()});
+  if (reads_only_the_copy && stored_.requires_grad()) {
+    trained = trained.alias();
+    trained.register_hook([this](const at::Tensor& gradient) { head_gradient_.emplace(gradient.getIntrusivePtr()); });
+  }
   return ops::summed_cross_entropy(x, trained, labels, counted, classes, pass.backend, read(pass),
                                    ops::kSummedLogitsAtOnce, ids, pass.counted_rows);
 }

@@ -22,6 +22,8 @@ class Weight : NonCopyable {
   explicit Weight(at::Tensor stored) : stored_(std::move(stored)) {}
 
   [[nodiscard]] const at::Tensor& stored() const { return stored_; }
+  /// That, or the copy that has taken its place.
+  [[nodiscard]] const at::Tensor& values() const { return is_copy_only_ ? copy_ : stored_; }
   /// The matrix as this pass multiplies by it, without a gradient. A graph may hold on to it.
   at::Tensor read(const Pass& pass);
 
@@ -47,6 +49,12 @@ class Weight : NonCopyable {
   /// Casts all stale copies in a few launches.
   static void refresh_copies(const std::vector<Weight*>& weights);
 
+  /// Casts into `room` from now on.
+  void copy_into(const at::Tensor& room);
+  /// Where the ranks have divided the fp32 matrix among them. stored() keeps only its shape, and still gets gradients.
+  void keep_only_the_copy();
+  [[nodiscard]] bool is_copy_only() const { return is_copy_only_; }
+
   /// A frozen matrix in bf16 gives way to the two layouts that FP8's products read, which take the same memory.
   /// stored() keeps only its shape, and any other pass reads the matrix as FP8 has rounded it.
   void store_in_fp8(ops::Backend backend);
@@ -59,11 +67,19 @@ class Weight : NonCopyable {
 
  private:
   [[nodiscard]] bool is_mixed(const Pass& pass) const;
+  /// values(), with a gradient for stored().
+  [[nodiscard]] at::Tensor differentiable_values() const;
+  [[nodiscard]] at::Tensor trainable_rows(const at::Tensor& ids) const;
 
   at::Tensor stored_;
   ops::Operand quantized_;
   at::Tensor copy_;
   int64_t copied_version_ = -1;
+  bool is_copy_only_ = false;
+  std::shared_ptr<const ops::Products> split_;
+  int64_t split_version_ = -1;
+  // The gradient that a tied head has given, while autograd holds it. The embedding adds its few rows to that.
+  mutable std::optional<c10::weak_intrusive_ptr<at::TensorImpl, at::UndefinedTensorImpl>> head_gradient_;
   std::optional<TrainedRows> trained_rows_;
   at::Tensor place_of_row_;  // Among those, or -1.
 };

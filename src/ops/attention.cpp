@@ -27,9 +27,10 @@ void require_contract(const char* name, const at::Tensor& q, const Branch& branc
               documents.offsets().device() == q.device(),
           name, ": q, k, v and the documents must share one type and device");
   const at::Tensor& blocks = branch.blocks;
+  const int64_t choosers = branch.choice == Choice::heads ? q.size(1) : k.size(1);
   require(!blocks.defined() || (blocks.scalar_type() == at::kInt && blocks.dim() == 3 && blocks.size(0) == q.size(0) &&
-                                blocks.size(1) == k.size(1) && blocks.device() == q.device()),
-          name, ": expected int32 blocks [", q.size(0), ", ", k.size(1), ", n] on ", q.device());
+                                blocks.size(1) == choosers && blocks.device() == q.device()),
+          name, ": expected int32 blocks [", q.size(0), ", ", choosers, ", n] on ", q.device());
 }
 
 void require_sparse_shape(const SparseShape& shape) {
@@ -116,10 +117,14 @@ kernels::Band window_band(int64_t window) {
   return {.window = static_cast<int>(std::min<int64_t>(window, kernels::kAllKeys))};
 }
 
+Branch selected_branch(const KeyValue& keys, const SparseShape& shape, const at::Tensor& blocks) {
+  return {keys, {}, blocks, shape.block, shape.selected, shape.choice};
+}
+
 std::vector<Branch> sparse_branches(const std::array<KeyValue, 3>& keys, const SparseShape& shape,
                                     const at::Tensor& blocks) {
   return {{keys[kCompressed], shape.compressed_band()},
-          {keys[kSelected], {}, blocks, shape.block, shape.selected, shape.choice},
+          selected_branch(keys[kSelected], shape, blocks),
           {keys[kWindow], window_band(shape.window)}};
 }
 
@@ -129,8 +134,9 @@ void require_branches(const char* name, const at::Tensor& q, const std::vector<B
   for (const Branch& branch : branches) require_contract(name, q, branch, documents);
   if (backend == Backend::reference) return;
   require_kernel_support(head_shape(q, branches[0].keys), shape);
+  const int64_t choosers = (shape && shape->choice == Choice::heads ? q : branches[0].keys.k).size(1);
   require(!shape || (documents.capacity() <= kernels::kMaxSelectionLength &&
-                     documents.tokens() * branches[0].keys.k.size(1) * shape->selected <= INT32_MAX),
+                     documents.tokens() * choosers * shape->selected <= INT32_MAX),
           name, ": the kernels take sequences of up to ", kernels::kMaxSelectionLength,
           " tokens, and 2^31 selected blocks in a batch");
 }
@@ -145,8 +151,9 @@ void require_kernel_support(const HeadShape& heads, const std::optional<SparseSh
   const int most = sparse            ? kernels::kMaxSelectionGroup
                    : key_size == 256 ? kernels::kMaxGroupOf256
                                      : kernels::kMaxGroup;
-  require_of_shape(query_heads / kv_heads <= most, "the attention kernels take 1 to ", most,
-                   " query heads per key/value head, found ", query_heads / kv_heads);
+  require_of_shape(query_heads / kv_heads <= most || (sparse && sparse->choice == Choice::heads),
+                   "the attention kernels take 1 to ", most, " query heads per key/value head, found ",
+                   query_heads / kv_heads);
   if (!sparse) return;
   require_of_shape(key_size < 256, "the sparse attention kernels take no heads of 256");
   require_of_shape(sparse->block == kernels::kBlockTokens && sparse->selected <= kernels::kMaxSelected &&
@@ -214,7 +221,9 @@ void validate_blocks(const at::Tensor& blocks, const SparseShape& shape, const D
 
 at::Tensor selected_attention(const at::Tensor& q, const KeyValue& keys, const at::Tensor& blocks,
                               const SparseShape& shape, const Documents& documents, Backend backend) {
-  return attend("selected_attention", q, {{keys, {}, blocks, shape.block}}, {}, shape, documents, backend);
+  const bool choose_first = !blocks.defined() && backend != Backend::cuda;
+  const at::Tensor chosen = choose_first ? choose_blocks(q, keys, shape, documents, backend) : blocks;
+  return attend("selected_attention", q, {selected_branch(keys, shape, chosen)}, {}, shape, documents, backend);
 }
 
 at::Tensor sparse_attention(const at::Tensor& q, const std::array<KeyValue, 3>& keys, const at::Tensor& gates,

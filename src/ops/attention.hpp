@@ -24,7 +24,8 @@ inline constexpr std::array<const char*, 3> kBranchNames = {"compressed", "selec
 enum class Choice {
   compressed,  ///< As in the paper: the compressed branch's probabilities, weighted by overlap and summed over the
                ///< group.
-  keys,  ///< The greatest logit among its own keys, for the mean of the group's queries, each times its selected gate.
+  keys,   ///< The greatest logit among its own keys, for the mean of the group's queries, each times its selected gate.
+  heads,  ///< The same for each query head alone, which so has its own blocks.
 };
 
 /// The sizes of Native Sparse Attention (Yuan et al., arXiv 2502.11089), in tokens.
@@ -38,9 +39,9 @@ struct SparseShape {
 
   [[nodiscard]] kernels::Band compressed_band() const { return {static_cast<int>(span), static_cast<int>(stride)}; }
   /// The branch whose keys score the blocks.
-  [[nodiscard]] BranchIndex scorer() const { return choice == Choice::keys ? kSelected : kCompressed; }
+  [[nodiscard]] BranchIndex scorer() const { return choice == Choice::compressed ? kCompressed : kSelected; }
   [[nodiscard]] kernels::Band scorer_band() const {
-    return choice == Choice::keys ? kernels::Band{} : compressed_band();
+    return choice == Choice::compressed ? compressed_band() : kernels::Band{};
   }
 };
 
@@ -73,8 +74,8 @@ at::Tensor compressed_attention(const at::Tensor& q, const KeyValue& keys, const
 at::Tensor block_scores(const at::Tensor& q, const at::Tensor& k, const SparseShape& shape, const Documents& documents,
                         const at::Tensor& gate = {});
 
-/// int32 [tokens, kv heads, selected]: block 0, the previous and the current block, then the best by score, ties
-/// going to the lower index; -1 where there are too few.
+/// int32 [tokens, kv heads, selected], or for Choice::heads [tokens, heads, selected]: block 0, the previous and the
+/// current block, then the best by score, ties going to the lower index; -1 where there are too few.
 at::Tensor choose_blocks(const at::Tensor& q, const KeyValue& scorer, const SparseShape& shape,
                          const Documents& documents, Backend backend, const at::Tensor& gate = {});
 
@@ -85,7 +86,8 @@ at::Tensor selected_mass(const at::Tensor& q, const at::Tensor& k, const at::Ten
 /// Throws an InputError for a block that is negative (but -1), in the future or repeated. It waits for the device.
 void validate_blocks(const at::Tensor& blocks, const SparseShape& shape, const Documents& documents);
 
-/// The keys up to t within `blocks`, which come from choose_blocks() or have passed validate_blocks().
+/// The keys up to t within `blocks`, which come from choose_blocks() or have passed validate_blocks(). Without them it
+/// chooses by these keys.
 at::Tensor selected_attention(const at::Tensor& q, const KeyValue& keys, const at::Tensor& blocks,
                               const SparseShape& shape, const Documents& documents, Backend backend);
 

@@ -26,10 +26,12 @@ AttentionCall::AttentionCall(const at::Tensor& q, const Branch& branch, const Do
       lse(branch.lse.defined() ? branch.lse : at::empty({q.size(0), q.size(1)}, q.options().dtype(at::kFloat))),
       fault_(check_bounds ? at::zeros({}, q.options().dtype(at::kInt)) : at::Tensor()) {
   const at::Tensor& k = branch.keys.k;
+  const int64_t sharing = branch.choice == Choice::heads ? q.size(1) / k.size(1) : 1;
   problem = {
       .element = element_of(q.scalar_type()),
-      .kv_heads = as_int(k.size(1)),
-      .group = as_int(q.size(1) / k.size(1)),
+      .kv_heads = as_int(k.size(1) * sharing),
+      .group = as_int(q.size(1) / k.size(1) / sharing),
+      .sharing = as_int(sharing),
       .key_size = as_int(k.size(2)),
       .value_size = as_int(branch.keys.v.size(2)),
       .key_rows = as_int(k.size(0)),
@@ -57,7 +59,7 @@ AttentionCall::AttentionCall(const at::Tensor& q, const Branch& branch, const Do
 at::Tensor AttentionCall::choose(int64_t count, Choice choice) const {
   at::Tensor blocks = at::empty({out.size(0), problem.kv_heads, count}, out.options().dtype(at::kInt));
   const kernels::Selection selection{pointer<int32_t>(blocks), as_int(count)};
-  const bool by_keys = choice == Choice::keys;
+  const bool by_keys = choice != Choice::compressed;
   if (problem.layout.longest == 1) {
     const at::Tensor scores =
         at::empty({problem.layout.count, problem.kv_heads, kernels::scored_blocks(problem.layout)}, lse.options());

@@ -24,10 +24,12 @@ const float* gate_of(const at::Tensor& gates, size_t index) {
   return gates.defined() ? pointer<float>(gates) + index * gates.stride(0) : nullptr;
 }
 
-/// In a short sequence most blocks are chosen, and it is faster to compute all of them and mask.
+/// In a short sequence most blocks are chosen, and it is faster to compute all of them and mask. From a cache, only a
+/// group of heads makes it worth gathering each token's blocks.
 bool runs_key_major(const Branch& branch, const Documents& documents) {
   const int64_t count = branch.blocks.defined() ? branch.blocks.size(2) : branch.choose;
-  return count > 0 && !documents.is_cached() && documents.length() > 2 * count * kernels::kBlockTokens;
+  if (documents.is_cached() && (branch.choice != Choice::heads || documents.length() == 1)) return false;
+  return count > 0 && documents.capacity() > 2 * count * kernels::kBlockTokens;
 }
 
 /// `stored_lists` gets the tensors of the BlockLists, if the pass needs any.
@@ -47,7 +49,7 @@ at::Tensor run_branches(const at::Tensor& q, std::vector<Branch>& branches, cons
     Branch& branch = branches[i];
     if (branch.choose > 0 && !branch.blocks.defined()) {
       AttentionCall scorer =
-          branch.choice == Choice::keys ? AttentionCall(q, branch, documents, check_bounds) : calls.front();
+          branch.choice == Choice::compressed ? calls.front() : AttentionCall(q, branch, documents, check_bounds);
       scorer.problem.gate = gate_of(gates, i);
       scorer.problem.chain = follows;
       branch.blocks = scorer.choose(branch.choose, branch.choice);
@@ -209,7 +211,7 @@ at::Tensor kernel_choice(const at::Tensor& q, const Branch& scorer, const at::Te
   Branch branch = scorer;
   branch.keys = {dense_rows(branch.keys.k), dense_rows(branch.keys.v)};
   AttentionCall call(queries, branch, documents, check_bounds);
-  if (scorer.choice == Choice::keys) {
+  if (scorer.choice != Choice::compressed) {
     call.problem.gate = pointer<float>(weights);
   } else {
     kernels::attention_forward(call.problem, nullptr, stream_of(q));

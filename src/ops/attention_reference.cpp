@@ -56,6 +56,11 @@ struct Slab {
     visible = visible & marks.gather(3, block.unsqueeze(1).expand({-1, chosen.size(1), -1, -1}));
   }
 
+  /// A `mask` like `visible`, in line with logits() over so many key/value heads.
+  static at::Tensor by_group(const at::Tensor& mask, int64_t kv_heads) {
+    return mask.unflatten(1, {std::min(mask.size(1), kv_heads), -1});
+  }
+
   /// [batch, kv heads, group, queries, keys]
   [[nodiscard]] at::Tensor logits(const at::Tensor& q, const at::Tensor& k) const {
     const at::Tensor grouped =
@@ -66,7 +71,8 @@ struct Slab {
   [[nodiscard]] at::Tensor probabilities(const at::Tensor& q, const at::Tensor& k) const {
     // A softmax over nothing is NaN. So a query without keys keeps its scores, and its result is zeroed.
     const at::Tensor sees_any = visible.any(3, true);
-    return logits(q, k).masked_fill((~visible & sees_any).unsqueeze(2), -INFINITY).softmax(4) * sees_any.unsqueeze(2);
+    return logits(q, k).masked_fill(by_group(~visible & sees_any, k.size(2)), -INFINITY).softmax(4) *
+           by_group(sees_any, k.size(2));
   }
 
   /// Of the slab's q, k and v: [batch, queries, heads, value size].
@@ -82,32 +88,41 @@ struct Slab {
   at::Tensor rows;         // [batch * keys]
   at::Tensor key;          // [batch, queries, keys]: each key's number in the query's document.
   at::Tensor position_of;  // [batch, queries, 1]
-  at::Tensor visible;      // [batch, 1 or kv heads, queries, keys]
+  at::Tensor visible;      // [batch, 1 or the heads that choose, queries, keys]
 };
 
-/// [batch, kv heads, queries, keys]: a score that rises with the logit of the group's pooled query, and is 0 for a key
-/// that it does not see.
-at::Tensor key_scores(const Slab& slab, const at::Tensor& q, const at::Tensor& k, const at::Tensor& gate) {
+/// [batch, the heads that choose, queries, keys]: the logits of a head's own query, or of its group's pooled one.
+at::Tensor key_logits(const Slab& slab, const at::Tensor& q, const at::Tensor& k, const at::Tensor& gate,
+                      Choice choice) {
   at::Tensor queries = upcast(slab.queries_of(q));
   if (gate.defined()) queries = queries * slab.queries_of(gate).unsqueeze(3);
-  const at::Tensor logits = slab.logits(queries.unflatten(2, {k.size(1), -1}).mean(3), slab.keys_of(k)).squeeze(2);
-  return at::where(logits >= 0, 1 + logits, (1 - logits).reciprocal()).masked_fill(~slab.visible, 0);
+  if (choice == Choice::keys) queries = queries.unflatten(2, {k.size(1), -1}).mean(3);
+  return slab.logits(queries, slab.keys_of(k)).flatten(1, 2).masked_fill_(~slab.visible, -INFINITY);
 }
 
-/// [batch, queries, kv heads, blocks]
+/// [batch, queries, the heads that choose, blocks]
 at::Tensor slab_block_scores(const Slab& slab, const at::Tensor& q, const at::Tensor& k, const at::Tensor& gate,
                              const SparseShape& shape) {
-  const bool by_keys = shape.choice == Choice::keys;
-  const at::Tensor summed =
-      by_keys ? key_scores(slab, q, k, gate) : slab.probabilities(slab.queries_of(q), slab.keys_of(k)).sum(2);
   const int64_t blocks = (slab.documents.capacity() + shape.block - 1) / shape.block;
-  const int64_t block_strides = shape.block / shape.scorer_band().stride;
-  // Line the keys up by their number in the document. Each compressed one then adds to the strides that it spans.
-  const at::Tensor column = at::arange(blocks * block_strides, slab.key.options()) - slab.key.slice(2, 0, 1);
-  const at::Tensor index = column.clamp_max(summed.size(3)).unsqueeze(1).expand({-1, summed.size(1), -1, -1});
-  const at::Tensor by_key = at::constant_pad_nd(summed, {0, 1}).gather(3, index);
-  if (by_keys) return by_key.unflatten(3, {blocks, block_strides}).amax(4).transpose(1, 2);
+  // Lines the keys up by their number in the document, as so many `columns`.
+  const auto lined_up = [&](const at::Tensor& x, int64_t columns, double absent) {
+    if (!slab.documents.is_packed()) return at::constant_pad_nd(x, {0, columns - x.size(3)}, absent);
+    const at::Tensor column = at::arange(columns, slab.key.options()) - slab.key.slice(2, 0, 1);
+    const at::Tensor index = column.clamp_max(x.size(3)).unsqueeze(1).expand({-1, x.size(1), -1, -1});
+    return at::constant_pad_nd(x, {0, 1}, absent).gather(3, index);
+  };
+  if (shape.choice != Choice::compressed) {  // The score rises with the greatest logit, and is 0 without any.
+    const at::Tensor logits = key_logits(slab, q, k, gate, shape.choice);
+    const int64_t reached = (logits.size(3) + shape.block - 1) / shape.block;
+    const at::Tensor top = lined_up(logits, reached * shape.block, -HUGE_VAL).unflatten(3, {reached, -1}).amax(4);
+    return at::constant_pad_nd(at::where(top >= 0, 1 + top, (1 - top).reciprocal()), {0, blocks - reached})
+        .transpose(1, 2);
+  }
+  // Each compressed key adds to the strides that it spans.
+  const int64_t block_strides = shape.block / shape.stride;
   const int64_t span_strides = shape.span / shape.stride;
+  const at::Tensor by_key =
+      lined_up(slab.probabilities(slab.queries_of(q), slab.keys_of(k)).sum(2), blocks * block_strides, 0);
   const at::Tensor by_stride = at::constant_pad_nd(by_key, {span_strides - 1, 0}).unfold(3, span_strides, 1).sum(4);
   return by_stride.unflatten(3, {blocks, block_strides}).sum(4).transpose(1, 2);
 }
@@ -176,8 +191,9 @@ at::Tensor reference_forward(const at::Tensor& q, std::vector<Branch>& branches,
   int64_t index = 0;
   for (Branch& branch : branches) {
     if (branch.choose > 0 && !branch.blocks.defined())
-      branch.blocks =
-          reference_choice(q, branches[shape.scorer()].keys.k, gates[kSelected], shape, documents, branch.scale);
+      branch.blocks = gates.defined() ? reference_choice(q, branches[shape.scorer()].keys.k, gates[kSelected], shape,
+                                                         documents, branch.scale)
+                                      : reference_choice(q, branch.keys.k, {}, shape, documents, branch.scale);
     branch.out = reference_attention(q, branch, documents);
     const at::Tensor out = gates.defined() ? branch.out * gates[index++].unsqueeze(2) : branch.out;
     mixed = mixed.defined() ? mixed + out : out;
@@ -220,7 +236,7 @@ at::Tensor selected_mass(const at::Tensor& q, const at::Tensor& k, const at::Ten
     Slab slab(documents, {}, k.size(0), begin);
     const at::Tensor dense = slab.probabilities(slab.queries_of(q), slab.keys_of(k));
     slab.keep_only(blocks, shape.block);
-    return (dense * slab.visible.unsqueeze(2)).sum(4).flatten(1, 2).transpose(1, 2);
+    return (dense * Slab::by_group(slab.visible, k.size(1))).sum(4).flatten(1, 2).transpose(1, 2);
   };
   return over_slabs(documents, mass_of, std::max<int64_t>(documents.length() - kQueries, 0));
 }

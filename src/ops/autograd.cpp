@@ -69,7 +69,7 @@ Tensors detached_leaves(const Tensors& tensors) {
   return leaves;
 }
 
-Tensors checkpoint(const Operation& operation, const Tensors& inputs, const Tensors& parameters) {
+Tensors checkpoint(const Operation& operation, const Tensors& inputs, const Tensors& parameters, const Stash& stash) {
   const auto with_parameters = [parameters](Tensors tensors) {
     tensors.insert(tensors.end(), parameters.begin(), parameters.end());
     return tensors;
@@ -78,12 +78,16 @@ Tensors checkpoint(const Operation& operation, const Tensors& inputs, const Tens
   return differentiable(
       with_parameters(inputs),
       [&](Tensors& saved) {
-        saved = inputs;
+        if (stash.put) {
+          stash.put(inputs);
+        } else {
+          saved = inputs;
+        }
         return operation(inputs);
       },
       [=](const Tensors& saved, const Tensors& d_outputs) {
+        const Tensors leaves = detached_leaves(stash.take ? stash.take() : saved);
         const at::AutoGradMode with_gradients(true);
-        const Tensors leaves = detached_leaves(saved);
         Tensors outputs;
         {
           const Autocast scope(autocast);

@@ -22,9 +22,16 @@ Tensors gradients(const Tensors& outputs, const Tensors& inputs, const Tensors& 
 /// Copies that share the data but start a new history.
 Tensors detached_leaves(const Tensors& tensors);
 
+/// Keeps an operation's inputs in some other place than autograd would.
+struct Stash {
+  std::function<void(const Tensors&)> put;
+  std::function<Tensors()> take;
+};
+
 /// `operation(inputs)`, keeping only the inputs and running it again for the backward pass. `parameters` are all
 /// other tensors whose gradient it affects. It must draw no random numbers.
-Tensors checkpoint(const Operation& operation, const Tensors& inputs, const Tensors& parameters);
+Tensors checkpoint(const Operation& operation, const Tensors& inputs, const Tensors& parameters,
+                   const Stash& stash = {});
 
 /// While it lives, the backward pass names the operation that first returns NaN.
 class AnomalyDetection : NonCopyable {

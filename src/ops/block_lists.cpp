@@ -20,14 +20,20 @@ int64_t usual_slab(const kernels::Attention& a, c10::Device device) {
   return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(tokens, 1024)));
 }
 
+/// The most that a slab of so many `tokens` has.
+int64_t reached_blocks(const kernels::Layout& layout, int64_t tokens) {
+  if (layout.position != nullptr) return int64_t{layout.count} * kernels::scored_blocks(layout);
+  const int64_t sequence_documents = layout.count / (layout.tokens / layout.longest);
+  return std::min<int64_t>(
+      (tokens + layout.longest) / kernels::kBlockTokens + 1 + sequence_documents * (tokens / layout.longest + 2),
+      layout.tokens / kernels::kBlockTokens + layout.count);
+}
+
 kernels::BlockLists list_sizes(const kernels::Attention& a, int64_t slab) {
   const kernels::Layout& layout = a.layout;
   const int64_t tokens = std::min<int64_t>(slab, layout.tokens);
   const int64_t slabs = (layout.tokens - 1) / tokens + 1;
-  const int64_t sequence_documents = layout.count / (layout.tokens / layout.longest);
-  const int64_t blocks = std::min<int64_t>(
-      (tokens + layout.longest) / kernels::kBlockTokens + 1 + sequence_documents * (tokens / layout.longest + 2),
-      layout.tokens / kernels::kBlockTokens + layout.count);
+  const int64_t blocks = reached_blocks(layout, tokens);
   require(slabs * a.kv_heads * blocks < INT32_MAX, "the selected blocks of ", layout.tokens,
           " tokens need more than 2^31 lists; use a smaller batch");
   // Short sequences have few lists, and need smaller chunks to spread evenly over the GPU.
@@ -91,7 +97,9 @@ KeyValue BlockLists::backward(kernels::PartialOutputs partials, const kernels::A
                              {gradients.d_out, gradients.statistics, bits_of(result.k), bits_of(result.v),
                               pointer<float>(sums), pointer<float>(spare)},
                              stream_of(values));
-  return result;
+  if (a.sharing == 1) return result;
+  const auto summed = [&](const at::Tensor& of_heads) { return of_heads.unflatten(1, {-1, a.sharing}).sum(2); };
+  return {summed(result.k), summed(result.v)};
 }
 
 }  // namespace keel::ops

@@ -20,6 +20,9 @@ struct Branch {
   at::Tensor lse;  ///< Of the kernels only.
 };
 
+/// The selected branch.
+Branch selected_branch(const KeyValue& keys, const SparseShape& shape, const at::Tensor& blocks = {});
+
 kernels::Band window_band(int64_t window);
 
 /// NSA's three. Without `blocks`, the selected branch chooses them.

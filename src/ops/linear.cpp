@@ -5,6 +5,7 @@
 
 #include "ops/autocast.hpp"
 #include "ops/autograd.hpp"
+#include "ops/fused_products.hpp"
 
 namespace keel::ops {
 namespace {
@@ -37,14 +38,13 @@ at::Tensor plain_linear(const at::Tensor& x, const LinearMap& map) {
 /// Both passes of one map, on its products.
 class MapPasses {
  public:
-  explicit MapPasses(LinearMap map) : map_(std::move(map)) {
-    const c10::ScalarType dtype = map_.products->dtype();
+  MapPasses(LinearMap map, int64_t rows) : map_(std::move(map)), rows_(rows) {
     if (const at::Tensor& bias = map_.bias; bias.defined())
-      bias_ = at::GradMode::is_enabled() ? bias.detach().to(dtype)
-                                         : at::autocast::cached_cast(dtype, bias, bias.device().type());
+      bias_ = at::GradMode::is_enabled() ? bias.detach().to(dtype())
+                                         : at::autocast::cached_cast(dtype(), bias, bias.device().type());
     if (!map_.adapter) return;
     const auto& [a, b, scales] = map_.adapter;
-    a_ = (map_.narrow_a.defined() ? map_.narrow_a : a).detach().to(dtype);
+    a_ = (map_.narrow_a.defined() ? map_.narrow_a : a).detach().to(dtype());
     b_ = at::empty({b.size(0), scales.size(1), b.size(1)}, a_.options());
     b_ = at::mul_out(b_, b.detach().unsqueeze(1), scales.unsqueeze(2)).flatten(1);
   }
@@ -57,13 +57,36 @@ class MapPasses {
 
   /// Adds to `saved` the `thin` of gradients().
   at::Tensor output(const Operand& x, Tensors& saved) const {
-    const at::Tensor& thin = saved.emplace_back(map_.adapter ? at::linear(x.wide, a_) : at::Tensor());
-    return map_.products->output(x, bias_, {thin, map_.adapter ? b_.t() : b_});
+    const Products::Term term = term_of(x, saved);
+    if (map_.is_output_unread) return at::empty({rows_, map_.weight.size(0)}, map_.weight.options().dtype(dtype()));
+    return map_.products->output(x, bias_, term);
+  }
+
+  /// The same and its gated activation, as an operand in `forms`.
+  std::pair<at::Tensor, Operand> gated_output(const Operand& x, Tensors& saved, Gating gating, const Forms& forms,
+                                              bool keeps_output, Backend backend) const {
+    if (!bias_.defined() && !forms.rows && fuses(map_.weight.size(0))) {
+      const auto [y, activation] =
+          gated_product(x.wide, map_.products->matrix(), term_of(x, saved), gating, keeps_output);
+      return {y, {activation}};
+    }
+    const at::Tensor y = output(x, saved);
+    return {y, operand(y, gating, forms, backend)};
   }
 
   [[nodiscard]] at::Tensor d_thin(const Operand& d_y) const { return map_.adapter ? d_y.wide.mm(b_) : at::Tensor(); }
   [[nodiscard]] at::Tensor d_input(const Operand& d_y, const at::Tensor& d_thin) const {
     return map_.products->d_input(d_y, {d_thin, a_});
+  }
+
+  /// gated_operands() of that, where this map's input was the activation of `gated`.
+  [[nodiscard]] std::pair<Operand, Operand> gated_d_input(const Operand& d_y, const at::Tensor& d_thin, Gating gating,
+                                                          const at::Tensor& gated, const Forms& forms) const {
+    if (forms.rows || !fuses(map_.weight.size(1)))
+      return gated_operands(gated, gating, d_input(d_y, d_thin), forms, of_x(true));
+    const auto [d_gated, activation] =
+        gated_gradient_product(d_y.wide, map_.products->matrix(), {d_thin, a_}, gating, gated, of_x(true).wide);
+    return {{d_gated}, {activation}};
   }
 
   /// Those of trainable().
@@ -84,6 +107,17 @@ class MapPasses {
   }
 
  private:
+  [[nodiscard]] c10::ScalarType dtype() const { return map_.products->dtype(); }
+
+  [[nodiscard]] bool fuses(int64_t columns) const {
+    return !of_x(false).rows &&
+           fuses_product(rows_, columns, {map_.weight.size(0), map_.weight.size(1), map_.adapter ? b_.size(1) : 0});
+  }
+
+  Products::Term term_of(const Operand& x, Tensors& saved) const {
+    return {saved.emplace_back(map_.adapter ? at::linear(x.wide, a_) : at::Tensor()), map_.adapter ? b_.t() : b_};
+  }
+
   [[nodiscard]] Forms with_adapter(Products::Uses uses) const {
     Forms forms = map_.products->forms(uses);
     forms.wide |= map_.adapter || (uses.is_gradient && bias_.defined());
@@ -92,12 +126,13 @@ class MapPasses {
 
   [[nodiscard]] at::Tensor d_weight(const Operand& d_y, const Operand& x) const {
     GradientSum sum = map_.borrow ? map_.borrow() : GradientSum();
-    if (!sum.values.defined()) sum.values = at::empty_like(map_.weight, at::kFloat);
+    if (!sum.values.defined()) sum = {at::empty(map_.weight.sizes(), map_.weight.options().dtype(at::kFloat))};
     map_.products->d_weight(sum, d_y, x);
     return sum.values;
   }
 
   LinearMap map_;
+  int64_t rows_;
   at::Tensor bias_;
   at::Tensor a_;
   at::Tensor b_;  // With the scale in it, and block-diagonal.
@@ -107,17 +142,17 @@ class MapPasses {
 at::Tensor on_products(const at::Tensor& x, const Maps& maps, Gating gating, Backend backend) {
   require(x.size(1) == maps[0].weight.size(1), "linear: the input ", x.sizes(), " does not suit the weight ",
           maps[0].weight.sizes());
-  const std::vector<MapPasses> passes(maps.begin(), maps.end());
+  std::vector<MapPasses> passes;
+  for (const LinearMap& map : maps) passes.emplace_back(map, x.size(0));
   const Autocast exact = Autocast::off(x.device());
   // Saved are the input and the thin product of each map.
-  const auto forward = [&](Tensors& saved) {
-    at::Tensor y = x;
-    for (const MapPasses& map : passes) {
-      const bool is_first = saved.empty();
-      saved.push_back(!is_first || map.needs_x_again() ? y : at::Tensor());
-      y = map.output(operand(y, is_first ? Gating::none : gating, map.of_x(false), backend), saved);
-    }
-    return Tensors{y};
+  const auto forward = [&, keeps = at::GradMode::is_enabled()](Tensors& saved) {
+    saved.push_back(passes[0].needs_x_again() ? x : at::Tensor());
+    const auto input = [&] { return operand(x, Gating::none, passes[0].of_x(false), backend); };
+    if (passes.size() == 1) return Tensors{passes[0].output(input(), saved)};
+    const auto [y, activation] = passes[0].gated_output(input(), saved, gating, passes[1].of_x(false), keeps, backend);
+    saved.push_back(y);
+    return Tensors{passes[1].output(activation, saved)};
   };
   const auto backward = [passes, gating, backend, needs_d_x = x.requires_grad()](const Tensors& saved,
                                                                                  const Tensors& d_outputs) {
@@ -125,8 +160,7 @@ at::Tensor on_products(const at::Tensor& x, const Maps& maps, Gating gating, Bac
     Tensors of_second;
     if (passes.size() > 1) {
       const at::Tensor d_thin = passes[1].d_thin(d_y);
-      const auto [d_first, activation] =
-          gated_operands(saved[2], gating, passes[1].d_input(d_y, d_thin), passes[0].of_d_y(), passes[1].of_x(true));
+      const auto [d_first, activation] = passes[1].gated_d_input(d_y, d_thin, gating, saved[2], passes[0].of_d_y());
       of_second = passes[1].gradients(std::exchange(d_y, d_first), d_thin, activation, saved[3]);
     }
     const at::Tensor d_thin = passes[0].d_thin(d_y);

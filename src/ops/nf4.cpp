@@ -2,6 +2,9 @@
 
 #include <ATen/ATen.h>
 
+#include "kernels/pointwise/pointwise.hpp"
+#include "ops/kernel_arguments.hpp"
+
 namespace keel::ops {
 namespace {
 
@@ -17,39 +20,29 @@ at::Tensor nf4_levels(c10::Device device) {
       .to(device, at::kFloat);
 }
 
-class Nf4Products final : public Products {
- public:
-  Nf4Products(Nf4Matrix matrix, c10::ScalarType dtype) : matrix_(std::move(matrix)), dtype_(dtype) {}
-
-  [[nodiscard]] c10::ScalarType dtype() const override { return dtype_; }
-  [[nodiscard]] Forms forms(Uses uses) const override { return {uses.with_weight}; }
-  [[nodiscard]] at::Tensor output(const Operand& x, const at::Tensor& bias, const Term& term) const override {
-    return mixed_products(matrix_.expanded(dtype_))->output(x, bias, term);
+at::Tensor looked_up(const Nf4Matrix& own) {
+  at::Tensor matrix = at::empty(own.shape, own.scales.options());
+  const at::Tensor pairs = at::cartesian_prod({own.levels, own.levels});
+  for (int64_t first = 0; first < own.codes.size(0); first += kNf4Piece) {
+    const auto piece = [&](const at::Tensor& x) { return x.slice(0, first, first + kNf4Piece); };
+    at::Tensor blocks = piece(matrix.view({-1, Nf4Matrix::kBlock}));
+    at::mul_out(blocks, pairs.index_select(0, piece(own.codes).flatten().to(at::kInt)).view_as(blocks),
+                piece(own.scales));
   }
-  [[nodiscard]] at::Tensor d_input(const Operand& d_y, const Term& term) const override {
-    return mixed_products(matrix_.expanded(dtype_))->d_input(d_y, term);
-  }
-  void d_weight(const GradientSum& /*sum*/, const Operand& /*d_y*/, const Operand& /*x*/) const override {
-    throw std::logic_error("a matrix in NF4 is frozen");
-  }
-
- private:
-  Nf4Matrix matrix_;
-  c10::ScalarType dtype_;
-};
+  return matrix;
+}
 
 }  // namespace
 
 Nf4Matrix Nf4Matrix::zeros(at::IntArrayRef shape, at::TensorOptions options) {
   const int64_t blocks = c10::multiply_integers(shape) / kBlock;
-  const at::Tensor levels = nf4_levels(options.device());
   return {shape.vec(), at::empty({blocks, kBlock / 2}, options.dtype(at::kByte)), at::zeros({blocks, 1}, options),
-          at::cartesian_prod({levels, levels})};
+          nf4_levels(options.device())};
 }
 
 Nf4Matrix Nf4Matrix::of(const at::Tensor& matrix) {
   Nf4Matrix found = zeros(matrix.sizes(), matrix.options());
-  const at::Tensor levels = nf4_levels(matrix.device());
+  const at::Tensor& levels = found.levels;
   const at::Tensor between = (levels.slice(0, 1) + levels.slice(0, 0, -1)) / 2;
   for (int64_t first = 0; first < found.codes.size(0); first += kNf4Piece) {
     const auto piece = [&](const at::Tensor& x) { return x.slice(0, first, first + kNf4Piece); };
@@ -63,18 +56,16 @@ Nf4Matrix Nf4Matrix::of(const at::Tensor& matrix) {
   return found;
 }
 
-at::Tensor Nf4Matrix::expanded(c10::ScalarType dtype) const {
-  const at::Tensor matrix = at::empty(shape, scales.options().dtype(dtype));
-  for (int64_t first = 0; first < codes.size(0); first += kNf4Piece) {
-    const auto piece = [&](const at::Tensor& x) { return x.slice(0, first, first + kNf4Piece); };
-    at::Tensor blocks = piece(matrix.view({-1, kBlock}));
-    at::mul_out(blocks, pairs.index_select(0, piece(codes).flatten().to(at::kInt)).view({-1, kBlock}), piece(scales));
-  }
-  return matrix;
-}
-
-std::shared_ptr<const Products> nf4_products(Nf4Matrix matrix, c10::ScalarType dtype) {
-  return std::make_shared<Nf4Products>(std::move(matrix), dtype);
+at::Tensor Nf4Matrix::expanded(Backend backend) const {
+  const auto kernel = [&](const Tensors&) {
+    const at::Tensor matrix = at::empty(shape, scales.options());
+    kernels::expand_nf4({element_of(scales.scalar_type()), matrix.numel(), pointer<uint32_t>(codes), bits_of(scales),
+                         pointer<float>(levels)},
+                        bits_of(matrix), stream_of(matrix));
+    return Tensors{matrix};
+  };
+  const at::NoGradGuard no_gradients;
+  return dispatch("nf4", backend, {scales}, kernel, [&](const Tensors&) { return Tensors{looked_up(*this)}; })[0];
 }
 
 }  // namespace keel::ops

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/products.hpp"
+#include "ops/backend.hpp"
 
 namespace keel::ops {
 
@@ -14,15 +14,13 @@ struct Nf4Matrix {
   static Nf4Matrix zeros(at::IntArrayRef shape, at::TensorOptions options);
   static Nf4Matrix of(const at::Tensor& matrix);
 
-  [[nodiscard]] at::Tensor expanded(c10::ScalarType dtype) const;
+  /// In the type of the scales.
+  [[nodiscard]] at::Tensor expanded(Backend backend) const;
 
   std::vector<int64_t> shape;
   at::Tensor codes;   ///< uint8 [blocks, 32], two levels each.
   at::Tensor scales;  ///< [blocks, 1]
-  at::Tensor pairs;   ///< fp32 [256, 2]: the levels of each byte.
+  at::Tensor levels;  ///< fp32 [16]
 };
-
-/// Each product expands the matrix anew, so that no pass keeps it.
-std::shared_ptr<const Products> nf4_products(Nf4Matrix matrix, c10::ScalarType dtype);
 
 }  // namespace keel::ops

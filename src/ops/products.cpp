@@ -7,27 +7,68 @@
 namespace keel::ops {
 namespace {
 
-class MixedProducts final : public Products {
+class MixedProducts : public Products {
  public:
-  explicit MixedProducts(at::Tensor narrow) : narrow_(std::move(narrow)) {}
+  MixedProducts(c10::ScalarType dtype, std::function<at::Tensor()> narrow)
+      : dtype_(dtype), narrow_(std::move(narrow)) {}
 
-  [[nodiscard]] c10::ScalarType dtype() const override { return narrow_.scalar_type(); }
+  [[nodiscard]] c10::ScalarType dtype() const override { return dtype_; }
   [[nodiscard]] Forms forms(Uses uses) const override { return {uses.with_weight || uses.for_d_weight}; }
+  [[nodiscard]] at::Tensor matrix() const override { return narrow_(); }
 
   // The large product adds the small one to its own fp32 sums, so the result is rounded once, with both in it.
   [[nodiscard]] at::Tensor output(const Operand& x, const at::Tensor& bias, const Term& term) const override {
-    if (!term.left.defined()) return at::linear(x.wide, narrow_, bias);
-    return at::linear(term.left, term.right.t(), bias).addmm_(x.wide, narrow_.t());
+    if (!term.left.defined()) return at::linear(x.wide, matrix(), bias);
+    return at::linear(term.left, term.right.t(), bias).addmm_(x.wide, matrix().t());
   }
   [[nodiscard]] at::Tensor d_input(const Operand& d_y, const Term& term) const override {
-    return term.left.defined() ? term.left.mm(term.right).addmm_(d_y.wide, narrow_) : d_y.wide.mm(narrow_);
+    return term.left.defined() ? term.left.mm(term.right).addmm_(d_y.wide, matrix()) : d_y.wide.mm(matrix());
   }
   void d_weight(const GradientSum& sum, const Operand& d_y, const Operand& x) const override {
     multiply_into(sum, d_y.wide.t(), x.wide);
   }
 
  private:
-  at::Tensor narrow_;
+  c10::ScalarType dtype_;
+  std::function<at::Tensor()> narrow_;
+};
+
+at::Tensor with_term(at::Tensor y, const Products::Term& term) {
+  if (term.left.defined()) y.addmm_(term.left, term.right);
+  return y;
+}
+
+class SplitProducts final : public MixedProducts {
+ public:
+  // The matrix is scaled up, so that its low parts are no subnormal numbers.
+  explicit SplitProducts(const at::Tensor& matrix)
+      : MixedProducts(at::kFloat, [matrix] { return matrix; }),
+        scale_(std::exp2(std::floor(std::log2(matrix.abs().max().clamp_min(1e-20).item<double>())) - 14)),
+        parts_(split(matrix / scale_, 1)) {}
+
+  [[nodiscard]] at::Tensor output(const Operand& x, const at::Tensor& bias, const Term& term) const override {
+    const at::Tensor left = split(x.wide, 0);
+    at::Tensor y = at::empty({left.size(0), parts_.size(0)}, x.wide.options());
+    if (y.is_cuda()) {
+      at::addmm_out(y, y, left, parts_.t(), at::kFloat, 0, scale_);
+    } else {
+      y.addmm_(upcast(left), upcast(parts_).t(), 0, scale_);
+    }
+    return with_term(bias.defined() ? y.add_(bias) : y, term);
+  }
+
+ private:
+  /// Three times as wide. The low part has that place, and the high part the other two.
+  static at::Tensor split(const at::Tensor& x, int64_t place) {
+    const at::Tensor parts = at::empty({x.size(0), 3, x.size(1)}, x.options().dtype(at::kHalf));
+    parts.slice(1, 1 - place, 3, 1 + place).copy_(x.unsqueeze(1));
+    at::Tensor low = parts.select(1, place);
+    at::sub_out(low, x, parts.select(1, 2));
+    return parts.flatten(1);
+  }
+
+  double scale_;
+  at::Tensor parts_;
 };
 
 class Fp8Products final : public Products {
@@ -64,11 +105,6 @@ class Fp8Products final : public Products {
     return weight_.rows.defined() ? weight_ : operand(weight_.wide, Gating::none, forms, backend_);
   }
 
-  static at::Tensor with_term(at::Tensor y, const Term& term) {
-    if (term.left.defined()) y.addmm_(term.left, term.right);
-    return y;
-  }
-
   /// a * b^T + bias, into `out` or else in bf16.
   [[nodiscard]] at::Tensor product(const at::Tensor& a, const at::Tensor& a_scale, const at::Tensor& b,
                                    const at::Tensor& b_scale, const at::Tensor& bias = {}, at::Tensor out = {}) const {
@@ -90,8 +126,8 @@ class Fp8Products final : public Products {
 }  // namespace
 
 // Only cuBLAS does that in one product.
-void multiply_into(GradientSum sum, const at::Tensor& a, const at::Tensor& b) {
-  at::Tensor& values = sum.values;
+void multiply_into(const GradientSum& sum, const at::Tensor& a, const at::Tensor& b) {
+  at::Tensor values = sum.values;
   if (values.is_cuda()) {
     sum.adds ? at::addmm_out(values, values, a, b, at::kFloat) : at::mm_out(values, a, b, at::kFloat);
   } else {
@@ -99,8 +135,12 @@ void multiply_into(GradientSum sum, const at::Tensor& a, const at::Tensor& b) {
   }
 }
 
-std::shared_ptr<const Products> mixed_products(at::Tensor narrow) {
-  return std::make_shared<MixedProducts>(std::move(narrow));
+std::shared_ptr<const Products> mixed_products(c10::ScalarType dtype, std::function<at::Tensor()> narrow) {
+  return std::make_shared<MixedProducts>(dtype, std::move(narrow));
+}
+
+std::shared_ptr<const Products> split_products(const at::Tensor& matrix) {
+  return std::make_shared<SplitProducts>(matrix.detach());
 }
 
 std::shared_ptr<const Products> fp8_products(Operand weight, Fp8Ranges ranges, Backend backend) {

@@ -13,7 +13,7 @@ struct GradientSum {
 };
 
 /// sum = a * b, or sum += a * b, with 16-bit factors.
-void multiply_into(GradientSum sum, const at::Tensor& a, const at::Tensor& b);
+void multiply_into(const GradientSum& sum, const at::Tensor& a, const at::Tensor& b);
 
 /// A number format: the three products of a linear map with one matrix W.
 class Products {
@@ -34,6 +34,8 @@ class Products {
   /// Of the activations that go in and come out.
   [[nodiscard]] virtual c10::ScalarType dtype() const = 0;
   [[nodiscard]] virtual Forms forms(Uses uses) const = 0;
+  /// W in dtype(), in a format that multiplies by just that.
+  [[nodiscard]] virtual at::Tensor matrix() const { return {}; }
 
   /// x * W^T + bias + term
   [[nodiscard]] virtual at::Tensor output(const Operand& x, const at::Tensor& bias, const Term& term) const = 0;
@@ -43,8 +45,12 @@ class Products {
   virtual void d_weight(const GradientSum& sum, const Operand& d_y, const Operand& x) const = 0;
 };
 
-/// In mixed precision, where `narrow` is W in 16 bits.
-std::shared_ptr<const Products> mixed_products(at::Tensor narrow);
+/// In mixed precision, where `narrow` gives W in the 16-bit `dtype`. Each product calls it anew.
+std::shared_ptr<const Products> mixed_products(c10::ScalarType dtype, std::function<at::Tensor()> narrow);
+
+/// fp32 on the tensor cores, for forward passes (Ootomo and Yokota, 2022). Each factor is the sum of two fp16 values,
+/// and three of the four products count. An input above 65,504 gives NaN.
+std::shared_ptr<const Products> split_products(const at::Tensor& matrix);
 
 struct Fp8Ranges {
   Fp8Range input;

@@ -9,6 +9,10 @@ namespace keel::optim {
 enum class Algorithm { adamw, muon };
 
 struct OptimizerConfig {
+  [[nodiscard]] bool takes_muon(const nn::Parameter& parameter) const {
+    return algorithm == Algorithm::muon && parameter.kind == nn::Kind::matrix && parameter.value.dim() == 2;
+  }
+
   double beta1 = 0.9;
   double beta2 = 0.95;
   double epsilon = 1e-8;

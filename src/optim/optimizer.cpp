@@ -2,24 +2,29 @@
 
 #include <ATen/ATen.h>
 
+#include "platform/gpu.hpp"
+
 namespace keel::optim {
 
-Optimizer::Optimizer(const std::vector<nn::Parameter>& parameters, const OptimizerConfig& config, ops::Backend backend)
+Optimizer::Optimizer(const std::vector<nn::Parameter>& parameters, const OptimizerConfig& config, c10::Device device,
+                     ops::Backend backend)
     : config_(config),
       backend_(backend),
       weights_(nn::weights_of(parameters)),
-      count_(at::zeros({}, parameters.at(0).value.options().dtype(at::kLong))),
+      count_(at::zeros({}, at::dtype(at::kLong).device(device))),
       state_{{"adamw.count", count_}} {
+  // The state is there to stay, and would hold on to the large blocks that loading the weights has left free.
+  if (device.is_cuda()) gpu::release_cached_memory();
   std::map<double, Group> by_decay;
   std::map<std::vector<int64_t>, Group> by_shape;
   for (size_t i = 0; i < parameters.size(); ++i) {
-    const auto& [name, value, init, kind, trainable, in_base, weight] = parameters[i];
-    const bool takes_muon = config.algorithm == Algorithm::muon && kind == nn::Kind::matrix && value.dim() == 2;
-    Group& group = takes_muon ? by_shape[value.sizes().vec()] : by_decay[nn::is_matrix(kind) ? config.weight_decay : 0];
+    const nn::Parameter& own = parameters[i];
+    Group& group = config.takes_muon(own) ? by_shape[own.value.sizes().vec()]
+                                          : by_decay[nn::is_matrix(own.kind) ? config.weight_decay : 0];
     group.indices.push_back(i);
-    group.names.push_back(name);
-    group.values.push_back(value);
-    group.weights.push_back(weight.get());
+    group.names.push_back(own.name);
+    group.values.push_back(own.value);
+    group.weights.push_back(own.weight.get());
   }
   for (const auto& [decay, group] : by_decay) adamw_.emplace_back(group, config, decay, state_);
   for (const auto& [shape, group] : by_shape) muon_.emplace_back(group, config, state_);

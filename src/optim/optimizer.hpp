@@ -9,7 +9,7 @@ namespace keel::optim {
 /// skip all live on the device.
 class Optimizer {
  public:
-  Optimizer(const std::vector<nn::Parameter>& parameters, const OptimizerConfig& config,
+  Optimizer(const std::vector<nn::Parameter>& parameters, const OptimizerConfig& config, c10::Device device,
             ops::Backend backend = ops::Backend::reference);
 
   /// Applies gradients / scale, clipped; `norm` is their joint norm after that division. If `rejected`, no parameter,

@@ -56,6 +56,8 @@ int64_t memory_limit(c10::Device device);
 void reset_peak(c10::Device device);
 void limit_memory(c10::Device device, int64_t bytes);
 void release_cached_memory();
+/// Like at::empty_like() of a contiguous `x`. On a GPU its bytes lie in pinned host memory, which kernels can read.
+at::Tensor in_host_memory(const at::Tensor& x);
 
 /// Whether LibTorch would run causal attention over these [batch, heads, tokens, size] on cuDNN.
 bool cudnn_takes_attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v);

@@ -1,5 +1,7 @@
 // Linked in place of gpu_cuda.cpp when there is no CUDA compiler.
 
+#include <ATen/ops/empty_like.h>
+
 #include "core/error.hpp"
 #include "core/files.hpp"
 #include "platform/gpu.hpp"
@@ -28,6 +30,7 @@ int64_t memory_limit(c10::Device) { absent(); }
 void reset_peak(c10::Device) { absent(); }
 void limit_memory(c10::Device, int64_t) { absent(); }
 void release_cached_memory() { absent(); }
+at::Tensor in_host_memory(const at::Tensor& x) { return at::empty_like(x); }
 bool cudnn_takes_attention(const at::Tensor&, const at::Tensor&, const at::Tensor&) { absent(); }
 void forbid_synchronisation(bool) { absent(); }
 

@@ -2,10 +2,13 @@
 #include <ATen/cuda/CUDAContextLight.h>
 #include <ATen/cuda/CUDAGraph.h>
 #include <ATen/native/transformers/cuda/sdp_utils.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/from_blob.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAStream.h>
 
+#include "core/error.hpp"
 #include "core/strings.hpp"
 #include "platform/gpu.hpp"
 #include "platform/nvrtc.hpp"
@@ -105,6 +108,17 @@ void limit_memory(c10::Device device, int64_t bytes) {
 }
 
 void release_cached_memory() { allocator::emptyCache(); }
+
+// LibTorch's own pinned memory comes in powers of two.
+at::Tensor in_host_memory(const at::Tensor& x) {
+  if (!x.is_cuda()) return at::empty_like(x);
+  void* bytes = nullptr;
+  if (cudaHostAlloc(&bytes, x.nbytes(), cudaHostAllocMapped) != cudaSuccess) {
+    throw DeviceError("the host cannot pin another ", bytes_text(static_cast<int64_t>(x.nbytes())), " of memory (",
+                      cudaGetErrorString(cudaGetLastError()), "); use shorter rows");
+  }
+  return at::from_blob(bytes, x.sizes(), [](void* own) { cudaFreeHost(own); }, x.options(), x.device());
+}
 
 bool cudnn_takes_attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
   return sdp::can_use_cudnn_attention({q, k, v, {}, /*dropout=*/0, /*is_causal=*/true, /*enable_gqa=*/true},

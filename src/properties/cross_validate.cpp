@@ -154,9 +154,7 @@ void add_predictions(std::multimap<int64_t, std::string>& lines, const std::stri
 
 int execute(const CrossValidateCommand& command, const RuntimeOptions& options) {
   const fs::path& file = command.predictions;
-  require(file.empty() || !fs::exists(file) ||
-              (fs::is_regular_file(file) && read_file(file).starts_with(kPredictionsHeader)),
-          file.string(), " exists and holds no predictions of keel cv, so keel will not replace it");
+  if (!file.empty()) require_replaceable(file, kPredictionsHeader, "table of keel cv", "--predictions");
   if (file.has_parent_path()) make_folders(file.parent_path());
   const Strings folds = fold_names(command, options);
   // Not a temporary folder: a fold that fails leaves its crash bundle there.

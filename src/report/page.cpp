@@ -24,11 +24,7 @@ std::string page(std::string_view json) {
 }
 
 void require_replaceable(const fs::path& file, const char* flag) {
-  const auto is_page = [&] {
-    return read_file(file).substr(0, 200).find("data-format=\"keel-report\"") != std::string::npos;
-  };
-  require(!fs::exists(file) || (fs::is_regular_file(file) && (fs::is_empty(file) || is_page())), file.string(),
-          " exists and is no report, so keel will not replace it; choose another ", flag);
+  keel::require_replaceable(file, R"(data-format="keel-report")", "report", flag);
 }
 
 }  // namespace keel::report

@@ -47,15 +47,26 @@ nn::LazyTensors host_copies(const nn::LazyTensors& tensors) {
 
 }  // namespace
 
-CheckpointWrite::CheckpointWrite(const fs::path& folder, const TrainState& state) : step_(state.progress.step) {
+CheckpointWrite::CheckpointWrite(const fs::path& folder, const TrainState& state)
+    : CheckpointWrite(state,
+                      std::bind_front(&StagedCheckpoint::write, std::make_shared<StagedCheckpoint>(folder, state))) {}
+
+// All shards may be on this machine.
+CheckpointWrite::CheckpointWrite(const TrainState& state, const std::function<void(const TrainState&)>& write)
+    : step_(state.progress.step) {
   const int64_t bytes = bytes_of(state.model) + bytes_of(state.training);
-  if (bytes < kLeastCopied || bytes > std::min(kMostCopied, platform::memory(c10::kCPU, true).capacity / 2)) {
-    write_checkpoint(folder, state);
+  if (bytes < kLeastCopied ||
+      bytes > std::min(kMostCopied, platform::memory(c10::kCPU, true).capacity / 2 / state.shards)) {
+    write(state);
     return;
   }
-  const auto write = [folder](TrainState&& copy) { write_checkpoint(folder, TrainState(std::move(copy))); };
-  writing_ = std::async(std::launch::async, write,
-                        TrainState{state.progress, host_copies(state.model), host_copies(state.training)});
+  // Nothing outlives the thread's work, neither the copies nor a staged folder.
+  const auto run = [](std::function<void(const TrainState&)>&& own, TrainState&& copy) {
+    std::exchange(own, {})(TrainState(std::move(copy)));
+  };
+  writing_ = std::async(
+      std::launch::async, run, write,
+      TrainState{state.progress, host_copies(state.model), host_copies(state.training), state.shard, state.shards});
 }
 
 bool CheckpointWrite::has_ended() const {

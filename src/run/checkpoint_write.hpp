@@ -12,6 +12,8 @@ class CheckpointWrite {
  public:
   /// The tensors of `state` may change as soon as this returns.
   CheckpointWrite(const fs::path& folder, const TrainState& state);
+  /// The same for whatever `write` does with it.
+  CheckpointWrite(const TrainState& state, const std::function<void(const TrainState&)>& write);
 
   [[nodiscard]] int64_t step() const { return step_; }
   [[nodiscard]] bool has_ended() const;

@@ -1,6 +1,9 @@
 #include "train/agreement.hpp"
 
 #include <ATen/ATen.h>
+#include <unistd.h>
+
+#include "nn/pieces.hpp"
 
 namespace keel::train {
 namespace {
@@ -34,8 +37,23 @@ std::vector<SharedEvent> merged_events(const std::vector<Message>& messages) {
 
 }  // namespace
 
+bool all_can_write(distributed::ProcessGroup& group, const run::RunWriter* run) {
+  std::optional<StagedPath> probe;  // Its name is this machine's and this process's alone.
+  if (run != nullptr) make_folders(probe.emplace(absolute_folder(run->folder().path()) / "probe").path());
+  const std::string folder = group.all_gather(probe ? probe->path().string() : "")[0];
+  return std::ranges::count(group.all_gather(::access(folder.c_str(), W_OK) == 0), Message(false)) == 0;
+}
+
 StartingPoint broadcast_start(distributed::ProcessGroup& group, Step& step, const StartingPoint& point) {
+  if (step.is_sharded()) {  // Each rank reads its own pieces.
+    const std::string folder =
+        group.all_gather(point.checkpoint.empty() ? "" : absolute_folder(point.checkpoint).string())[0];
+    if (!group.is_first() && !folder.empty())
+      step.restore(run::unchecked_checkpoint(folder, run::CheckpointParts::all), folder);
+  }
   run::TrainState state = step.state();
+  for (nn::LazyTensors* tensors : {&state.model, &state.training})
+    std::erase_if(*tensors, [](const auto& entry) { return nn::is_piece(entry.first); });
   Message shapes = Message::object();
   for (const auto& [name, tensor] : state.training) shapes[name] = tensor.shape;
   Message model_shapes = Message::object();
@@ -62,7 +80,7 @@ StartingPoint broadcast_start(distributed::ProcessGroup& group, Step& step, cons
     for (const auto& entry : tensors) group.broadcast(entry.second);
   }
   constexpr const char* kSource = "the state of rank 0";
-  step.restore(state, kSource);
+  step.restore_guards(state.training);
 
   const int64_t profile_step = first.at("profile_step");
   return {run::progress_from_json(parse_json(first.at("progress").get<std::string>(), kSource), kSource),

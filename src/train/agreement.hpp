@@ -1,6 +1,6 @@
 #pragma once
 
-#include "run/checkpoint.hpp"
+#include "run/run_folder.hpp"
 #include "train/interruption.hpp"
 #include "train/step.hpp"
 
@@ -12,7 +12,11 @@ struct StartingPoint {
   run::Progress progress;
   bool is_validated = false;
   std::optional<int64_t> profile_step;
+  fs::path checkpoint;  ///< That rank 0 has restored, if any.
 };
+
+/// Whether every rank can write into the `run` of rank 0, which alone has that argument.
+bool all_can_write(distributed::ProcessGroup& group, const run::RunWriter* run);
 
 /// Gives every rank the training state and the `point` of rank 0.
 StartingPoint broadcast_start(distributed::ProcessGroup& group, Step& step, const StartingPoint& point);

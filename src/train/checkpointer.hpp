@@ -5,8 +5,8 @@
 
 namespace keel::train {
 
-/// Writes a run's checkpoints in the background, prunes them, and goes back to one. On ranks but the first it does
-/// nothing.
+/// Writes a run's checkpoints in the background, prunes them, and goes back to one. The first rank decides. The others
+/// only write their shards, if there are any, when it orders that.
 class Checkpointer {
  public:
   explicit Checkpointer(LoopState& state) : s_(state) {}
@@ -20,6 +20,10 @@ class Checkpointer {
 
   /// Starts a checkpoint. Returns false for weights that are not finite, which must not displace a good one.
   bool save();
+  /// For a checkpoint or a crash bundle, which the first rank must write at once.
+  [[nodiscard]] run::TrainState state();
+  /// After a failure. Until the first rank calls it, the others write what it orders.
+  void end_together();
   /// One that a rollback may return to.
   void save_restore_point();
   /// Waits until the checkpoint is on the disk; with `only_if_ended`, it never waits.
@@ -34,6 +38,11 @@ class Checkpointer {
   StartingPoint go_back(const run::Rollback& rollback);
 
  private:
+  /// Returns whether more orders will come.
+  bool take_order();
+  /// Has the other ranks go on without writing.
+  void order_nothing(bool is_last);
+
   LoopState& s_;
   int64_t saved_step_ = -1;
   int64_t saved_best_step_ = 0;  // As the newest checkpoint knows it.

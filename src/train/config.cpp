@@ -62,6 +62,7 @@ TrainConfig TrainConfig::read(Config& config) {
   }
   c.rank_timeout_seconds = config.number("ranks.timeout_seconds", c.rank_timeout_seconds, {.low = 1, .high = 86'400});
   c.bucket_mib = config.number("ranks.bucket_mib", c.bucket_mib, {.low = 0, .high = 1 << 20});
+  c.shards = config.word("ranks.shard", "auto", {"auto", "off"}) == "auto";
   return c;
 }
 

@@ -37,6 +37,8 @@ struct TrainConfig {
 
   double rank_timeout_seconds = 60;
   double bucket_mib = 25;
+  bool shards = true;          ///< Whether several ranks divide the gradients and the optimizer's state among them.
+  bool shards_masters = true;  ///< And then the fp32 values of the large matrices, where products read 16 bits.
 };
 
 }  // namespace keel::train

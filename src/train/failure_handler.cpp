@@ -85,7 +85,7 @@ void FailureHandler::split_micro_batch(Failure failure, int64_t step, const nn::
     log::info(event.message);
   }
   s_.step.micro_batch_rows = fit.rows;
-  s_.step.recomputes = fit.recomputes;
+  s_.step.activations = fit.activations;
 }
 
 void FailureHandler::halve_evaluation_batch(Failure failure) {
@@ -173,6 +173,7 @@ void FailureHandler::fail(Failure failure) {
   try {
     gather_evidence(failure);
     message = s_.run != nullptr ? preserve(failure) : failure.text();
+    checkpoints_.end_together();
   } catch (const std::exception& error) {
     if (s_.group.is_launched()) fail_on(error);
     throw;
@@ -214,8 +215,7 @@ std::string FailureHandler::preserve(Failure failure) {
   }
   const bool is_saved = resumable && checkpoints_.is_saved();
   if (message.empty())
-    message =
-        s_.reporter.report(failure, readable && !is_saved ? std::optional(s_.step.state(s_.progress)) : std::nullopt);
+    message = s_.reporter.report(failure, readable && !is_saved ? std::optional(checkpoints_.state()) : std::nullopt);
   return message + note;
 }
 

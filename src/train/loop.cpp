@@ -29,6 +29,14 @@ FaultInjector injector_for(const Training& t) {
   return {t.injections, t.task, rows, t.group->rank() == t.group->world_size() - 1};
 }
 
+void choose_sharding(Training& t, const run::RunWriter* run) {
+  if (t.group->world_size() == 1 || !t.train.shards) return;
+  t.train.shards = all_can_write(*t.group, run);
+  t.train.shards_masters = t.injections.empty();  // Faults are planted in whole weights.
+  log::info(t.train.shards ? "the ranks shard the gradients and the optimizer's state"
+                           : "not every rank can write to the run's folder, so each keeps the optimizer's whole state");
+}
+
 /// One call of train(), from top to bottom.
 class TrainingLoop {
  public:
@@ -62,7 +70,7 @@ class TrainingLoop {
     if (resumes) s_.step.restore(*std::exchange(t_.start, std::nullopt), t_.start_folder.string());
     if (t_.is_replay) progress_.rollbacks = t_.replayed_rollbacks;
     if (!t_.guards.rolls_back) progress_.restore_points.clear();
-    StartingPoint point{progress_, false, t_.profile_step};
+    StartingPoint point{progress_, false, t_.profile_step, resumes ? t_.start_folder : fs::path()};
     const bool keeps_config = resumes && progress_.step >= last_step_;  // It says how the weights were trained.
     if (keeps_config && !t_.is_replay) log::info("there is no step to take, so the run keeps its config");
     if (s_.run != nullptr)
@@ -210,7 +218,7 @@ class TrainingLoop {
           .merge(result.metrics)
           .set("skipped_steps", progress_.skipped_steps);
       if (t_.task.epoch_rows() > 0) line.set("epoch", epochs_after(t_, batch_number(progress_.rollbacks, result.step)));
-      const double rate = display_.recent_rate(result.step);
+      const double rate = display_.end_interval(result.step);
       const std::string& work = metric_names_.work;
       line.set(work + "_s", result.metrics.number(work) * rate).merge(utilisation(result.flops * rate, t_.runtime));
       line.set("peak_gib", static_cast<double>(platform::memory(t_.runtime.device()).peak) / 0x1p30)
@@ -368,7 +376,7 @@ void check_before_training(const Training& training) {
   }
   injector_for(training).require_within(training.train.steps);
   const nn::Parameters& parameters = training.task.parameters();
-  require_memory(parameters);
+  require_memory(parameters, training.train.shards ? training.group->world_size() : 1);
   if (training.group->is_first()) training.task.show_data();
   log::info(with_commas(parameters.trainable_count()), " parameters; ", training.train.steps, " steps of ",
             training.train.rows_per_step(), " rows; ",
@@ -378,6 +386,7 @@ void check_before_training(const Training& training) {
 }
 
 TrainingEnd train(Training training, run::RunWriter* run) {
+  choose_sharding(training, run);
   const Training& t = training;
   LoopState state{training,
                   run,

@@ -15,10 +15,10 @@ class ProgressDisplay : NonCopyable {
 
   void show(int64_t step, const run::Metrics& metrics, bool logged);
 
-  /// Steps per second since the last logged step, leaving out what was timed with `excluding`.
-  [[nodiscard]] double recent_rate(int64_t step) const;
+  /// At a logged step: the steps per second since the last, leaving out what was timed with `excluding`.
+  double end_interval(int64_t step);
 
-  /// Runs `work`, such as an evaluation, off the clock of recent_rate().
+  /// Runs `work`, such as an evaluation, off the clock.
   template <typename Work>
   void excluding(const Work& work) {
     const Clock::time_point start = Clock::now();
@@ -34,6 +34,8 @@ class ProgressDisplay : NonCopyable {
   void set_speed(std::string text) { speed_ = std::move(text); }
 
  private:
+  [[nodiscard]] double recent_rate(int64_t step) const;
+
   using Clock = std::chrono::steady_clock;
 
   int64_t shown_steps_ = 0;
@@ -44,6 +46,7 @@ class ProgressDisplay : NonCopyable {
   Clock::time_point drawn_time_;
   Clock::time_point logged_time_ = start_time_;
   int64_t logged_step_;
+  double rate_ = 0;
 };
 
 }  // namespace keel::train

@@ -9,6 +9,7 @@
 #include "guards/host_sync.hpp"
 #include "guards/non_finite.hpp"
 #include "guards/size_probe.hpp"
+#include "nn/pieces.hpp"
 #include "platform/phase.hpp"
 #include "precision/fp8_scales.hpp"
 #include "train/recovery.hpp"
@@ -51,11 +52,25 @@ void require_fp8_support(const nn::Parameters& parameters, const Runtime& runtim
   }
 }
 
+int64_t bucket_bytes(const TrainConfig& config) { return static_cast<int64_t>(config.bucket_mib * 0x1p20); }
+
+std::unique_ptr<distributed::Shards> shards_of(const Task& task, const Runtime& runtime, const TrainConfig& config,
+                                               distributed::ProcessGroup& group) {
+  if (!config.shards || group.world_size() == 1) return nullptr;
+  // A checked kernel is compared with what the fp32 weights give.
+  const bool is_narrow =
+      config.shards_masters && runtime.precision() != at::kFloat && runtime.backend() != ops::Backend::checked;
+  const distributed::Shards::Rules rules{bucket_bytes(config),
+                                         std::bind_front(&optim::OptimizerConfig::takes_muon, config.optimizer),
+                                         is_narrow ? std::optional(runtime.precision()) : std::nullopt};
+  return std::make_unique<distributed::Shards>(group, task.parameters().trainable(), rules);
+}
+
 }  // namespace
 
 /// What a step has computed on the device, over all its micro-batches.
 struct Step::Output {
-  ops::Tensors gradients;  // Times `scale`.
+  ops::Tensors gradients;  // Of what the optimizer has, times `scale`.
   at::Tensor scale;
   at::Tensor loss;
   Sums sums;
@@ -78,10 +93,16 @@ Step::Step(Task& task, const Runtime& runtime, const TrainConfig& config, const 
       config_(config),
       group_(group),
       weights_(nn::weights_of(task.parameters().trainable())),
-      optimizer_(task.parameters().trainable(), config.optimizer, runtime.backend()),
+      shards_(shards_of(task, runtime, config, group)),
+      beside_(runtime.device()),
+      optimizer_(shards_ ? shards_->own() : task.parameters().trainable(), config.optimizer, runtime.device(),
+                 runtime.backend()),
       loss_scale_(runtime.precision() == at::kHalf ? std::optional(config.loss_scale) : std::nullopt),
       guards_(task.parameters().trainable(), guards, task.monitors(), precision::overflow_check(loss_scale_)),
-      gradients_(group, task.parameters().trainable(), static_cast<int64_t>(config.bucket_mib * 0x1p20)) {
+      gradients_(
+          group, task.parameters().trainable(),
+          shards_ ? shards_->buckets() : distributed::Buckets(task.parameters().trainable(), bucket_bytes(config))) {
+  if (shards_) std::ranges::copy(nn::weights_of(shards_->own()), std::back_inserter(weights_));
   config_.fp8 &= !runtime.options().no_amp;
   if (config_.fp8) require_fp8_support(task.parameters(), runtime);
 }
@@ -128,7 +149,8 @@ IssuedStep Step::issue(const nn::Batch& batch, int64_t counted_rows, bool first_
       output.fp8->check(*checks, guards_.config(), [&](const at::Tensor& x) {
         if (group_.is_launched()) group_.all_reduce(x);
       });
-    return guards_.end_step(*checks, output.loss, output.gradients, output.scale, [&] {
+    const at::Tensor norms = shards_ ? shards_->norms(output.gradients) : guards::norms_of(output.gradients);
+    return guards_.end_step(*checks, output.loss, norms, output.scale, [&] {
       if (group_.is_launched()) output.control_flag = all_reduce_flags(*checks, batch);
     });
   });
@@ -137,6 +159,7 @@ IssuedStep Step::issue(const nn::Batch& batch, int64_t counted_rows, bool first_
         guards::probe_sizes(checks->record(), guards_.parameters(), decision.gradient_norms, output.logits);
   platform::in_phase("optimizer", [&] {
     optimizer_.step(output.gradients, output.scale, decision.gradient_norm, batch.at("lr"), decision.rejected);
+    if (shards_) shards_->gather();
   });
   return record(checks, batch, output, decision);
 }
@@ -159,13 +182,20 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
   Output total{.scale = precision::loss_scale(checks, loss_scale_, device)};
   quantize_base();
   if (config_.fp8) total.fp8 = std::make_unique<precision::Fp8Scales>(checks, task_.parameters().all());
-  const auto release = c10::make_scope_exit([&] { gradients_.clear(); });
+  const auto release = c10::make_scope_exit([&] {
+    try {
+      beside_.join();              // A capture that has failed could not be ended otherwise.
+    } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): the error that led here says more.
+    }
+    gradients_.clear();
+  });
   for (int64_t row = 0; row < shard.rows; row += micro_batch_rows) {
     const bool is_first = row == 0;
     const nn::Batch micro_batch = shard.slice(row, micro_batch_rows);
     nn::Pass pass = runtime_.pass(true);
     pass.flops = &total.forward_flops;
-    pass.recomputes = recomputes;
+    pass.activations = activations;
+    pass.beside = &beside_;
     pass.counted_rows = counted_rows;
     if (is_first) guards_.attach_monitors(pass);
     if (is_first && policies.divergence != guards::Action::off) pass.logits = &total.logits;
@@ -185,6 +215,7 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
     }
     if (is_first) {
       guards::check_copies(checks, policies, guards_.parameters());
+      if (shards_) guards::check_copies(checks, policies, shards_->own());
       total.monitored = guards_.check_monitors(checks);
     }
 
@@ -199,8 +230,10 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
     forward = {};  // With it go the last references to this pass's casts, other than the cache's.
     if (is_first) cast_probe->check_cleared(checks);
   }
+  const auto passes = [&](int64_t rows) { return (rows - 1) / micro_batch_rows + 1; };
+  if (shards_ && passes(shard.rows) < passes((batch.rows - 1) / group_.world_size() + 1)) gradients_.send_zeros();
   auto [gradients, own_are_finite] = platform::in_phase("summing over ranks", [&] { return gradients_.finish(); });
-  total.gradients = std::move(gradients);
+  total.gradients = shards_ ? shards_->own_gradients(gradients) : gradients;
   if (group_.is_launched()) total.own_part_is_finite = own_are_finite & total.loss.isfinite();
   return total;
 }
@@ -292,6 +325,11 @@ run::TrainState Step::state(const run::Progress& progress) const {
   run::TrainState state{progress, task_.parameters().state_dict(), optimizer_.state_dict()};
   for (const auto& [name, tensor] : guards_.state_dict())
     state.training[concat(kGuardPrefix, name)] = nn::LazyTensor::of(tensor);
+  if (!shards_) return state;
+  for (const nn::Parameter& whole : guards_.parameters()) state.model.erase(whole.name);
+  for (const nn::Parameter& piece : shards_->own()) state.model[piece.name] = nn::LazyTensor::of(piece.value);
+  state.shard = group_.rank();
+  state.shards = group_.world_size();
   return state;
 }
 
@@ -315,15 +353,18 @@ void Step::quantize_base() {
 
 void Step::restore(const run::TrainState& state, const std::string& source) {
   nn::load_state_dict(task_.parameters().state_dict(), state.model, source);
-  nn::LazyTensors of_optimizer;
-  for (const auto& [name, tensor] : state.training) {
-    if (name.starts_with(kGuardPrefix)) {
-      guards_.load_state(name.substr(kGuardPrefix.size()), tensor.read());
-    } else {
-      of_optimizer[name] = tensor;
-    }
+  restore_guards(state.training);
+  nn::LazyTensors of_optimizer = state.training;
+  std::erase_if(of_optimizer, [](const auto& entry) { return entry.first.starts_with(kGuardPrefix); });
+  if (!shards_) return nn::load_state_dict(optimizer_.state_dict(), of_optimizer, source);
+  nn::load_pieces(optimizer_.state_dict(), of_optimizer, source);
+  for (const nn::Parameter& piece : shards_->own()) nn::load_pieces({{piece.name, piece.value}}, state.model, source);
+}
+
+void Step::restore_guards(const nn::LazyTensors& training) {
+  for (const auto& [name, tensor] : training) {
+    if (name.starts_with(kGuardPrefix)) guards_.load_state(name.substr(kGuardPrefix.size()), tensor.read());
   }
-  nn::load_state_dict(optimizer_.state_dict(), of_optimizer, source);
 }
 
 }  // namespace keel::train

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "distributed/gradients.hpp"
+#include "distributed/shards.hpp"
 #include "guards/growth.hpp"
 #include "guards/step_guards.hpp"
 #include "run/checkpoint.hpp"
@@ -64,20 +65,23 @@ class Step {
   /// Runs a rejected step's forward pass again, and says where its first non-finite value arises.
   [[nodiscard]] std::string trace_non_finite(int64_t step, const nn::Batch& host_batch);
 
-  /// The live tensors of the model, the optimizer and the guards; not copies.
+  /// The live tensors of the model, the optimizer and the guards; not copies. If it is_sharded(), this rank's shard.
   [[nodiscard]] run::TrainState state(const run::Progress& progress = {}) const;
   /// The frozen weights, but for those that quantize_base() has taken.
   [[nodiscard]] nn::TensorMap base() const;
   /// In FP8, converts the frozen matrices once and for all. The first step does so at the latest.
   void quantize_base();
   void restore(const run::TrainState& state, const std::string& source);
+  /// Only the guards' part of that.
+  void restore_guards(const nn::LazyTensors& training);
   void reset_guards() { guards_.reset(); }
 
+  [[nodiscard]] bool is_sharded() const { return shards_ != nullptr; }
   [[nodiscard]] const Task& task() const { return task_; }
   [[nodiscard]] const Runtime& runtime() const { return runtime_; }
 
   int64_t micro_batch_rows;
-  bool recomputes = false;  ///< See nn::Pass.
+  nn::Activations activations = nn::Activations::kept;  ///< See nn::Pass.
   LossHook loss_hook;
 
  private:
@@ -96,6 +100,8 @@ class Step {
   TrainConfig config_;
   distributed::ProcessGroup& group_;
   std::vector<nn::Weight*> weights_;  // The trainable ones.
+  std::unique_ptr<distributed::Shards> shards_;
+  gpu::SideStream beside_;
   optim::Optimizer optimizer_;
   std::optional<precision::LossScaleConfig> loss_scale_;  // In fp16.
   guards::StepGuards guards_;

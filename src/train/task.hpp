@@ -116,8 +116,8 @@ class Task {
     return std::nullopt;
   }
 
-  /// Whether the model can save memory by recomputing its blocks, and does not do so already.
-  [[nodiscard]] virtual bool can_start_recomputing() const { return false; }
+  /// Whether the model can save memory in that way, beyond what its config asks for.
+  [[nodiscard]] virtual bool can_save_memory(nn::Activations /*way*/) const { return false; }
 
   /// The advice for when the activations of a single row do not fit into memory, even so.
   [[nodiscard]] virtual std::string how_to_shrink_a_row() const { return "use a smaller model"; }

@@ -10,7 +10,7 @@ class StoredRun : public ProgramWith<std::string> {
  protected:
   StoredRun() { fs::copy(source_path("tests/fixtures") / GetParam(), folder / "old", fs::copy_options::recursive); }
 };
-INSTANTIATE_TEST_SUITE_P(All, StoredRun, ::testing::Values("version-1/vae", "version-1/lm", "two-ranks"),
+INSTANTIATE_TEST_SUITE_P(All, StoredRun, ::testing::Values("version-1/vae", "version-1/lm", "two-ranks", "two-shards"),
                          named_by_value);
 
 TEST_P(StoredRun, EvaluatesAsItDidThen) {

@@ -16,8 +16,8 @@ TEST_P(TrainedRun, HasTheFilesOfTheContractAndEvalRepeatsItsLastLine) {
                                  "heartbeat.json", "metrics.jsonl", "run.json"));
   EXPECT_THAT(files_in("run/checkpoints/step-6"),
               ElementsAre("SHA256SUMS", "model.safetensors", "state.json", "training.safetensors"));
-  for (const char* file : {"run/run.json", "run/heartbeat.json", "run/checkpoints/step-6/state.json"})
-    EXPECT_EQ(json(file).at("version"), 1) << file;
+  for (const char* file : {"run/run.json", "run/heartbeat.json"}) EXPECT_EQ(json(file).at("version"), 1) << file;
+  EXPECT_EQ(json("run/checkpoints/step-6/state.json").at("version"), 2);
   EXPECT_THAT(text("run/config.yaml"), AllOf(HasSubstr("log_every: 2"), HasSubstr("weight_decay: 0.1")));
   EXPECT_THAT(events("run"), IsEmpty());
 

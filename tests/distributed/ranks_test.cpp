@@ -80,7 +80,8 @@ TEST(Gradients, AreSentDuringTheLastBackwardPassAndHoldTheSum) {
   nn::Parameters parameters(at::kCPU, 1);
   for (int layer = 0; layer < 4; ++layer) parameters.add(concat(layer), {8, 8}, {0, 1}, nn::Kind::matrix);
   const ops::Tensors weights = parameters.trainable_under("");
-  distributed::Gradients buckets(distributed::ProcessGroup::alone(), parameters.trainable(), 512);
+  distributed::Gradients buckets(distributed::ProcessGroup::alone(), parameters.trainable(),
+                                 {parameters.trainable(), 512});
 
   std::vector<size_t> sent_at_first_layer;
   const auto loss_of = [&](const at::Tensor& input, bool watched) {

@@ -1,4 +1,5 @@
 #include "harness.hpp"
+#include "nn/pieces.hpp"
 #include "nn/safetensors.hpp"
 
 namespace keel::fuzz {
@@ -11,6 +12,8 @@ void check(std::string_view file) {
   } catch (const std::runtime_error&) {
     expect(false, "what keel writes, it can read");
   }
+  for (const auto& [name, whole] : nn::assembled(nn::from_safetensors(file, "input"), "input"))
+    expect(whole.read().sizes() == whole.shape, "pieces make up their whole");
 }
 
 }  // namespace

@@ -260,6 +260,52 @@ TEST_P(AttentionKernels, ChoiceByKeysInEveryLayoutAndHeadSize) {
         {{8, 2, 128, 128}, {.selected = selected, .choice = ops::Choice::keys}, plain(2, 9001), at::kBFloat16});
 }
 
+TEST_P(AttentionKernels, EachHeadChoosesItsOwnBlocksInEveryLayoutAndHeadSize) {
+  const at::Tensor positions = at::tensor({555, 0, 301}).to(device);
+  std::vector layouts{ops::Documents::packed(at::tensor({1, 1, 130, 600}, at::kLong).view({1, 4}).to(device), 600),
+                      ops::Documents::cached(3, 1, positions, 650), ops::Documents::cached(3, 70, positions, 650)};
+  if (!emulated()) layouts.push_back(plain(2, 9001));
+  for (const ops::Documents& documents : layouts) {
+    const int64_t size = documents.is_packed() ? 32 : emulated() ? 64 : 128;
+    const ops::SparseShape shape{.selected = documents.length() > 1000 ? 24 : 4, .choice = ops::Choice::heads};
+    const auto random = [&](int64_t rows, int64_t heads) {
+      return at::randn({rows, heads, size}, device).to(at::kHalf);
+    };
+    const int64_t keys = documents.batch() * documents.capacity();
+    const ops::Tensors inputs{random(documents.tokens(), 4), random(keys, 2), random(keys, 2)};
+    const at::AutoGradMode gradients(!documents.is_cached());
+    const at::Tensor blocks =
+        ops::choose_blocks(inputs[0], {inputs[1], inputs[2]}, shape, documents, ops::Backend::checked);
+    EXPECT_FALSE(blocks.select(1, 0).equal(blocks.select(1, 1)));
+    const ops::Disagreement found = ops::compare(
+        inputs,
+        [&](const ops::Tensors& x) {
+          return ops::Tensors{ops::selected_attention(x[0], {x[1], x[2]}, {}, shape, documents, ops::Backend::cuda)};
+        },
+        [&](const ops::Tensors& x) {
+          const ops::KeyValue own{x[1].repeat_interleave(2, 1), x[2].repeat_interleave(2, 1)};
+          return ops::Tensors{ops::selected_attention(x[0], own, blocks, {}, documents, ops::Backend::reference)};
+        });
+    EXPECT_LT(found.error, ops::kKernelTolerance) << found.where << " of " << documents.length() << " tokens";
+  }
+}
+
+TEST_P(AttentionKernels, RaggedPromptsRunKeyMajorFromACache) {
+  const ops::SparseShape shape{.selected = 3, .choice = ops::Choice::heads};
+  const auto random = [&](int64_t rows, int64_t heads) { return at::randn({rows, heads, 32}, device).to(at::kHalf); };
+  const auto documents = ops::Documents::cached({90, 0, 1}, at::tensor({333, 7, 449}).to(device), 450);
+  const at::Tensor q = random(91, 2);
+  const ops::KeyValue cache{random(3 * documents.capacity(), 1), random(3 * documents.capacity(), 1)};
+  const ops::Tensors out = ops::selected_attention(q, cache, {}, shape, documents, ops::Backend::cuda).split(90);
+  for (const int64_t i : {0, 1}) {
+    const ops::KeyValue own{cache.k.chunk(3)[2 * i], cache.v.chunk(3)[2 * i]};
+    EXPECT_TRUE(close(
+        out[i],
+        ops::selected_attention(q.split(90)[i], own, {}, shape, documents.sequence(2 * i), ops::Backend::reference),
+        1e-2));
+  }
+}
+
 TEST_P(AttentionKernels, ChoiceByKeysFindsTheKeysThatAnOpenHeadMatchesAndTiesGoToTheLowerBlock) {
   for (const int64_t length : {1, 130}) {
     for (const int64_t selected : {6, 20}) {

@@ -105,7 +105,8 @@ TEST_P(ModelKernels, ProductsWriteIntoTheBucketsOverMicroBatchesEvenIfAWeightIsU
     };
     const at::Tensor one = at::ones({}, device);
     const ops::Tensors expected = ops::gradients({loss_of(x, {})}, parameters.trainable_under(""), {one});
-    distributed::Gradients gradients(distributed::ProcessGroup::alone(), parameters.trainable(), bucket_bytes);
+    distributed::Gradients gradients(distributed::ProcessGroup::alone(), parameters.trainable(),
+                                     {parameters.trainable(), bucket_bytes});
     for (int64_t i = 0; i < 3; ++i)
       gradients.backward(loss_of(x.narrow(0, 2 * i, 2), {ops::Backend::cuda, at::kHalf, true}), one, i == 0, i == 2);
     const ops::Tensors actual = gradients.finish().gradients;
@@ -147,6 +148,60 @@ TEST_P(ModelKernels, AnAdapterWorksInEveryFormatAndInDecoding) {
   EXPECT_EQ(map.weight().stored().storage().nbytes(), 2);
 }
 
+TEST_P(ModelKernels, ATiedTableGetsTheGradientsOfTheHeadAndOfItsRows) {
+  nn::Weight table(at::randn({40, 16}, device).requires_grad_());
+  const at::Tensor ids = at::tensor({3, 9, 3, 39, 0, 3, 9}, at::kLong).to(device);
+  const auto gradient = [&](const nn::Pass& pass) {
+    const ops::Autocast autocast({device.type(), pass.dtype, true});
+    const at::Tensor loss =
+        table.summed_cross_entropy((table.rows(ids) / 8).to(pass.dtype), ids.flip(0), ids >= 0, 40, pass);
+    return ops::gradients({loss}, {table.stored()}, {at::ones_like(loss)})[0];
+  };
+  const at::Tensor expected = gradient({});
+  for (int i = 0; i < 2; ++i) EXPECT_TRUE(close(gradient({ops::Backend::cuda, at::kHalf, true}), expected, 3e-3));
+}
+
+TEST_P(ModelKernels, Nf4ExpandsToTheBitsOfTheReference) {
+  for (const c10::ScalarType dtype : {at::kBFloat16, at::kHalf}) {
+    const auto matrix = ops::Nf4Matrix::of(at::randn({131, 64}, device).to(dtype));
+    EXPECT_TRUE(matrix.expanded(ops::Backend::cuda).equal(matrix.expanded(ops::Backend::reference)));
+  }
+}
+
+TEST_P(ModelKernels, RecomputedAndOffloadedBlocksGiveTheSameGradients) {
+  Config config = Config::parse(
+      "model: {attention: nsa, nsa: {branches: selected, selected: 3}, layers: 3, width: 32, "
+      "heads: 2, kv_heads: 1, head_size: 32}",
+      "test");
+  nn::Parameters parameters(device, 1);
+  const models::CausalLm model(parameters, models::CausalLmConfig::read(config, 2048), 250);
+  const at::Tensor tokens = at::randint(250, {1, 270}, at::dtype(at::kLong).device(device));
+  gpu::SideStream beside(device);
+  const auto gradients = [&](nn::Activations way) {
+    const ops::Autocast autocast({device.type(), at::kHalf, true});
+    const nn::Pass pass{.backend = ops::Backend::cuda, .dtype = at::kHalf, .activations = way, .beside = &beside};
+    const at::Tensor losses = model.losses(model.states(tokens, plain(1, 270), pass), tokens.flip(1), pass);
+    return ops::gradients({losses}, parameters.trainable_under(""), {at::ones_like(losses)});
+  };
+  const ops::Tensors expected = gradients(nn::Activations::kept);
+  const ops::Tensors actual = gradients(nn::Activations::offloaded);
+  for (size_t i = 0; i < actual.size(); ++i) EXPECT_TRUE(close(actual[i], expected[i], 3e-3)) << i;
+}
+
+TEST_P(ModelKernels, SplitProductsHaveThePrecisionOfFp32) {
+  nn::Parameters parameters(device, 1);
+  const nn::Linear map(parameters, "map", 256, 40, {.gain = 1e-3, .bias = true, .bias_init = {0, 1e-3}});
+  const at::Tensor x = at::randn({33, 256}, device);
+  const at::NoGradGuard no_gradients;
+  const ops::Tensors own = parameters.trainable_under("");
+  for (int i = 0; i < 2; ++i) {
+    const at::Tensor exact = at::linear(x.to(at::kDouble), own[0].to(at::kDouble), own[1].to(at::kDouble));
+    EXPECT_TRUE(close(map(x, {.splits_products = true}), exact, 2e-6));
+    own[0].mul_(-3);
+  }
+  EXPECT_FALSE(map(x * 1e5, {.splits_products = true}).isfinite().all().item<bool>());
+}
+
 TEST_P(ModelKernels, AdamWEqualsLibTorchsKeepsItsCopiesCurrentAndRejectsWithoutAChange) {
   const auto trained = [&](ops::Backend backend) {
     nn::Parameters parameters(device, 1);
@@ -154,7 +209,7 @@ TEST_P(ModelKernels, AdamWEqualsLibTorchsKeepsItsCopiesCurrentAndRejectsWithoutA
     const ops::Tensors weights = parameters.trainable_under("");
     // LibTorch rounds beta2 to fp32 before it subtracts it from 1, so this one is exact in fp32.
     const std::shared_ptr<nn::Weight> copied = parameters.weight_of(weights[68]);
-    optim::Optimizer optimizer(parameters.trainable(), {.beta2 = 1 - 0x1p-10, .clip = 2}, backend);
+    optim::Optimizer optimizer(parameters.trainable(), {.beta2 = 1 - 0x1p-10, .clip = 2}, device, backend);
     const at::Tensor copy =
         (ops::Autocast({device.type(), at::kBFloat16, true}), copied->read({ops::Backend::cuda, at::kBFloat16}));
     const at::Tensor one = at::ones({}, device);

@@ -18,6 +18,7 @@ class OperatorKernels : public Kernels {
     };
     OperatorCall call{which, {random(queries, 2)}, {.selected = 3, .window = 40}, cu_seqlens, 0.3};
     for (size_t i = 0; i < 2 * call.branches(); ++i) call.inputs.push_back(random(keys, 1));
+    if (which == Operator::selected_attention) call.shape.choice = ops::Choice::heads;
     if (!call.has_gates()) return call;
     for (const size_t i : {1, 2}) call.inputs[i] = operators::span_means(call.inputs[i], call.shape, cu_seqlens);
     call.inputs.push_back(at::rand({batch, queries, 2, 3}, device));
@@ -44,19 +45,19 @@ class OperatorKernels : public Kernels {
 };
 
 TEST_P(OperatorKernels, ShortAndLongSequencesWithAScale) {
-  for (const Operator which : {Operator::window_attention, Operator::sparse_attention}) {
+  for (const Operator which : {Operator::window_attention, Operator::sparse_attention, Operator::selected_attention}) {
     for (const int64_t length : {20, 403}) expect_agreement_on(random_call(which, 2, length, length));
   }
 }
 
 TEST_P(OperatorKernels, PackedDocuments) {
   const at::Tensor cu_seqlens = at::tensor({0, 1, 1, 70, 420}, at::kInt).to(device);
-  for (const Operator which : {Operator::window_attention, Operator::sparse_attention})
+  for (const Operator which : {Operator::window_attention, Operator::sparse_attention, Operator::selected_attention})
     expect_agreement_on(random_call(which, 1, 420, 420, cu_seqlens));
 }
 
 TEST_P(OperatorKernels, QueriesShorterThanTheirKeys) {
-  for (const Operator which : {Operator::window_attention, Operator::sparse_attention}) {
+  for (const Operator which : {Operator::window_attention, Operator::sparse_attention, Operator::selected_attention}) {
     for (const int64_t queries : {1, 37}) {
       const OperatorCall call = random_call(which, 2, queries, 203);
       expect_agreement_on(call);

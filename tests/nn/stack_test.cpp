@@ -17,6 +17,7 @@ const std::vector<std::string> kAttentions = {
     "attention: nsa, nsa: {span: 8, stride: 4, block: 8, selected: 4, force: selected}",
     "attention: nsa, nsa: {span: 8, stride: 4, block: 8, selected: 4, force: window}",
     "attention: window | attention: nsa, nsa: {span: 8, stride: 4, block: 8, selected: 4}",
+    "attention: nsa, nsa: {span: 8, stride: 4, block: 8, selected: 4, branches: selected}",
 };
 
 struct SmallDecoder {
@@ -36,7 +37,7 @@ struct SmallDecoder {
     return {.shape = {.layers = 2, .width = 12, .hidden = 16, .style = {nn::Activation::swiglu}},
             .specs = pattern,
             .spec_by_block = {0, pattern.size() - 1},
-            .recompute = recompute};
+            .activations = recompute ? nn::Activations::recomputed : nn::Activations::kept};
   }
 
   /// Of [batch, length, width].

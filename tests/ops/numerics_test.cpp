@@ -88,7 +88,9 @@ TEST(LowRank, AnUpdateBelowTheRoundingOfBf16KeepsItsWholeEffect) {
   };
   const at::Tensor base = at::linear(x, weight);
   const at::Tensor ones = at::ones({256, 1}, x.options());
-  const at::Tensor mixed = ops::linear(x, {weight, {}, {a, b, ones}, ops::mixed_products(weight)}, ops::Backend::cuda);
+  const at::Tensor mixed = ops::linear(
+      x, {weight, {}, {a, b, ones}, ops::mixed_products(weight.scalar_type(), [own = weight] { return own; })},
+      ops::Backend::cuda);
   EXPECT_NEAR(share_kept(mixed, base), 1, 0.05);
   EXPECT_NEAR(
       share_kept(ops::linear(x, {weight, {}, {a.to(x.dtype()), b.to(x.dtype()), ones}}, ops::Backend::reference), base),

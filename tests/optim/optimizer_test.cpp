@@ -13,7 +13,7 @@ TEST_P(Optimizers, MuonRejectsAGradientOfNanWithoutChangingEvenTheSignOfAZero) {
   const c10::Device device = platform::open_device(GetParam());
   nn::Parameters parameters(device, 1);
   const at::Tensor matrix = parameters.add("m", {8, 16}, {0, 1}, nn::Kind::matrix).detach();
-  optim::Optimizer optimizer(parameters.trainable(), {.algorithm = optim::Algorithm::muon});
+  optim::Optimizer optimizer(parameters.trainable(), {.algorithm = optim::Algorithm::muon}, device);
   const at::Tensor one = at::ones({}, matrix.options());
   optimizer.step({at::randn_like(matrix)}, one, one, one, one < 0);
   matrix[0].fill_(-0.0);
@@ -31,7 +31,7 @@ TEST_P(Optimizers, TheOptimizerIsClippedAdamW) {
   nn::Parameters parameters(device, 1);
   const ops::Tensors values{parameters.add("m", {5}, {0, 1}, nn::Kind::matrix),
                             parameters.add("v", {5}, {0, 1}, nn::Kind::bias)};
-  optim::Optimizer optimizer(parameters.trainable(), {.weight_decay = 0.5, .clip = 2});
+  optim::Optimizer optimizer(parameters.trainable(), {.weight_decay = 0.5, .clip = 2}, device);
   const auto scalar = [&](double value) { return at::full({}, value, at::dtype(at::kFloat).device(device)); };
   at::Tensor expected = at::stack(values).detach();
   at::Tensor first = at::zeros_like(expected);

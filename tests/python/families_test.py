@@ -115,7 +115,7 @@ class Cpu(EachFamily):
     def test_a_conversion_to_nsa_keeps_the_windows_and_nearly_the_loss(self) -> None:
         self.save(**FAMILIES["qwen2"])
         self.keel("import model --out dense")
-        self.keel("import model --out sparse --attention nsa")
+        self.keel("import model --out sparse --attention nsa --set model.nsa.branches=all")
         self.assertAlmostEqual(self.loss("sparse", "prose.txt"), self.loss("dense", "prose.txt"), delta=0.02)
         weights = safetensors.torch.load_file(self.folder / "sparse/checkpoints/step-0/model.safetensors")
         self.assertEqual({name.split(".")[2] for name in weights if ".gate." in name}, {"0"})
@@ -129,7 +129,8 @@ class Cpu(EachFamily):
             if name == "mistral":
                 continue
             with self.subTest(name):
-                self.save(**settings)
+                narrower: dict[str, Any] = {"head_dim": 64} if name == "gemma3" else {}
+                self.save(**settings | narrower)
                 blocks = "--set model.nsa.stride=16 --set model.nsa.block=16 --set model.nsa.selected=3"
                 printed = self.keel(f"import model --out sparse --attention nsa --data prose.txt {blocks}").stdout
                 percent = float(printed.split("blocks hold ")[1].split("%")[0])

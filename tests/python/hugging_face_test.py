@@ -161,11 +161,16 @@ class Small(Exchange):
     def test_attention_is_not_changed_without_advice(self) -> None:
         self.save()
         self.keel("import model --out dense")
-        self.keel("import model --out sparse --attention nsa")
+        self.keel("import model --out sparse --attention nsa --set model.nsa.branches=all")
         for command in ("generate dense", "train dense/config.yaml --set data.path=prose.txt"):
             refusal = self.keel(f"{command} --device cpu --set model.attention=nsa", code=2).stderr
             self.assertIn("keel import FOLDER --attention nsa", refusal)
         self.assertIn("model.nsa.force", self.keel("generate sparse --set model.attention=full", code=2).stderr)
+
+    def test_heads_that_the_kernels_of_nsa_lack_are_not_converted(self) -> None:
+        self.save(head_dim=256)
+        self.assertIn("heads of 256", self.keel("import model --out sparse --attention nsa", code=2).stderr)
+        self.assertFalse((self.folder / "sparse").exists())
 
     def test_an_export_has_the_type_and_the_files_of_its_source(self) -> None:
         for dtype in (torch.float16, torch.bfloat16):

@@ -72,6 +72,14 @@ class Cpu(EachFamily):
         self.assert_same_logits(merged, peft.PeftModel.from_pretrained(model, self.folder / "adapter"), self.ids)
         self.assertGreater((merged - found[..., : merged.shape[2]]).abs().max(), 0.01)
 
+    def test_tune_takes_4_bits_only_if_the_base_would_not_fit(self) -> None:
+        self.save(hidden_size=256, intermediate_size=1024, num_hidden_layers=8)  # 31 MiB.
+        tune = "tune model prose.txt --device cpu --overwrite --out run --set lora.rank=1 --set train.steps=1"
+        for limit, base in (("200MiB", "full"), ("28MiB", "nf4")):
+            plan = self.keel(f"{tune} --set data.sequence_length=32 --memory-limit {limit}").stdout
+            self.assertEqual("on a base in 4 bits" in plan, base == "nf4")
+            self.assertIn(f"base: {base}", (self.folder / "run/config.yaml").read_text())
+
     def test_targets_and_dropout(self) -> None:
         for name, targets in (("llama 3", ["v_proj", "q_proj", "up_proj"]), ("gpt2", ["c_proj"])):
             with self.subTest(name):

@@ -24,7 +24,12 @@ def sparse(q: Any, k: Any, v: Any, gates: Any, **options: Any) -> Any:
     return keel.sparse_attention(q, k_spans, v_spans, k, v, k, v, gates, **SIZES, **options)
 
 
-ATTENTIONS: tuple[Any, ...] = (window, sparse)
+def selected(q: Any, k: Any, v: Any, _: Any, **options: Any) -> Any:
+    """Three blocks are always the fixed ones, so no near-tie can set two results apart."""
+    return keel.selected_attention(q, k, v, selected=3, **options)
+
+
+ATTENTIONS: tuple[Any, ...] = (window, sparse, selected)
 
 
 class Cpu(unittest.TestCase):
@@ -72,6 +77,7 @@ class Cpu(unittest.TestCase):
                 (ops.sparse_attention, (q, *spans, k, v, k, v, gates), SIZES),
                 (ops.sparse_attention, (q, *packed_spans, k, v, k, v, gates), SIZES | packed),
                 (ops.sparse_attention, (last[0], *spans, k, v, k, v, last[1]), SIZES),
+                (ops.selected_attention, (q, k, v), {"selected": 3} | packed),
                 (ops.choose_blocks, (q, *spans), {"selected": 3}),
                 (ops.compress, (k,), {}),
                 (ops.spans, (k,), {"cu_seqlens": packed["cu_seqlens"]}),
@@ -126,6 +132,17 @@ class Cpu(unittest.TestCase):
             q, k_spans, v_spans, k, v, k, v, gates, **SIZES, cu_seqlens=self.offsets(*ends).long()
         )
         self.assert_same(found, sparse(*x, cu_seqlens=self.offsets(*ends)), x)
+
+    def test_each_head_reads_the_blocks_with_its_own_best_keys(self) -> None:
+        q, k, v, _ = (x.detach() for x in self.inputs(640, batch=1))
+        best = [2, 5, 7, 3]
+        for head, block in enumerate(best):
+            k[0, 64 * block + 9, head // 2] = q[0, -1, head]
+        found = keel.selected_attention(q, k, v, selected=4)[0, -1]
+        for head, block in enumerate(best):
+            keys, values = (x[0, :, head // 2].view(10, 64, 32)[[0, block, 8, 9]].flatten(0, 1).float() for x in (k, v))
+            expected = (keys @ q[0, -1, head].float() / 32**0.5).softmax(0) @ values
+            self.assert_same(found[head].float(), expected, [])
 
     def test_scale(self) -> None:
         q, *rest = x = self.inputs(400)

@@ -69,6 +69,17 @@ class Cpu(Trained):
                 model = self.trained(f"{settings} train.lr=0.03")
                 self.assert_same_logits(self.logits("run", IDS), model, IDS)
 
+    def test_a_default_conversion_generates_the_same_text(self) -> None:
+        dense = self.save(**FAMILIES["qwen3"])
+        self.keel("import model --out whole --attention nsa")
+        self.assert_same_logits(self.logits("whole", self.ids), dense, self.ids)
+        self.keel(f"import model --out run --attention nsa {sets('model.nsa.block=16 model.nsa.selected=4')}")
+        self.keel("export run --out out")
+        found, model = self.logits("run", self.ids), self.loaded("out")
+        self.assertGreater((found - self.logits("whole", self.ids)).abs().max(), 0.01)
+        self.assert_same_logits(found, model, self.ids)
+        self.assert_same_greedy_text("run", model, self.tokenizer, PROSE[200:300], 30)
+
     def test_adapters_are_merged(self) -> None:
         self.save(**FAMILIES["qwen3"])
         self.keel(f"import model --out base --attention nsa {sets(NSA)}")

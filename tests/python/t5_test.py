@@ -5,6 +5,7 @@
 import json
 import os
 import sys
+import unittest
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +66,7 @@ class AgainstTransformers(InFolder):
             self.assertEqual(line["completion"], tokenizer.decode(words) if words else "")
 
 
-class Tiny(AgainstTransformers):
+class RandomModel(AgainstTransformers):
     """Random weights, and a tokenizer of single characters and a few words."""
 
     def make(self, **settings: Any) -> Any:
@@ -75,7 +76,7 @@ class Tiny(AgainstTransformers):
         vocabulary += [("<extra_id_1>", 0.0), ("<extra_id_0>", 0.0)]
         transformers.T5Tokenizer(vocab=vocabulary, extra_ids=2).save_pretrained(self.folder / "base")
         torch.manual_seed(1)
-        sizes = {"d_model": 32, "d_kv": 12, "num_heads": 3, "d_ff": 48, "num_layers": 3, "num_decoder_layers": 2}
+        sizes = {"d_model": 32, "d_kv": 16, "num_heads": 3, "d_ff": 48, "num_layers": 3, "num_decoder_layers": 2}
         buckets = {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 20}
         config = transformers.T5Config(
             vocab_size=len(vocabulary), decoder_start_token_id=0, **sizes, **buckets, **settings
@@ -85,6 +86,8 @@ class Tiny(AgainstTransformers):
         self.keel("import base --out imported")
         return loaded(self.folder / "base")
 
+
+class Tiny(RandomModel):
     def test_it_answers_scores_and_evaluates_packed_rows(self) -> None:
         model, tokenizer = self.make()
         self.compare("imported", model, tokenizer, [PROMPTS[0], PROMPTS[3], PROSE[:300]])
@@ -97,11 +100,17 @@ class Tiny(AgainstTransformers):
         self.assertEqual(len(set(answers.splitlines())), 2)
         self.assertEqual(self.keel(sample + " --no-cache").stdout, answers)
 
+    def test_a_model_that_shares_its_head_but_does_not_scale_its_output(self) -> None:
+        model, tokenizer = self.make(tie_word_embeddings=False)
+        self.compare("imported", model, tokenizer, PROMPTS[:1])
+
     def test_it_is_tuned_and_exported(self) -> None:
         base, _ = self.make(feed_forward_proj="gated-gelu")
         prompts = [ROWS[2]["prompt"], PROMPTS[0]]
-        for run, settings in {"whole": "--set lora.rank=0", "lora": "", "some": "--set lora.targets=[v,wi_1]"}.items():
-            self.keel(f"tune base rows.jsonl --out {run} --set train.lr=1e-2 --device cpu {settings}")
+        some = "--set lora.targets=[v,wi_1] --set lora.dropout=0.1"
+        for run, settings in {"whole": "--set lora.rank=0", "lora": "", "some": some}.items():
+            verdict = self.keel(f"tune base rows.jsonl --out {run} --set train.lr=1e-2 --device cpu {settings}").stdout
+            self.assertRegex(verdict, r"(?s)Say (cat|no) \d+ times.*Held-out loss")
             before, after = (self.lines(f"eval {name} --data rows.jsonl --json")[0] for name in ("imported", run))
             self.assertLess(after["loss"], 0.8 * before["loss"])
             self.keel(f"export {run}")
@@ -130,6 +139,22 @@ class Tiny(AgainstTransformers):
             self.write("rows.jsonl", [row])
             self.assertIn(words, self.keel(train, code=2).stderr)
         self.assertIn("does not take", self.keel("export imported --gguf f16", code=2).stderr)
+
+
+@unittest.skipUnless(torch.cuda.is_available(), "needs a GPU")
+class Gpu(RandomModel):
+    def test_a_graph_learns_what_the_cpu_does_and_answers_alike(self) -> None:
+        self.make(feed_forward_proj="gated-gelu")
+        for rank in (0, 4):
+            tune = f"tune base rows.jsonl --overwrite --set lora.rank={rank} --set train.lr=3e-3 --set train.steps=12"
+            self.keel(f"{tune} --out cpu --device cpu")
+            self.assertRegex(self.keel(f"{tune} --out gpu --device cuda").stderr, r"1\d as a graph")
+            before, expected, found = (
+                self.lines(f"eval {run} --data rows.jsonl --json")[0]["loss"] for run in ("imported", "cpu", "gpu")
+            )
+            self.assertLess(abs(found - expected), 0.05 * (before - expected))
+        ask = "generate gpu --prompt cat --temperature 0 --max-tokens 20 --set train.precision=fp32 --device"
+        self.assertEqual(self.keel(ask, "cuda").stdout, self.keel(ask, "cpu").stdout)
 
 
 class Published(AgainstTransformers):

@@ -1,4 +1,5 @@
 #include "core/random.hpp"
+#include "nn/pieces.hpp"
 #include "nn/safetensors.hpp"
 #include "run/bundle.hpp"
 #include "run/run_folder.hpp"
@@ -47,6 +48,25 @@ TEST(Safetensors, RoundTripsEveryKindOfTensor) {
   ASSERT_EQ(again.size(), tensors.size());
   for (const auto& [name, tensor] : tensors)
     EXPECT_TRUE(again.at(name).dtype() == tensor.dtype() && again.at(name).equal(tensor)) << name;
+}
+
+TEST(Pieces, MakeUpTheirWholeOrAreRefused) {
+  const at::Tensor whole = at::arange(6.0).view({2, 3});
+  const auto assemble = [&](const std::vector<std::pair<int64_t, int64_t>>& stretches) {
+    nn::LazyTensors pieces;
+    for (const auto& [first, end] : stretches)
+      pieces[nn::piece_name("w", whole.sizes(), first)] = nn::LazyTensor::of(whole.flatten().slice(0, first, end));
+    return nn::assembled(pieces, "f").at("w").read();
+  };
+  EXPECT_TRUE(assemble({{4, 6}, {0, 4}}).equal(whole));
+  EXPECT_THAT(error_of([&] { assemble({{0, 3}, {4, 6}}); }), HasSubstr("do not fit together"));
+  EXPECT_THAT(error_of([&] { assemble({{0, 5}, {4, 6}}); }), HasSubstr("do not fit together"));
+  EXPECT_THAT(error_of([&] { assemble({{0, 4}}); }), HasSubstr("are not the whole"));
+  for (const char* name : {"w@", "w@[]", "w@[0,-1]", "w@[0,\"x\"]", "w@[0,4294967296,4294967296]"}) {
+    nn::LazyTensors one;
+    one[name] = nn::LazyTensor::of(whole);
+    EXPECT_THROW(nn::assembled(one, "f"), InputError) << name;
+  }
 }
 
 TEST(Safetensors, ReadsThePublishedLayoutAndRefusesLies) {

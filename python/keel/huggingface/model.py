@@ -11,7 +11,7 @@ from torch.nn.functional import gelu, silu
 from transformers import DynamicCache, GenerationMixin, GradientCheckpointingLayer, PreTrainedConfig, PreTrainedModel
 from transformers.modeling_outputs import CausalLMOutputWithPast
 
-from keel.nn import NativeSparseAttention, SelfAttention
+from keel.nn import NativeSparseAttention, SelectedAttention, SelfAttention
 
 _gelu_tanh = partial(gelu, approximate="tanh")
 _ACTIVATIONS = {"gelu": gelu, "gelu_tanh": _gelu_tanh, "swiglu": silu, "geglu": _gelu_tanh}
@@ -58,6 +58,8 @@ def _attention(config: KeelConfig, index: int) -> SelfAttention:
         "out_bias": config.other_biases,
         "scale": config.attention_scale,
     }
+    if spec["attention"] == "nsa" and config.nsa["choice"] == "heads":
+        return SelectedAttention(*sizes, block=config.nsa["block"], selected=config.nsa["selected"], **options)
     if spec["attention"] == "nsa":
         return NativeSparseAttention(*sizes, **(options | config.nsa))
     return SelfAttention(*sizes, **options)

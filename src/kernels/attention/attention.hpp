@@ -59,6 +59,8 @@ struct Attention {
   Element element = Element::bf16;
   int kv_heads = 0;
   int group = 0;
+  /// So many neighbours among the `kv_heads` read one head of `k` and `v`, but have their own blocks, dk and dv.
+  int sharing = 1;
   int key_size = 0;  ///< With value_size: both 32, 64, 128 or 256; or 192 and 128.
   int value_size = 0;
   int key_rows = 0;

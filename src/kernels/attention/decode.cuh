@@ -120,10 +120,11 @@ decode_kernel(Attention a, uint16_t* mixed, bool clustered) {
     return key < document.keys ? key : -1;
   };
 
+  const int stored = stored_head(a, kv_head);
   query.attend(
       candidates, S::kThreads, thread_index(), key_of,
-      [&](int key) { return head_address<S::kKeySize>(a.k, document.key_row + key, kv_head); },
-      [&](int key) { return head_address<S::kValueSize>(a.v, document.key_row + key, kv_head); });
+      [&](int key) { return head_address<S::kKeySize>(a.k, document.key_row + key, stored); },
+      [&](int key) { return head_address<S::kValueSize>(a.v, document.key_row + key, stored); });
   const auto of_warp = [](int warp) { return &shared<float>(4 * warp * S::kPartFloats); };
   if (lane_index() < query.kTeamLanes) {
     KEEL_UNROLLED (int part = 0; part < query.kValueParts; ++part)

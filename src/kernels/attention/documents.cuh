@@ -140,6 +140,9 @@ KEEL_DEVICE const uint16_t* head_address(const Rows& rows, int row, int head) {
   return rows.data + row * rows.stride + column;
 }
 
+/// Among those of `k` and `v`.
+KEEL_DEVICE int stored_head(const Attention& a, int kv_head) { return a.sharing == 1 ? kv_head : kv_head / a.sharing; }
+
 /// The rows of a TokenRun. Rows past its end act as its last token.
 class RunRows {
  public:

@@ -32,10 +32,11 @@ KEEL_DEVICE KeyTile find_keys(const Attention& a, int size, int slot, int kv_hea
 template <typename H>
 KEEL_DEVICE void load_key_tile(const Attention& a, const KeyTile& keys) {
   const auto row = [&](int key) { return keys.row(min(key, keys.count - 1)); };
+  const int head = stored_head(a, keys.kv_head);
   load_tile<64, 128>(Tile<H::kKeySize>{0}, keys.count,
-                     [&](int key) { return head_address<H::kKeySize>(a.k, row(key), keys.kv_head); });
+                     [&](int key) { return head_address<H::kKeySize>(a.k, row(key), head); });
   load_tile<64, 128>(Tile<H::kValueSize>{128 * H::kKeySize}, keys.count,
-                     [&](int key) { return head_address<H::kValueSize>(a.v, row(key), keys.kv_head); });
+                     [&](int key) { return head_address<H::kValueSize>(a.v, row(key), head); });
 }
 
 /// The queries of a Band that a thread block pairs with its keys, in rounds of `step` tokens.

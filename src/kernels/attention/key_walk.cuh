@@ -146,7 +146,7 @@ class KeyWalk {
 
   template <int Size>
   KEEL_DEVICE void load_keys(Tile<Size> tile, const Rows& source, int key) const {
-    const uint16_t* first = head_address<Size>(source, run_.key_row + key, run_.kv_head);
+    const uint16_t* first = head_address<Size>(source, run_.key_row + key, stored_head(a_, run_.kv_head));
     const auto stride = static_cast<unsigned>(source.stride);
     const auto row_address = [&](int row) {
       const unsigned offset = row * stride;  // A stride is under 2^24.

@@ -79,6 +79,21 @@ KEEL_DEVICE void wgmma(float (*c)[4], const uint32_t (&a)[4], uint64_t b) {
   }
 #undef KEEL_REST
 }
+
+/// c[64, 128] = a[64, 16] * b[128, 16]^T, added to `c` if `add`. `Transposed` applies to `b`.
+template <Element E, bool Transposed>
+KEEL_DEVICE void product_wgmma(float (*c)[4], uint64_t a, uint64_t b, bool add) {
+#define KEEL_PRODUCT(types)                                                                                      \
+  asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, %66, 0;\nwgmma.mma_async.sync.aligned.m64n128k16.f32." types \
+               " {" KEEL_FIRST_64 "}, %64, %65, add, 1, 1, 0, %67;\n}"                                           \
+               : KEEL_SUMS_32(0), KEEL_SUMS_32(8) : "l"(a), "l"(b), "r"(int{add}), "n"(int{Transposed}))
+  if constexpr (E == Element::bf16) {
+    KEEL_PRODUCT("bf16.bf16");
+  } else {
+    KEEL_PRODUCT("f16.f16");
+  }
+#undef KEEL_PRODUCT
+}
 // clang-format on
 
 #undef KEEL_SUMS_4
@@ -159,7 +174,7 @@ inline TensorMap make_tensor_map(const Rows& source, int rows, int heads, int si
   return map;
 }
 
-/// Starts copying a box as swizzled lines of 128 bytes, which count at `barrier`. Rows past the end become zeros.
+/// Starts copying a box as swizzled lines of 128 bytes, which count at `barrier`. What lies outside becomes zeros.
 KEEL_DEVICE void tma_load(int offset, const TensorMap& map, int row, int head, int column, int barrier) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];" ::
@@ -172,6 +187,25 @@ KEEL_DEVICE void tma_load(int offset, const TensorMap& map, int row, int head, i
 
 KEEL_DEVICE void sync_cluster() {
   asm volatile("barrier.cluster.arrive.aligned;\nbarrier.cluster.wait.aligned;" ::: "memory");
+}
+
+/// tma_load() of head 0, to the same place in both blocks of a cluster of two. Each counts the bytes at its `barrier`.
+KEEL_DEVICE void tma_load_for_pair(int offset, const TensorMap& map, int row, int column, int barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+      "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(offset)),
+      "l"(&map), "r"(column), "r"(0), "r"(row), "r"(shared_address(barrier)), "h"(uint16_t{3})
+      : "memory");
+}
+
+/// mbarrier_arrive() in the cluster's block `rank`.
+KEEL_DEVICE void mbarrier_arrive_at(int rank, int barrier) {
+  asm volatile(
+      "{\n.reg .b32 target;\n"
+      "mapa.shared::cluster.u32 target, %0, %1;\n"
+      "mbarrier.arrive.shared::cluster.b64 _, [target];\n}" ::"r"(shared_address(barrier)),
+      "r"(rank)
+      : "memory");
 }
 
 /// In the shared memory of the cluster's block `rank`, which must have started and not yet ended.

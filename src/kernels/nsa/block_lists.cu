@@ -1,4 +1,5 @@
-// Inverts a Selection into lists and chunks. Blocks are numbered as find_piece() does; that number is a block's slot.
+// Inverts a Selection into lists and chunks. Blocks are numbered as find_piece() does, or in a cache by their place
+// there; that number is a block's slot.
 
 #include "kernels/attention/key_tiles.cuh"
 #include "kernels/nsa/selection.hpp"
@@ -10,22 +11,38 @@ constexpr int kListThreads = 128;
 
 /// The slot of the first block of the sequence in which `slab` begins.
 KEEL_DEVICE int first_slot(const Layout& layout, const BlockLists& lists, int slab) {
+  if (layout.position != nullptr) return 0;
   const int sequence = slab * lists.slab_tokens / layout.longest;
   return sequence * layout.longest / kBlockTokens + sequence * (layout.count / (layout.tokens / layout.longest));
 }
 
+KEEL_DEVICE int slots_in_cache(const Layout& layout) { return layout.capacity / kBlockTokens + 1; }
+
+KEEL_DEVICE KeyTile keys_in_slot(const Attention& a, int slot, int kv_head) {
+  if (a.layout.position == nullptr) return find_keys(a, kBlockTokens, slot, kv_head);
+  const Document document = open_document(a, slot / slots_in_cache(a.layout));
+  const int first = slot % slots_in_cache(a.layout) * kBlockTokens;
+  return {document, kv_head, first, min(kBlockTokens, document.keys - first)};
+}
+
+/// A thread block takes 64 tokens.
 KEEL_KERNEL(kListThreads, 1) number_entries_kernel(Attention a, BlockLists lists) {
-  const int slot = block_index() / a.kv_heads;
-  const KeyTile own = find_keys(a, kBlockTokens, slot, block_index() % a.kv_heads);
-  const int current = own.first / kBlockTokens;
-  for (int i = thread_index(); i < own.count * a.selection.count; i += kListThreads) {
-    const int token = own.row(i / a.selection.count);
-    const int entry = (token * a.kv_heads + own.kv_head) * a.selection.count + i % a.selection.count;
+  const Piece piece = find_piece(a.layout.offsets, a.layout.count, kBlockTokens, block_index() / a.kv_heads);
+  const Document document = open_document(a, piece.range);
+  const int kv_head = block_index() % a.kv_heads;
+  const int first = piece.index * kBlockTokens;
+  const int count = first < 0 ? 0 : min(kBlockTokens, document.length - first);
+  const int slot_of_start =
+      a.layout.position != nullptr ? piece.range * slots_in_cache(a.layout) : block_index() / a.kv_heads - piece.index;
+  for (int i = thread_index(); i < count * a.selection.count; i += kListThreads) {
+    const int token = document.start + first + i / a.selection.count;
+    const int current = (document.position + first + i / a.selection.count) / kBlockTokens;
+    const int entry = (token * a.kv_heads + kv_head) * a.selection.count + i % a.selection.count;
     const int block = a.selection.blocks[entry];
     const int slab = token / lists.slab_tokens;
     lists.numbers[entry] = block == -1 || !in_bounds(a, block >= 0 && block <= current, BoundsFault::block_index)
                                ? lists.lists
-                               : (slab * a.kv_heads + own.kv_head) * lists.slab_blocks + slot - current + block -
+                               : (slab * a.kv_heads + kv_head) * lists.slab_blocks + slot_of_start + block -
                                      first_slot(a.layout, lists, slab);
   }
 }
@@ -48,16 +65,24 @@ KEEL_KERNEL(kListThreads, 1) plan_chunks_kernel(Attention a, BlockLists lists, c
   const int count = before[2] - before[1];
   if (count == 0) return;
 
-  const KeyTile keys = find_keys(a, kBlockTokens, first_slot(a.layout, lists, slab) + list % lists.slab_blocks,
-                                 list / lists.slab_blocks % a.kv_heads);
+  const KeyTile keys = keys_in_slot(a, first_slot(a.layout, lists, slab) + list % lists.slab_blocks,
+                                    list / lists.slab_blocks % a.kv_heads);
   const int chunks = (count - 1) / lists.chunk_entries + 1;
   const auto start = [&](int i) { return static_cast<int>(static_cast<int64_t>(count) * i / chunks); };
   const int spare = (before[1] - before[0]) / lists.chunk_entries;
   const int first = spare + list % slab_lists;
   if (!in_bounds(a, keys.count > 0 && first + chunks <= lists.slab_chunks, BoundsFault::list_entry)) return;
+  const int diagonal = keys.document.start - keys.document.position + keys.first;
   for (int i = 0; i < chunks; ++i) {
-    lists.chunks[static_cast<int64_t>(slab) * lists.slab_chunks + first + i] = {
-        before[1] + start(i), start(i + 1) - start(i), keys.kv_head, keys.row(0), keys.count, i, chunks, spare};
+    lists.chunks[static_cast<int64_t>(slab) * lists.slab_chunks + first + i] = {before[1] + start(i),
+                                                                                start(i + 1) - start(i),
+                                                                                keys.kv_head,
+                                                                                keys.row(0),
+                                                                                keys.count,
+                                                                                diagonal,
+                                                                                i,
+                                                                                chunks,
+                                                                                spare};
   }
 }
 

@@ -24,7 +24,7 @@ choose_by_keys_kernel(Attention a, Selection selection) {
   const auto load_keys = [&](int block) {
     if (block > last_scored) return;
     load_tile<kBlockTokens, 128>(keys(block), kBlockTokens, [&](int row) {
-      return head_address<H::kKeySize>(a.k, run.key_row + block * kBlockTokens + row, run.kv_head);
+      return head_address<H::kKeySize>(a.k, run.key_row + block * kBlockTokens + row, stored_head(a, run.kv_head));
     });
   };
   load_keys(1);
@@ -55,11 +55,12 @@ KEEL_DEVICE float greatest_logit(const Attention& a, const Document& document, i
     return widen<H::kElement>(narrow<H::kElement>(pooled_query<H>(a, document.start, kv_head, column)));
   });
   const int own_row = document.key_row + block * kBlockTokens + lane_index() / Query::kTeamLanes;
+  const int head = stored_head(a, kv_head);
   float top = -kInfinity;
   for (int first = 0; first < kBlockTokens; first += kAtOnce * kTeams) {
     uint4 keys[kAtOnce][Query::kKeyParts];
     KEEL_UNROLLED (int i = 0; i < kAtOnce; ++i)
-      Query::fetch(keys[i], head_address<H::kKeySize>(a.k, own_row + first + i * kTeams, kv_head), true);
+      Query::fetch(keys[i], head_address<H::kKeySize>(a.k, own_row + first + i * kTeams, head), true);
     KEEL_UNROLLED (int i = 0; i < kAtOnce; ++i) top = fmaxf(top, query.score(keys[i]));
   }
   return lanes_max<32>(top) * (1 / kLog2e);

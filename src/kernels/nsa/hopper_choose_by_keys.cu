@@ -73,10 +73,11 @@ hopper_choose_by_keys_kernel(Attention a, KEEL_GRID_CONSTANT TensorMap keys, Sel
     if (thread_index() == 0) S::pipe().init(T::kWarps);
     specialize_warps<T>(
         [&](int warp) {
+          const int head = stored_head(a, run.kv_head);
           for (int use = 0; warp == 0 && use < last_scored_block(run); ++use) {
             S::pipe().wait_empty(use);
             S::pipe().fill(use, S::Keys::kBytes, [&](int barrier) {
-              S::keys(use).load(keys, run.key_row + (use + 1) * kBlockTokens, run.kv_head, barrier);
+              S::keys(use).load(keys, run.key_row + (use + 1) * kBlockTokens, head, barrier);
             });
           }
         },
@@ -91,9 +92,11 @@ void choose_blocks_by_keys(const Attention& a, const Selection& selection, Strea
     using T = decltype(warpgroups);
     using S = KeyStream<T>;
     launch("choose_by_keys",
-           selection.count > 16 ? hopper_choose_by_keys_kernel<T, kMaxSelected> : hopper_choose_by_keys_kernel<T, 16>,
+           selection.count > 32   ? hopper_choose_by_keys_kernel<T, kMaxSelected>
+           : selection.count > 16 ? hopper_choose_by_keys_kernel<T, 32>
+                                  : hopper_choose_by_keys_kernel<T, 16>,
            {piece_count(a.layout, S::kTokens) * a.kv_heads, T::kThreads, S::kSharedBytes}, stream, a,
-           make_tensor_map(a.k, a.key_rows, a.kv_heads, a.key_size, kBlockTokens, 1), selection);
+           make_tensor_map(a.k, a.key_rows, a.kv_heads / a.sharing, a.key_size, kBlockTokens, 1), selection);
   });
 }
 

@@ -38,7 +38,7 @@ class ChunkRows {
         start_(start),
         rows_(chunk.count * a.group),
         kv_head_(chunk.kv_head),
-        key_row_(chunk.key_row) {
+        diagonal_(chunk.diagonal) {
     for (int i = thread_index(); i < chunk.count; i += 128) {
       const auto entry = static_cast<int>(lists.entries[chunk.begin + i]);
       const int token = entry / (a.kv_heads * a.selection.count) - slab.first_token;
@@ -53,7 +53,7 @@ class ChunkRows {
 
   /// Counted from the block's first key. Lists ascend, so row 0 has a round's least.
   [[nodiscard]] KEEL_DEVICE int last_key_of(int round, int row) const {
-    return slab_.first_token + static_cast<int>(find(round, row).token) - key_row_;
+    return slab_.first_token + static_cast<int>(find(round, row).token) - diagonal_;
   }
 
   /// In arrays of shape [tokens, heads].
@@ -121,7 +121,7 @@ class ChunkRows {
   int start_;
   int rows_;
   int kv_head_;
-  int key_row_;
+  int diagonal_;
 };
 
 inline constexpr int kMergeThreads = 256;

@@ -5,8 +5,6 @@
 namespace keel::kernels {
 namespace {
 
-constexpr int kChunkParts = 4;
-
 /// Shared memory: keys and values, two stages of queries, the chunk's entries.
 template <typename H>
 struct ForwardShape : H {
@@ -19,12 +17,12 @@ struct ForwardShape : H {
 
 template <typename S>
 KEEL_KERNEL(128, S::kKeySize <= 64 ? 4 : 3)
-selected_forward_kernel(Attention a, BlockLists lists, Slab slab, PartialOutputs partials) {
+selected_forward_kernel(Attention a, BlockLists lists, Slab slab, PartialOutputs partials, int parts) {
   using Product = Products<S::kElement, 4, S::kKeySize>;
   // This pass keeps no sums, so a long chunk can be cut up for a more even load.
-  Chunk chunk = slab.chunks[block_index() / kChunkParts];
-  const int part_entries = (lists.chunk_entries + kChunkParts - 1) / kChunkParts;
-  const int skipped = block_index() % kChunkParts * part_entries;
+  Chunk chunk = slab.chunks[block_index() / parts];
+  const int part_entries = (lists.chunk_entries + parts - 1) / parts;
+  const int skipped = block_index() % parts * part_entries;
   chunk.begin += skipped;
   chunk.count = min(chunk.count - skipped, part_entries);
   if (chunk.count <= 0) return;
@@ -77,12 +75,13 @@ merge_outputs_kernel(Attention a, BlockLists lists, Slab slab, PartialOutputs pa
 }  // namespace
 
 void selected_forward(const Attention& a, const BlockLists& lists, const PartialOutputs& partials, Stream stream) {
+  const int parts = std::clamp(lists.chunk_entries * a.group / 512, 1, 4);
   with_heads(a, [&](auto heads) {
     using S = ForwardShape<decltype(heads)>;
     for (int i = 0; i < lists.slabs; ++i) {
       const Slab slab = slab_of(a, lists, i);
-      launch("selected_forward", selected_forward_kernel<S>,
-             {int64_t{kChunkParts} * lists.slab_chunks, 128, S::kSharedBytes}, stream, a, lists, slab, partials);
+      launch("selected_forward", selected_forward_kernel<S>, {int64_t{parts} * lists.slab_chunks, 128, S::kSharedBytes},
+             stream, a, lists, slab, partials, parts);
       launch("merge_outputs", merge_outputs_kernel<S::kElement, S::kValueSize>,
              {merge_blocks<S::kValueSize>(a, slab), kMergeThreads, 0}, stream, a, lists, slab, partials);
     }

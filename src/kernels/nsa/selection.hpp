@@ -20,9 +20,10 @@ struct Chunk {
   int32_t kv_head;
   int32_t key_row;
   int32_t keys;
-  int32_t index;   ///< Among the list's chunks.
-  int32_t chunks;  ///< Of the list.
-  int32_t spare;   ///< The list's first place in SelectedGradients::spare_sums.
+  int32_t diagonal;  ///< The query row at the first key's position.
+  int32_t index;     ///< Among the list's chunks.
+  int32_t chunks;    ///< Of the list.
+  int32_t spare;     ///< The list's first place in SelectedGradients::spare_sums.
 };
 
 /// A Selection inverted: a list of entries for each slab, key/value head and block, in that order.

@@ -129,6 +129,17 @@ struct Quantize {
 
 void quantize(const Quantize& problem, Stream stream);
 
+/// A matrix in NF4, as ops/nf4.hpp has it.
+struct Nf4Codes {
+  Element element = Element::bf16;  ///< Of the scales and of the result.
+  int64_t size = 0;
+  const uint32_t* codes = nullptr;
+  const uint16_t* scales = nullptr;
+  const float* levels = nullptr;
+};
+
+void expand_nf4(const Nf4Codes& matrix, uint16_t* result, Stream stream);
+
 /// Rotates values i and i + size/2 of each query and key head by the angle of the row's position. With `norms`, each
 /// head goes through an RMS norm first. `size` is a multiple of 16; with norms, a power of two up to 512.
 struct Rope {

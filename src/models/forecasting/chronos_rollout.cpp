@@ -18,6 +18,12 @@ at::Tensor weighted_quantiles(const at::Tensor& samples, const at::Tensor& weigh
                   ((levels - low) / (cumulated.gather(-1, above) - low)).clamp(0, 1));
 }
 
+/// On other cards, three products in fp16 take longer than one in fp32.
+bool has_fast_tensor_cores(c10::Device device) {
+  const int capability = device.is_cuda() ? gpu::properties(device).capability : 0;
+  return capability == 80 || capability / 10 == 9 || capability / 10 == 10;
+}
+
 /// Past its reach, the model goes on from each decile of what it has predicted, and the results are mixed.
 class ChronosRollout final : public Rollout {
  public:
@@ -26,7 +32,10 @@ class ChronosRollout final : public Rollout {
         model_(model),
         levels_(at::tensor(model.levels()).to(runtime.device())),
         to_deciles_(interpolation(model.levels(), decile_levels()).to(runtime.device())),
-        weights_(at::outer(masses(decile_levels()), masses(model.levels())).flatten().to(runtime.device())) {}
+        weights_(at::outer(masses(decile_levels()), masses(model.levels())).flatten().to(runtime.device())) {
+    pass.splits_products = pass.dtype == at::kFloat && !runtime.options().no_amp &&
+                           runtime.options().backend != "reference" && has_fast_tensor_cores(runtime.device());
+  }
 
   at::Tensor operator()(const History& history, const at::Tensor& /*uniform*/) override {
     const ops::Tensors futures = history.future.split(model_.config().reach, 2);
@@ -48,11 +57,13 @@ class ChronosRollout final : public Rollout {
 
  private:
   /// [groups, series, rows of `future`, levels]
-  [[nodiscard]] at::Tensor predict(const at::Tensor& values, const at::Tensor& observed,
-                                   const at::Tensor& future) const {
+  [[nodiscard]] at::Tensor predict(const at::Tensor& values, const at::Tensor& observed, const at::Tensor& future) {
     const ChronosScale scale = ChronosScale::of(values, observed);
     const at::Tensor given = at::cat({observed, ~future.isnan()}, 2);
-    return scale.unscaled(model_(scale.scaled(at::cat({values, future}, 2), given), given, future.size(2), pass));
+    const at::Tensor scaled = model_(scale.scaled(at::cat({values, future}, 2), given), given, future.size(2), pass);
+    if (!pass.splits_products || scaled.isfinite().all().item<bool>()) return scale.unscaled(scaled);
+    pass.splits_products = false;  // An activation has left the range of fp16.
+    return predict(values, observed, future);
   }
 
   const Chronos& model_;

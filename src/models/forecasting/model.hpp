@@ -36,7 +36,7 @@ class Rollout {
   virtual ~Rollout() = default;
 
   /// fp64 [origins, series, paths, horizon]. `uniform` is [origins, paths, Model::draws()], in [0, 1).
-  /// All are on the device, for which it does not wait.
+  /// All are on the device.
   virtual at::Tensor operator()(const History& history, const at::Tensor& uniform) = 0;
 
  protected:
@@ -55,6 +55,7 @@ class Model {
   /// A model that has any gives its quantiles at these levels, in place of paths. It reads covariates too, and padding
   /// changes nothing for it.
   [[nodiscard]] virtual std::vector<double> levels() const { return {}; }
+  [[nodiscard]] bool samples_paths() const { return levels().empty(); }
   /// The uniform numbers that one path takes.
   [[nodiscard]] virtual int64_t draws(int64_t series, int64_t horizon) const = 0;
   [[nodiscard]] virtual std::unique_ptr<Rollout> rollout(const RolloutPlan& plan, const Runtime& runtime) const = 0;

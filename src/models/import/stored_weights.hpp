@@ -25,6 +25,7 @@ class StoredWeights {
   /// `usual_name` gives a tensor the name that take() is asked for, or an empty one if it is no weight.
   StoredWeights(const fs::path& folder, const std::function<std::string(const std::string&)>& usual_name);
 
+  [[nodiscard]] bool has(const std::string& name) const { return tensors_.contains(name); }
   /// The type that most of the values have.
   [[nodiscard]] c10::ScalarType usual_type() const;
   /// A tied table may be stored under either name, or under both.

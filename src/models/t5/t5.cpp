@@ -1,6 +1,7 @@
 #include "models/t5/t5.hpp"
 
 #include <ATen/ATen.h>
+#include <c10/util/ScopeExit.h>
 
 #include <cmath>
 
@@ -28,6 +29,11 @@ at::Tensor by_row(const at::Tensor& x, int64_t rows) { return x.unflatten(0, {ro
 
 /// The scores are not divided by the root of the head's size. `keys` are by row already.
 at::Tensor biased_attention(const at::Tensor& q, const ops::KeyValue& keys, const at::Tensor& bias) {
+  // cuDNN would build a plan for every length that generation meets.
+  at::Context& context = at::globalContext();
+  const bool allows_cudnn = context.userEnabledCuDNNSDP();
+  const auto restore = c10::make_scope_exit([&] { context.setSDPUseCuDNN(allows_cudnn); });
+  context.setSDPUseCuDNN(allows_cudnn && at::GradMode::is_enabled());
   return at::scaled_dot_product_attention(by_row(q, bias.size(0)), keys.k, keys.v, bias, 0, false, 1.0)
       .transpose(1, 2)
       .flatten(0, 1);
@@ -56,9 +62,9 @@ T5Config T5Config::read(Config& config) {
   c.max_distance = config.integer("model.max_distance", c.max_distance, c.buckets / 2 + 1);
   c.tie_embeddings = config.flag("model.tie_embeddings", c.tie_embeddings);
   c.max_length = config.integer("model.max_length", c.max_length, 2, 1 << 16);
-  c.lora = {config.integer("lora.rank", 0, 0, 1024), config.number("lora.alpha", 0, kNonNegative)};
+  c.lora = nn::LoraConfig::read(config);
+  c.lora.dropout = config.number("lora.dropout", 0, kBelowOne);
   read_lora_targets(config, [&] { return hf_form(c).layout; }, c.lora);
-  if (c.lora.alpha == 0) c.lora.alpha = 2 * static_cast<double>(c.lora.rank);
   return c;
 }
 
@@ -87,7 +93,7 @@ at::Tensor T5::bias(const at::Tensor& table, int64_t queries, int64_t keys, bool
   const at::Tensor bucket = at::where(distance < exact, distance, far.clamp_max(count - 1));
   const at::Tensor by_distance = is_causal ? at::embedding(table, bucket).t().masked_fill(ahead > 0, -INFINITY)
                                            : at::embedding(table, bucket + count * (ahead > 0)).t();
-  return by_distance.unfold(1, keys, 1).flip(1);
+  return by_distance.unfold(1, keys, 1).flip(1).contiguous();  // The fused kernels take no other layout.
 }
 
 at::Tensor T5::embedded(const at::Tensor& inputs, const nn::Pass& pass) const {
@@ -102,9 +108,10 @@ T5::Encoded T5::encode(const at::Tensor& inputs, const at::Tensor& segments, con
   const auto attend = [=](const std::string&, const ops::Qkv& qkv) {
     return biased_attention(qkv.q, by_row(qkv.keys, rows), mask);
   };
+  const nn::Pass noisy = nn::with_token_noise(pass, config_.lora.dropout, inputs);
   const at::Tensor states =
-      encoder_(embedded(inputs, pass), {{.attend = attend, .mean_keys = static_cast<double>(length)}}, pass);
-  return {decoder_.project_memory(states.unflatten(0, inputs.sizes()), pass), segments};
+      encoder_(embedded(inputs, pass), {{.attend = attend, .mean_keys = static_cast<double>(length)}}, noisy);
+  return {decoder_.project_memory(states.unflatten(0, inputs.sizes()), noisy), segments};
 }
 
 at::Tensor T5::decode(const Encoded& encoded, const at::Tensor& inputs, const at::Tensor& segments,
@@ -128,8 +135,9 @@ at::Tensor T5::decode(const Encoded& encoded, const at::Tensor& inputs, const at
     pass.count_flops(static_cast<double>(q.numel()), 2 * across.size(3));
     return biased_attention(q, by_row(keys, rows), across);
   };
-  const at::Tensor states = decoder_(
-      embedded(inputs, pass), {{.attend = attend, .mean_keys = static_cast<double>(seen) / 2}}, pass, nullptr, &memory);
+  const at::Tensor states =
+      decoder_(embedded(inputs, pass), {{.attend = attend, .mean_keys = static_cast<double>(seen) / 2}},
+               nn::with_token_noise(pass, config_.lora.dropout, inputs), nullptr, &memory);
   return config_.tie_embeddings ? states / std::sqrt(config_.shape.width) : states;
 }
 

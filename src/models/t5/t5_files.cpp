@@ -94,8 +94,12 @@ nn::LazyTensors t5_weights(StoredWeights stored, const T5Config& model, const nn
   if (model.tie_embeddings) stored.tie("shared.weight", "lm_head.weight");
   const nn::TensorMap own = parameters.state_dict();
   nn::LazyTensors weights;
-  for (const Stacked& stacked : hf_form(model).layout)
-    weights[stacked.name] = stored.take(stacked, own.at(stacked.name).sizes().vec());
+  for (const Stacked& stacked : hf_form(model).layout) {
+    // Version 5 of transformers ties the head of a new model even where it does not scale its input.
+    const bool is_shared = stacked.name == "head.weight" && !stored.has("lm_head.weight");
+    weights[stacked.name] =
+        is_shared ? weights.at("embedding") : stored.take(stacked, own.at(stacked.name).sizes().vec());
+  }
   stored.require_all_taken();
   return weights;
 }

@@ -24,7 +24,7 @@ int64_t table_rows(const CausalLmConfig& config, int64_t tokens) {
 CausalLm::CausalLm(nn::Parameters& parameters, const CausalLmConfig& config, int64_t tokens)
     : tokens_(tokens),
       scales_embedding_(config.family->scales_embedding),
-      drops_(config.lora.dropout > 0),
+      adapter_dropout_(config.lora.dropout),
       embedding_(parameters.weight_of(parameters.add(
           "embedding", {table_rows(config, tokens), config.decoder.shape.width}, kTableInit, nn::Kind::embedding))),
       position_embedding_(config.positions == 0
@@ -36,6 +36,7 @@ CausalLm::CausalLm(nn::Parameters& parameters, const CausalLmConfig& config, int
                         ? embedding_
                         : parameters.weight_of(parameters.add("head.weight", embedding_->stored().sizes(), kTableInit,
                                                               nn::Kind::head))) {
+  if (config.lora.base_in_nf4 && !config.tie_embeddings) parameters.move_to_host_memory("embedding");
   train_tokens(parameters, config.lora.tokens);
 }
 
@@ -81,21 +82,15 @@ at::Tensor CausalLm::embedded(const at::Tensor& inputs, int64_t length, const st
   return pass.observe("embedding", x);
 }
 
-nn::Pass CausalLm::with_noise(nn::Pass pass, const at::Tensor& inputs) const {
-  if (drops_ && pass.training)
-    pass.token_noise = at::randint(INT32_MIN, INT32_MAX, {inputs.numel(), 1}, inputs.options().dtype(at::kInt));
-  return pass;
-}
-
 at::Tensor CausalLm::states(const at::Tensor& inputs, const ops::Documents& documents, const nn::Pass& pass,
                             const nn::KvCache* cache) const {
   const at::Tensor x = embedded(inputs, documents.length(), [&] { return documents.positions(); }, pass);
-  return decoder_(x, documents, nullptr, with_noise(pass, inputs), cache);
+  return decoder_(x, documents, nullptr, nn::with_token_noise(pass, adapter_dropout_, inputs), cache);
 }
 
 at::Tensor CausalLm::states(const at::Tensor& inputs, const ops::Forks& forks, const nn::Pass& pass) const {
   const at::Tensor x = embedded(inputs, forks.first().length(), [&] { return forks.positions(); }, pass);
-  return decoder_(x, forks, with_noise(pass, inputs));
+  return decoder_(x, forks, nn::with_token_noise(pass, adapter_dropout_, inputs));
 }
 
 at::Tensor CausalLm::logits(const at::Tensor& states, const nn::Pass& pass) const {

@@ -44,11 +44,10 @@ class CausalLm {
  private:
   [[nodiscard]] at::Tensor embedded(const at::Tensor& inputs, int64_t length,
                                     const std::function<at::Tensor()>& positions, const nn::Pass& pass) const;
-  [[nodiscard]] nn::Pass with_noise(nn::Pass pass, const at::Tensor& inputs) const;
 
   int64_t tokens_;
   bool scales_embedding_;
-  bool drops_;
+  double adapter_dropout_;
   std::shared_ptr<nn::Weight> embedding_;
   at::Tensor position_embedding_;
   nn::Stack decoder_;

@@ -130,7 +130,8 @@ CausalLmConfig CausalLmConfig::read(Config& config, int64_t default_max_length) 
                             {.kind = nn::AttentionKind::nsa, .heads = {.heads = 12}});
   model.decoder.specs.front().attention.scale = config.number("model.attention_scale", 0, kNonNegative);
   model.decoder.shape.zero_branches = config.flag("model.zero_branches", false);
-  model.decoder.recompute = config.flag("train.activation_checkpointing", false);
+  if (config.flag("train.activation_checkpointing", false)) model.decoder.activations = nn::Activations::recomputed;
+  if (config.flag("train.offload", false)) model.decoder.activations = nn::Activations::offloaded;
   model.vocabulary = config.integer("model.vocabulary", 0, 0, 1 << 24);
   model.tie_embeddings = config.flag("model.tie_embeddings", model.tie_embeddings);
   model.max_length = config.integer("model.max_length", default_max_length, 2, kernels::kMaxSelectionLength);
@@ -139,14 +140,13 @@ CausalLmConfig CausalLmConfig::read(Config& config, int64_t default_max_length) 
   model.stop_tokens = read_indices(config, "model.stop_tokens", "token ids");
   model.bos_token = read_token_id(config, "model.bos_token");
   model.pad_token = read_token_id(config, "model.pad_token");
-  model.lora = {config.integer("lora.rank", 0, 0, 1024), config.number("lora.alpha", 0, kNonNegative),
-                read_indices(config, "lora.tokens", "token ids"),
-                config.number("lora.dropout", 0, {0, 1, false, true})};
+  model.lora = nn::LoraConfig::read(config);
+  model.lora.tokens = read_indices(config, "lora.tokens", "token ids");
+  model.lora.dropout = config.number("lora.dropout", 0, kBelowOne);
   read_lora_targets(config, [&] { return hf_layout(model, 0); }, model.lora);
   model.lora.base_in_nf4 = config.word("lora.base", "full", {"full", "nf4"}) == "nf4";
   config.check(!model.lora.base_in_nf4 || model.lora.rank > 0, "lora.base",
                "only a frozen base is held in 4 bits; set lora.rank too");
-  if (model.lora.alpha == 0) model.lora.alpha = 2 * static_cast<double>(model.lora.rank);
   return model;
 }
 

@@ -76,7 +76,7 @@ Json keel_architecture_config(const CausalLmConfig& model, int64_t table_rows) {
             {"stride", sparse.stride},
             {"block", sparse.block},
             {"selected", sparse.selected},
-            {"choice", enum_name(sparse.choice, {"compressed", "keys"})},
+            {"choice", enum_name(sparse.choice, {"compressed", "keys", "heads"})},
             {"compression", enum_name(attention.compression, {"mean", "mlp"})},
             {"gate", enum_name(attention.gate_function, {"sigmoid", "softmax"})},
             {"gate_width", attention.gate_width},

@@ -14,7 +14,7 @@ at::Tensor FormulaDecoder::roll_out(const at::Tensor& tokens, const at::Tensor& 
   const std::optional<ops::RolloutBlocks> blocks =
       pass.backend == ops::Backend::reference ? std::nullopt : body_.rollout_blocks(memory);
   const std::optional<at::Tensor> chosen =
-      blocks ? ops::roll_out({*blocks, tokens_, positions_, head_.weight().stored(), chem::kVocabularySize}, tokens,
+      blocks ? ops::roll_out({*blocks, tokens_, positions_, head_.weight().values(), chem::kVocabularySize}, tokens,
                              replace)
              : std::nullopt;
   if (!chosen) return roll_out_by_steps(tokens, replace, memory, inference);

@@ -1,4 +1,3 @@
-#include <fstream>
 #include <iomanip>
 #include <iostream>
 
@@ -34,14 +33,6 @@ void print_series(const Backtest& result, bool all) {
   }
 }
 
-void require_only_rows_in(const fs::path& file) {
-  std::string header;
-  if (fs::is_regular_file(file)) std::getline(std::ifstream(file), header);
-  require(!fs::exists(file) ||
-              (fs::is_regular_file(file) && (fs::is_empty(file) || header.starts_with("origin,step,time,series,"))),
-          file.string(), " exists and holds no rows of a backtest, so keel will not replace it; choose another --rows");
-}
-
 void print_table(const Backtest& result) {
   std::cout << result.protocol << "\n\n" << std::string(14, ' ');
   for (const char* title : {"MAE", "MSE", "MASE", "MAE (z)", "MSE (z)"}) std::cout << cell(title);
@@ -60,7 +51,7 @@ void print_table(const Backtest& result) {
 
 int execute(const BacktestCommand& command, const RuntimeOptions& options) {
   const commands::BaselineCheck check(command.baseline, command.save_baseline, command.tolerance);
-  if (!command.rows.empty()) require_only_rows_in(command.rows);
+  if (!command.rows.empty()) require_replaceable(command.rows, "origin,step,time,series,", "backtest", "--rows");
   const LoadedModel model(command.request, options);
   const Dataset data = Dataset::read(model.task().config(), command.request.table);
   const SampleOptions& sampling = command.request.sampling;

@@ -10,8 +10,7 @@ ForecasterConfig ForecasterConfig::read(Config& config) {
   if (family == "toto") c.toto = forecasting::TotoConfig::read(config);
   if (family == "kronos") c.kronos = forecasting::KronosConfig::read(config);
   if (family == "chronos") c.chronos = forecasting::ChronosConfig::read(config);
-  c.lora = {config.integer("lora.rank", 0, 0, 1024), config.number("lora.alpha", 0, kNonNegative)};
-  if (c.lora.alpha == 0) c.lora.alpha = 2 * static_cast<double>(c.lora.rank);
+  c.lora = nn::LoraConfig::read(config);
   c.calibrates = config.flag("forecast.calibrate", c.calibrates);
   c.final_share = config.number("forecast.final_share", c.final_share, kUnitInterval);
   // Tables are small, and a model may overfit one within a few hundred steps.

@@ -34,7 +34,7 @@ Forecaster::Forecaster(const LoadedModel& model, const Dataset& data, const Samp
       data_(data),
       sampling_(sampling),
       seasons_(seasons_of(data.table, rows.learned(data.table), season)) {
-  if (with_baselines || model.task().model().levels().empty()) effects_ = {data, rows.learned(data.table), seasons_};
+  if (with_baselines || model.task().model().samples_paths()) effects_ = {data, rows.learned(data.table), seasons_};
   if (with_baselines) baselines_.emplace(data, effects_, rows, seasons_, sampling.horizon);
 }
 
@@ -57,7 +57,7 @@ void Forecaster::sample(const SampleOptions& sampling, std::span<const Origin> o
 
 std::vector<Blend> Forecaster::blends(const std::vector<RowRange>& rows, const std::vector<RowRange>& walk) const {
   const int64_t horizon = std::clamp<int64_t>(std::ranges::max(rows, {}, &RowRange::size).size(), 1, sampling_.horizon);
-  const int64_t budget = model_.task().model().levels().empty() ? kRecordedSequences : kRecordedOfQuantiles;
+  const int64_t budget = model_.task().model().samples_paths() ? kRecordedSequences : kRecordedOfQuantiles;
   const int64_t wanted = std::clamp(budget / data_.target_count, kFewestRecordedOrigins, kMostRecordedOrigins);
   std::vector<Origin> origins;
   std::vector<int64_t> last_origins;

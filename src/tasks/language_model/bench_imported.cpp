@@ -52,6 +52,24 @@ class ImportedShape {
   Strings overrides_;
 };
 
+/// Adds to `line` the time of a prompt of so many tokens, and that of each token after it.
+void time_generation(bench::Bench& bench, const commands::Settings& settings, int64_t context, run::Metrics line) {
+  constexpr int kTimedTokens = 64;
+  const commands::Job job(settings, bench.runtime().options());
+  const auto& task = dynamic_cast<const LmTask&>(*job.task);
+  models::Generator generator(task.model(), job.runtime, {.temperature = 0}, context + 2 * kTimedTokens, true);
+  Random random({1});
+  std::vector<int32_t> prompt(context);
+  const auto prefill = [&] {
+    std::ranges::generate(prompt, [&] { return random.below(task.tokenizer().size()); });
+    generator.start(prompt, 1);
+  };
+  const auto next = [&] { generator.next(); };
+  line.set("prefill_ms", bench.step_ms(prefill, 1, 1));
+  bench.report(line.set("token_ms", bench.step_ms(next, 5, kTimedTokens)));
+  bench.profile(next);
+}
+
 }  // namespace
 
 void bench_finetune(bench::Bench& bench) {
@@ -62,38 +80,59 @@ void bench_finetune(bench::Bench& bench) {
   const Strings medium = on_gpu({"model.width=2048", "model.feed_forward=6144", "train.batch_size=4"});
   const Strings large = on_gpu({"model.layers=36", "model.width=4096", "model.feed_forward=12288", "model.heads=32",
                                 "model.tie_embeddings=false", "train.batch_size=2"});
-  const std::vector<std::pair<std::string, Strings>> cases{{"finetune/full", {}},
-                                                           {"finetune/full-fp8", fp8},
-                                                           {"finetune/answers", {}},
-                                                           {"finetune/lora", lora},
-                                                           {"finetune/fp8-lora", lora + fp8},
-                                                           {"finetune/1.7b-fp8", medium + fp8},
-                                                           {"finetune/8b-lora", large + lora},
-                                                           {"finetune/8b-fp8-lora", large + lora + fp8}};
+  const Strings in_4_bits = large + lora + Strings{"lora.base=nf4", "train.offload=true"};
+  const std::vector<std::pair<std::string, Strings>> cases{
+      {"finetune/full", {}},
+      {"finetune/full-fp8", fp8},
+      {"finetune/answers", {}},
+      {"finetune/lora", lora},
+      {"finetune/fp8-lora", lora + fp8},
+      {"finetune/1.7b-fp8", medium + fp8},
+      {"finetune/8b-lora", large + lora},
+      {"finetune/8b-fp8-lora", large + lora + fp8},
+      {"finetune/8b-nf4", in_4_bits},
+      {"finetune/8b-nf4-long", in_4_bits + on_gpu({"train.batch_size=1", "data.sequence_length=49152",
+                                                   "model.max_length=49152", "data.synthetic_documents=20000"})}};
   for (const auto& [name, overrides] : cases) {
     if (!bench.begin(name)) continue;
     bench::RepeatedStep step(shape.settings(overrides + bench.overrides()), bench.runtime().options());
     step.batch.at("inputs").random_(shape.tokens);
     step.batch.at("labels").random_(shape.tokens);
     if (name.ends_with("answers")) step.batch["learned"] = step.batch.at("labels") % 100 < kLearnedPercent;
-    step.report(bench, run::Metrics().set("bench", name));
+    const run::Metrics line = run::Metrics().set("bench", name);
+    if (name.ends_with("long")) {
+      step.report(bench, line, 1, 1);
+    } else {
+      step.report(bench, line);
+    }
+  }
+}
+
+void bench_conversion(bench::Bench& bench) {
+  const ImportedShape shape(bench);
+  for (const int64_t tokens : bench.on_gpu() ? std::vector<int64_t>{65'536, 131'072} : std::vector<int64_t>{2048}) {
+    for (const std::string attention : {"full", "nsa"}) {
+      const auto settings = [&] {
+        return shape.settings(Strings{"model.attention=" + attention, concat("data.sequence_length=", tokens),
+                                      concat("model.max_length=", 2 * tokens), "data.synthetic_documents=20000",
+                                      "train.batch_size=1", "train.activation_checkpointing=true"} +
+                              selected_branch_alone() + bench.overrides());
+      };
+      if (const std::string name = "conversion/step-" + attention; bench.begin(concat(name, " ", tokens))) {
+        bench::RepeatedStep step(settings(), bench.runtime().options());
+        step.batch.at("inputs").random_(shape.tokens);
+        step.report(bench, run::Metrics().set("bench", name).set("tokens", tokens), 1, 1);
+      }
+      if (const std::string name = "conversion/generate-" + attention; bench.begin(concat(name, " ", tokens)))
+        time_generation(bench, settings(), tokens, run::Metrics().set("bench", name).set("tokens", tokens));
+    }
   }
 }
 
 void bench_imported_decoding(bench::Bench& bench) {
-  constexpr int64_t kContext = 1024;
-  constexpr int kTimedTokens = 64;
   if (!bench.begin("decode/0.6b")) return;
-  const commands::Job job(ImportedShape(bench).settings(bench.overrides()), bench.runtime().options(),
-                          commands::Job::Weights::initialized);
-  models::Generator generator(dynamic_cast<const LmTask&>(*job.task).model(), job.runtime, {.temperature = 0},
-                              kContext + 2 * kTimedTokens, true);
-  std::vector<int32_t> prompt(kContext);
-  std::iota(prompt.begin(), prompt.end(), 0);
-  generator.start(prompt, 1);
-  const auto next = [&] { generator.next(); };
-  bench.report(run::Metrics().set("bench", "decode/0.6b").set("token_ms", bench.step_ms(next, 5, kTimedTokens)));
-  bench.profile(next);
+  time_generation(bench, ImportedShape(bench).settings(bench.overrides()), 1024,
+                  run::Metrics().set("bench", "decode/0.6b"));
 }
 
 void bench_generation(bench::Bench& bench) {

@@ -66,6 +66,12 @@ fs::path origin_run(Config config) {
 
 bool is_t5(Config config) { return lower_case(config.text("model.family", "")) == "t5"; }
 
+void read_text_keys(Config& config, text::CorpusOptions& options) {
+  options.encoding = config.text("data.encoding", options.encoding);
+  options.bad_characters = config.choice("data.bad_characters", BadCharacters::stop,
+                                         {{"stop", BadCharacters::stop}, {"replace", BadCharacters::replace}});
+}
+
 LmConfig LmConfig::read(Config& config) {
   LmConfig result;
   result.origin = origin_run(config);
@@ -81,9 +87,7 @@ LmConfig LmConfig::read(Config& config) {
   config.check(templates.size() <= 1, "data.chat_template", "expected one file, found a list");
   if (!templates.empty()) data.chat_template = templates.front();
   data.reading.text_field = config.text("data.text_field", data.reading.text_field);
-  data.reading.encoding = config.text("data.encoding", data.reading.encoding);
-  data.reading.bad_characters = config.choice("data.bad_characters", BadCharacters::stop,
-                                              {{"stop", BadCharacters::stop}, {"replace", BadCharacters::replace}});
+  read_text_keys(config, data.reading);
   data.reading.is_literal = config.flag("data.literal", data.reading.is_literal);
   data.reading.deduplicate = config.flag("data.deduplicate", data.reading.deduplicate);
   data.tokenizing = {config.flag("data.declared_tokens", data.tokenizing.declared_tokens), data.reading.bad_characters};

@@ -32,6 +32,9 @@ fs::path origin_run(Config config);
 /// That family has a config and a task of its own.
 bool is_t5(Config config);
 
+/// Those that say how bytes become characters.
+void read_text_keys(Config& config, text::CorpusOptions& options);
+
 struct LmConfig {
   static LmConfig read(Config& config);
 

@@ -44,12 +44,19 @@ void note_table(int64_t rows, int64_t tokens, bool tied) {
   }
 }
 
-/// A dense model has not learnt to make a key stand out of a long mean, so its blocks are scored from short ones.
+/// The selected branch alone, unless a setting is about the others. Then the blocks are scored from short means, since
+/// a dense model has not learnt to make a key stand out of a long one.
 Strings conversion_sizes(const ImportCommand& command) {
   if (command.attention != "nsa") return {};
-  const bool has_own_spans = std::ranges::any_of(command.overrides, [](const std::string& setting) {
-    return setting.starts_with("model.nsa.span=") || setting.starts_with("model.nsa.stride=");
-  });
+  const auto sets = [&](const Strings& starts) {
+    return std::ranges::any_of(command.overrides, [&](const std::string& setting) {
+      return std::ranges::any_of(starts,
+                                 [&](const std::string& start) { return setting.starts_with("model.nsa." + start); });
+    });
+  };
+  const bool has_own_spans = sets({"span=", "stride="});
+  if (!has_own_spans && !sets({"branches=all", "choice=", "compression=", "gate", "force="}))
+    return selected_branch_alone();
   return Strings{"model.nsa.choice=compressed", "model.nsa.selected=64"} +
          (has_own_spans ? Strings{} : Strings{"model.nsa.span=4", "model.nsa.stride=4"});
 }
@@ -151,6 +158,8 @@ bool import_model(const ImportCommand& command, const RuntimeOptions& options) {
   config.check(model.lora.rank == 0, "lora.rank", "an import holds the whole model; give this key to keel train");
   require(command.attention != "nsa" || model.decoder.layers_with(nn::AttentionKind::nsa) > 0,
           "--attention nsa replaces full attention, and every layer of this model has a window");
+  require(command.attention != "nsa" || model.decoder.specs.front().attention.heads.key_size < 256,
+          "--attention nsa: its kernels take no heads of 256, so this model would be slower than it is now");
   const nn::Parameters& parameters = job.task->parameters();
   config.check(parameters.state_dict().at("embedding").size(0) >= source.table_rows, "model.vocabulary",
                concat("the model's table has ", source.table_rows, " rows"));

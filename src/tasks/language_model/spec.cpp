@@ -63,14 +63,18 @@ void require_same_tokenizer(Config config, Config origin) {
 }
 
 void require_same_attention(Config config, Config origin) {
-  const auto sparse_layers = [](Config& unread) {
-    return is_t5(unread) ? 0 : LmConfig::read(unread).model.decoder.layers_with(nn::AttentionKind::nsa);
+  // The selected branch alone has a dense model's weights.
+  const auto has_branches = [](Config& unread) {
+    if (is_t5(unread)) return false;
+    const nn::StackConfig decoder = LmConfig::read(unread).model.decoder;
+    return decoder.layers_with(nn::AttentionKind::nsa) > 0 && decoder.specs.front().attention.has_branches();
   };
-  const bool was_sparse = sparse_layers(origin) > 0;
-  const bool is_sparse = sparse_layers(config) > 0;
+  const bool was_sparse = has_branches(origin);
+  const bool is_sparse = has_branches(config);
   config.check(was_sparse || !is_sparse, "model.attention",
-               "these weights are a dense model's. To convert them, run keel export RUN --out FOLDER, and then "
-               "keel import FOLDER --attention nsa");
+               "these weights are a dense model's. NSA takes them with model.nsa.branches=selected. For all three "
+               "branches, run keel export RUN --out FOLDER, and then keel import FOLDER --attention nsa --set "
+               "model.nsa.branches=all");
   config.check(is_sparse || !was_sparse, "model.attention",
                "these weights are an NSA model's, with keys and values for three branches. To use one branch alone, "
                "set model.nsa.force");
@@ -114,6 +118,7 @@ const keel::commands::TaskSpec& keel::tasks::language_model_spec() {
                        {"decode", lm::bench_decoding},
                        {"generate", lm::bench_generation},
                        {"finetune", lm::bench_finetune},
+                       {"conversion", lm::bench_conversion},
                        {"checkpoint", lm::bench_checkpoint}},
       .gpu_config = "lm-nsa",
       .cpu_config = "lm-tiny",

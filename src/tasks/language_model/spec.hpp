@@ -17,6 +17,10 @@ std::vector<commands::KnownCrash> known_crashes();
 void bench_steps(bench::Bench& bench);
 void bench_decoding(bench::Bench& bench);
 void bench_imported_decoding(bench::Bench& bench);
+/// The settings of a default conversion to NSA.
+inline Strings selected_branch_alone() { return {"model.nsa.branches=selected", "model.nsa.selected=24"}; }
+
+void bench_conversion(bench::Bench& bench);
 void bench_finetune(bench::Bench& bench);
 void bench_generation(bench::Bench& bench);
 void bench_checkpoint(bench::Bench& bench);

@@ -12,9 +12,9 @@
 #include "data/text/file_list.hpp"
 #include "data/text/tokenizer_files.hpp"
 #include "guards/tokens.hpp"
-#include "run/run_folder.hpp"
 #include "tasks/language_model/config.hpp"
 #include "tasks/language_model/source.hpp"
+#include "tasks/language_model/verdict.hpp"
 #include "tasks/sequence_faults.hpp"
 
 namespace keel::tasks::lm {
@@ -53,9 +53,7 @@ T5TaskConfig T5TaskConfig::read(Config& config) {
   const std::vector<fs::path> tokenizers = config.paths("data.tokenizer");
   config.check(tokenizers.size() == 1, "data.tokenizer", "T5 needs its tokenizer.json");
   c.tokenizer = fs::is_directory(tokenizers[0]) ? tokenizers[0] / "tokenizer.json" : tokenizers[0];
-  c.reading.encoding = config.text("data.encoding", c.reading.encoding);
-  c.reading.bad_characters = config.choice("data.bad_characters", BadCharacters::stop,
-                                           {{"stop", BadCharacters::stop}, {"replace", BadCharacters::replace}});
+  read_text_keys(config, c.reading);
   c.sequence_length = config.integer("data.sequence_length", c.sequence_length, 2, 1 << 16);
   c.validation_share = config.number("data.validation_share", c.validation_share, {0, 1, true, true});
   return c;
@@ -189,13 +187,8 @@ guards::LossReading T5Task::read_loss(const run::Metrics& metrics) const {
   return {.loss = metrics.number("loss"), .untrained = std::log(config_.model.vocabulary)};
 }
 
-void T5Task::show_samples(const Runtime& /*runtime*/, const fs::path& run, std::ostream& out) const {
-  const run::Progress progress = run::RunFolder(run).model("last").progress;
-  if (progress.start_loss) {
-    out << "\nOn " << with_commas(std::ssize(held_out_.examples())) << " held-out examples, the loss went from "
-        << fixed(*progress.start_loss, 3) << " to " << fixed(progress.best_loss, 3) << ", at step "
-        << progress.best_step << ".\n";
-  }
+void T5Task::show_samples(const Runtime& runtime, const fs::path& run, std::ostream& out) const {
+  give_verdict(*this, runtime, run, out);
   out << "\nNext: " << own_command("generate ") << run.string() << " --prompt TEXT\n";
 }
 

@@ -27,6 +27,7 @@ class T5Task final : public train::Task {
   [[nodiscard]] const T5TaskConfig& config() const { return config_; }
   [[nodiscard]] const models::T5& model() const { return model_; }
   [[nodiscard]] const text::UnigramTokenizer& tokenizer() const { return tokenizer_; }
+  [[nodiscard]] const PackedRows& held_out() const { return held_out_; }
   /// As t5_ids() gives them.
   [[nodiscard]] std::vector<int32_t> ids(const std::string& text, const std::string& place) const;
   [[nodiscard]] std::vector<Example> examples_in(const std::vector<fs::path>& paths,

@@ -51,7 +51,9 @@ class LmTask final : public train::Task {
   [[nodiscard]] run::Metrics summarize(const run::Totals& totals, bool evaluation) const override;
   [[nodiscard]] train::MetricNames metric_names() const override;
   [[nodiscard]] guards::LossReading read_loss(const run::Metrics& metrics) const override;
-  [[nodiscard]] bool can_start_recomputing() const override { return !config_.model.decoder.recompute; }
+  [[nodiscard]] bool can_save_memory(nn::Activations way) const override {
+    return way > config_.model.decoder.activations;
+  }
   [[nodiscard]] std::string how_to_shrink_a_row() const override;
   void show_samples(const Runtime& runtime, const fs::path& run, std::ostream& out) const override;
 

@@ -24,13 +24,17 @@ constexpr int64_t kMostStepTokens = 16384;
 constexpr int64_t kLeastEpochSteps = 40;          // Of small data, so that the rate can warm up and decay.
 constexpr int64_t kTokensOfAnEpoch = 10'000'000;  // Less data is seen up to three times.
 constexpr int64_t kValidations = 6;
+constexpr int64_t kValuesPerAdapterByte = 8;  // Of the base, for adapters of rank 16 with their optimizer.
+constexpr int64_t kBlockValuesPerWidth = 32;  // A token's activations in a recomputed block.
 
 struct DataSize {
   int64_t tokens = 0;
   int64_t length = 0;  ///< Of a row that holds the longest example.
   bool has_pairs = false;
   int64_t earlier_rank = 0;
-  Json settings;  ///< The data.* keys that the base needs.
+  Json settings;                       ///< The data.* keys that the base needs.
+  std::optional<int64_t> base_values;  ///< If the base could be held in 4 bits.
+  int64_t width = 0;
 };
 
 /// What the base was once trained on, and how that was read, says nothing about this data.
@@ -67,13 +71,25 @@ DataSize measure_data(const TuneCommand& command, const fs::path& base) {
   }
   size.length = std::min((size.length + 63) / 64 * 64, limit);
   size.earlier_rank = task.config().model.lora.rank;
+  size.base_values = 0;
+  for (const nn::Parameter& parameter : task.parameters().all()) *size.base_values += parameter.value.numel();
+  size.width = task.config().model.decoder.shape.width;
   size.settings = {{"tokenizer", data.tokenizer}};
   if (!data.chat_template.empty()) size.settings["chat_template"] = data.chat_template;
   return size;
 }
 
+/// Whether a frozen base as it is leaves too little memory even for one row, with all that a step can do to save some.
+bool needs_4_bits(const DataSize& size, int64_t length, const Runtime& runtime) {
+  if (!size.base_values) return false;
+  const auto value_bytes = static_cast<int64_t>(c10::elementSize(runtime.precision()));
+  const int64_t needed = *size.base_values * value_bytes + *size.base_values / kValuesPerAdapterByte +
+                         length * size.width * kBlockValuesPerWidth * value_bytes;
+  return needed > platform::memory(runtime.device(), true).capacity / 16 * 15;
+}
+
 /// As the text of a config. The model's own keys are inherited from train.init_from.
-std::string plan(const TuneCommand& command, const fs::path& base) {
+std::string plan(const TuneCommand& command, const fs::path& base, const RuntimeOptions& options) {
   const bool has_encoder = is_t5(commands::stored_config(base, {}));
   const DataSize size = (has_encoder ? measure_for_t5 : measure_data)(command, base);
   Config wishes = Config::parse("task: language_model", "keel tune", command.train.overrides);
@@ -88,8 +104,12 @@ std::string plan(const TuneCommand& command, const fs::path& base) {
       "train.steps", std::llround(epochs * static_cast<double>(size.tokens) / static_cast<double>(step_tokens)), 1);
   const double rate = wishes.number(
       "train.lr", (rank > 0 ? kLoraRate : kFullRate) * (size.has_pairs ? kPreferenceRateShare : 1), kPositive);
+  const bool is_tight =
+      rank > 0 && needs_4_bits(size, length, Runtime(options, train::TrainConfig::read(wishes).precision));
+  const bool in_4_bits = wishes.word("lora.base", is_tight ? "nf4" : "full", {"full", "nf4"}) == "nf4";
   std::cout << "Plan: " << (size.has_pairs ? "DPO, with " : "")
-            << (rank > 0 ? concat("LoRA of rank ", rank) : "all weights") << " at a rate of " << rate << ", for "
+            << (rank > 0 ? concat("LoRA of rank ", rank) : "all weights") << (in_4_bits ? " on a base in 4 bits" : "")
+            << " at a rate of " << rate << ", for "
             << (wishes.is_overridden("train.steps") ? concat(steps, " steps") : concat(epochs, " epochs"))
             << ", in batches of " << rows << " x " << with_commas(length) << " tokens\n"
             << std::flush;
@@ -109,6 +129,7 @@ std::string plan(const TuneCommand& command, const fs::path& base) {
                    {"eval_every", every(kValidations)},
                    {"checkpoint_every", every(kValidations)}}},
                  {"guards", {{"out_of_memory", "auto"}}}};
+  if (in_4_bits) config["lora"]["base"] = "nf4";
   config["data"].update(size.settings);
   if (!has_encoder) config["data"]["max_documents"] = std::max<int64_t>(length / 16, 32);
   return json_text(config);
@@ -137,7 +158,7 @@ int execute(const TuneCommand& command, const RuntimeOptions& options) {
       base = own.out;
     }
     train.config = scratch.path() / "plan.yaml";
-    write_file(train.config, plan(command, base));
+    write_file(train.config, plan(command, base, options));
   }
   return commands::execute(train, options);
 }

@@ -8,12 +8,12 @@ namespace keel::emulator {
 namespace {
 
 /// The 16 terms of one row or column of a product, by the canonical layouts of NVIDIA's PTX ISA manual.
-std::array<float, 16> terms(const Product& product, uint64_t descriptor, int index) {
+std::array<float, 16> terms(const Product& product, uint64_t descriptor, bool transposed, int index) {
   const auto field = [&](int shift) { return static_cast<int>((descriptor >> shift) & 0x3fff) << 4; };
   std::array<float, 16> values{};
   for (int k = 0; k < 16; ++k) {
-    const int row = product.transposed ? k : index;
-    const int column = product.transposed ? index : k;
+    const int row = transposed ? k : index;
+    const int column = transposed ? index : k;
     const int address = field(0) + row / 8 * field(32) + row % 8 * 128 + column / 64 * field(16) + column % 64 * 2;
     values[k] = from_16_bits(product.element, *reinterpret_cast<const uint16_t*>(shared_memory(swizzled(address), 2)));
   }
@@ -23,9 +23,11 @@ std::array<float, 16> terms(const Product& product, uint64_t descriptor, int ind
 void compute(Product product) {
   const int lane = machine.thread % 32;
   for (int r = 0; r < 2 && product.left != 0; ++r)
-    product.left_rows[r] = terms(product, product.left, machine.thread / 32 % 4 * 16 + 8 * r + lane / 4);
+    product.left_rows[r] =
+        terms(product, product.left, product.left_transposed, machine.thread / 32 % 4 * 16 + 8 * r + lane / 4);
   for (int i = 0; i < 2 * product.pieces; ++i) {
-    const std::array<float, 16> right = terms(product, product.right, i / 2 * 8 + lane % 4 * 2 + i % 2);
+    const std::array<float, 16> right =
+        terms(product, product.right, product.transposed, i / 2 * 8 + lane % 4 * 2 + i % 2);
     for (int r = 0; r < 2; ++r) {
       float& sum = product.sums[i / 2][2 * r + i % 2];
       if (!product.add) sum = 0;
@@ -44,6 +46,12 @@ void settle(Barrier& barrier) {
   if (barrier.missing > 0 || barrier.bytes != 0) return;
   ++barrier.phase;
   barrier.missing = barrier.arrivals;
+}
+
+void arrive(Barrier& barrier, int expected_bytes) {
+  check(barrier.missing-- > 0, "too many arrivals at a barrier");
+  barrier.bytes += expected_bytes;
+  settle(barrier);
 }
 
 }  // namespace
@@ -66,12 +74,8 @@ void mbarrier_init(int barrier, int arrivals) {
   machine.block().barriers[barrier] = {arrivals, arrivals};
 }
 
-void mbarrier_expect(int barrier, int bytes) {
-  Barrier& own = find_barrier(machine.block(), barrier);
-  check(own.missing-- > 0, "too many arrivals at a barrier");
-  own.bytes += bytes;
-  settle(own);
-}
+void mbarrier_expect(int barrier, int bytes) { arrive(find_barrier(machine.block(), barrier), bytes); }
+void mbarrier_arrive_at(int rank, int barrier) { arrive(find_barrier(*machine.cluster.at(rank), barrier), 0); }
 
 void mbarrier_wait(int barrier, unsigned parity) {
   Barrier& own = find_barrier(machine.block(), barrier);

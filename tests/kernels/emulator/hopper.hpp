@@ -17,6 +17,7 @@ struct Product {
   uint64_t right;
   uint64_t left;                                   ///< 0 if it is in `left_rows`.
   std::array<std::array<float, 16>, 2> left_rows;  ///< The thread's two.
+  bool left_transposed = false;
 };
 
 void start_product(const Product& product);
@@ -25,6 +26,7 @@ void wait_products(int pending);
 
 void mbarrier_init(int barrier, int arrivals);
 void mbarrier_expect(int barrier, int bytes);
+void mbarrier_arrive_at(int rank, int barrier);
 void mbarrier_wait(int barrier, unsigned parity);
 void sync_first(int threads);
 void sync_cluster();

@@ -21,10 +21,13 @@
 #include "kernels/pointwise/cross_entropy.cu"
 #include "kernels/pointwise/glu.cu"
 #include "kernels/pointwise/matvec.cu"
+#include "kernels/pointwise/nf4.cu"
 #include "kernels/pointwise/quantize.cu"
 #include "kernels/pointwise/rope.cu"
 #include "kernels/pointwise/span_means.cu"
 #include "kernels/pointwise/sum_parts.cu"
+#include "kernels/products/exponential_product.cu"
+#include "kernels/products/gated_products.cu"
 #include "kernels/rollout/rollout.cu"
 
 namespace keel::kernels {

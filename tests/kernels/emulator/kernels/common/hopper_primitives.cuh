@@ -7,6 +7,7 @@
 
 namespace keel::kernels::hopper {
 
+using emulator::mbarrier_arrive_at;
 using emulator::mbarrier_expect;
 using emulator::mbarrier_init;
 using emulator::mbarrier_wait;
@@ -43,7 +44,12 @@ inline uint64_t wgmma_descriptor(int offset, int to_next_rows, int to_next_colum
 
 template <Element E, int N, bool Add, bool Transposed>
 void wgmma(float (*c)[4], uint64_t a, uint64_t b) {
-  emulator::start_product({E, N, Add, Transposed, c, b, a});
+  emulator::start_product({E, N, Add, Transposed, c, b, a, {}, Transposed});
+}
+
+template <Element E, bool Transposed>
+void product_wgmma(float (*c)[4], uint64_t a, uint64_t b, bool add) {
+  emulator::start_product({E, 16, add, Transposed, c, b, a});
 }
 
 template <Element E, int N, bool Add, bool Transposed>
@@ -67,15 +73,24 @@ inline TensorMap make_tensor_map(const Rows& source, int rows, int /*heads*/, in
   return {source, rows, size, box_rows, box_heads};
 }
 
-inline void tma_load(int offset, const TensorMap& map, int row, int head, int column, int barrier) {
+inline std::vector<char> box(int offset, const TensorMap& map, int row, int head, int column) {
   require(offset % 1024 == 0, "a swizzled box starts at ", offset);
   std::vector<char> bytes(128UL * map.box_rows * map.box_heads);
   for (int at = 0; at < std::ssize(bytes) && row + at / 128 / map.box_heads < map.rows; at += 16) {
+    if (column + at % 128 / 2 >= map.size) continue;
     const int in_row = (head + at / 128 % map.box_heads) * map.size + column + at % 128 / 2;
     std::memcpy(&bytes[emulator::swizzled(at)],
                 map.source.data + (row + at / 128 / map.box_heads) * map.source.stride + in_row, 16);
   }
-  emulator::deliver(-1, offset, std::move(bytes), barrier);
+  return bytes;
+}
+
+inline void tma_load(int offset, const TensorMap& map, int row, int head, int column, int barrier) {
+  emulator::deliver(-1, offset, box(offset, map, row, head, column), barrier);
+}
+
+inline void tma_load_for_pair(int offset, const TensorMap& map, int row, int column, int barrier) {
+  for (const int rank : {0, 1}) emulator::deliver(rank, offset, box(offset, map, row, 0, column), barrier);
 }
 
 template <typename T>

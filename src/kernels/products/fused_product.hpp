@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/common/launch.hpp"
+
+// Matrix products on Hopper, with the memory-bound step that follows them as an epilogue. The product is rounded to 16
+// bits first, so the result is that of the separate steps.
+namespace keel::kernels {
+
+inline constexpr int kProductTileColumns = 256;
+
+/// The sum of up to two products [rows, columns]. All widths and strides are multiples of 8.
+struct FusedProduct {
+  /// `left` is [rows, depth]. `right` is [columns, depth] in a forward pass, and [depth, columns] in a backward pass.
+  struct Factors {
+    Rows left;
+    Rows right;
+    int depth = 0;
+  };
+
+  Element element = Element::bf16;
+  int rows = 0;
+  int columns = 0;
+  Factors terms[2];
+};
+
+/// Whether this GPU has the kernels below, and a result of that size keeps it busy.
+bool fuses_product(int64_t rows, int64_t columns);
+
+/// A forward pass whose result is a Glu's `input`, which is optional. `out` gets the activation.
+void gated_product(const FusedProduct& product, bool gelu, uint16_t* input, uint16_t* out, Stream stream);
+
+/// A backward pass whose result is a Glu's `d_out`. `input` becomes its own gradient, and the optional `out` gets the
+/// activation again.
+void gated_gradient_product(const FusedProduct& product, bool gelu, uint16_t* input, uint16_t* out, Stream stream);
+
+/// The cross-entropy of logits that are never stored, in bf16. What is stored is their exponentials, relative to the
+/// label's: bf16 has the range for that. So a row's gradient lacks only a factor, and needs no pass of its own.
+struct ExponentialLoss {
+  int vocabulary = 0;  ///< Later columns are padding.
+  const int64_t* labels = nullptr;
+  const float* label_logits = nullptr;
+  uint16_t* gradients = nullptr;  ///< [rows, columns]: those of the logits, times the row's total.
+  float* parts = nullptr;         ///< Room for [rows, the tiles of a row, 2].
+  float* totals = nullptr;        ///< [rows], each at least about 1.
+  float* losses = nullptr;
+};
+
+void exponential_product(const FusedProduct& product, const ExponentialLoss& loss, Stream stream);
+
+}  // namespace keel::kernels

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "ops/products.hpp"
+
+// Products in 16 bits with an epilogue, which kernels/products/ computes on Hopper.
+namespace keel::ops {
+
+/// Whether the functions below take a result [rows, columns] of factors with these other `widths`.
+bool fuses_product(int64_t rows, int64_t columns, at::IntArrayRef widths);
+
+struct Gated {
+  at::Tensor input;
+  at::Tensor activation;
+};
+
+/// x * matrix^T + term, if that is to be kept, and its gated activation.
+Gated gated_product(const at::Tensor& x, const at::Tensor& matrix, const Products::Term& term, Gating gating,
+                    bool keeps_input);
+
+/// gated_backward(), where the activation's gradient is d_y * matrix + term. The activation is formed again if asked.
+Gated gated_gradient_product(const at::Tensor& d_y, const at::Tensor& matrix, const Products::Term& term, Gating gating,
+                             const at::Tensor& input, bool forms_activation);
+
+/// Writes the `losses` of the bf16 logits x * table^T, and their `gradients` but for a divisor of each row, which it
+/// returns.
+at::Tensor exponential_product(const at::Tensor& x, const at::Tensor& table, const at::Tensor& labels,
+                               int64_t vocabulary, const at::Tensor& gradients, const at::Tensor& losses);
+
+}  // namespace keel::ops

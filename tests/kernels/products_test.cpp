@@ -1,0 +1,81 @@
+#include "kernels/fixture.hpp"
+#include "nn/layers.hpp"
+#include "ops/autocast.hpp"
+#include "ops/autograd.hpp"
+#include "ops/cross_entropy.hpp"
+#include "ops/fused_products.hpp"
+
+namespace keel::testing {
+namespace {
+
+/// No size is a whole number of tiles, and each thread block gets several.
+class FusedProducts : public Kernels {
+ protected:
+  void SetUp() override {
+    Kernels::SetUp();
+    if (!IsSkipped() && !ops::fuses_product(rows, kColumns, {kWidth})) GTEST_SKIP() << "needs Hopper";
+  }
+
+  static constexpr int64_t kWidth = 72;
+  static constexpr int64_t kColumns = 1096;
+  int64_t rows = emulated() ? 300 : 20'100;
+};
+KEEL_ON_KERNELS(FusedProducts);
+
+TEST_P(FusedProducts, AGatedFeedForwardEqualsTheReferenceWithAndWithoutAdapters) {
+  for (const int64_t rank : {0, 8}) {
+    nn::Parameters parameters(device, 1);
+    parameters.use_lora({.rank = rank, .alpha = 16}, at::kFloat);
+    const nn::Norm norm(parameters, "norm", kWidth, 1e-5);
+    const nn::Activation activation = rank > 0 ? nn::Activation::geglu : nn::Activation::swiglu;
+    const nn::FeedForward layers(parameters, "f", {1, kWidth, kColumns, {activation}});
+    ops::Tensors leaves = parameters.trainable_under("");
+    for (const at::Tensor& weight : leaves) weight.detach().normal_(0, 0.1);
+    const at::Tensor x = leaves.emplace_back(at::randn({rows, kWidth}, device).requires_grad_());
+    const auto output = [&](const nn::Pass& pass) {
+      const ops::Autocast autocast({device.type(), pass.dtype, true});
+      nn::Residual stream{x, {}};
+      return ops::upcast(layers(norm, stream, pass));
+    };
+    const at::Tensor exact = output({});
+    const at::Tensor d_y = at::randn_like(exact);
+    const ops::Tensors expected = ops::gradients({exact}, leaves, {d_y});
+    const nn::Pass pass{ops::Backend::cuda, rank > 0 ? at::kBFloat16 : at::kHalf, true};
+    const at::Tensor y = output(pass);
+    EXPECT_TRUE(close(y, exact, 1e-2));
+    const ops::Tensors actual = ops::gradients({y}, leaves, {d_y});
+    for (size_t i = 0; i < actual.size(); ++i) EXPECT_TRUE(close(actual[i], expected[i], 1e-2)) << rank << " " << i;
+    const at::NoGradGuard no_gradients;
+    EXPECT_TRUE(output(pass).equal(y));
+  }
+}
+
+TEST_P(FusedProducts, TheLossHoldsForLabelsThatAreCertainOrFarFromIt) {
+  constexpr int64_t kVocabulary = kColumns - 5;
+  // Small whole numbers, so that every logit is exact in bf16, even the large ones of the first three rows.
+  const at::TensorOptions narrow = at::dtype(at::kBFloat16).device(device);
+  const at::Tensor x = at::randint(-1, 2, {rows, kWidth}, narrow);
+  const at::Tensor table = at::randint(-1, 2, {kColumns, kWidth}, device) / 2;
+  const at::Tensor labels = at::randint(kVocabulary, {rows}, narrow.dtype(at::kLong));
+  x.select(1, 0).zero_();
+  x.slice(0, 0, 3).zero_().select(1, 0).copy_(at::tensor({1, 1, -1}));
+  table.select(1, 0).zero_()[700].fill_(200);
+  labels.slice(0, 0, 3).copy_(at::tensor({700, 3, 700}));
+  const ops::Tensors leaves = ops::detached_leaves({x, table});
+  for (const int64_t counted_rows : {int64_t{3}, rows - 7}) {
+    const at::Tensor counted = at::arange(rows, labels.options()) < counted_rows;
+    const auto results = [&](const at::Tensor& states, ops::Backend backend) {
+      const at::Tensor loss = ops::summed_cross_entropy(states, leaves[1], labels, counted, kVocabulary, backend);
+      ops::Tensors all = ops::gradients({loss}, leaves, {at::ones_like(loss)});
+      all.push_back(loss);
+      return all;
+    };
+    const ops::Tensors expected = results(ops::upcast(leaves[0]), ops::Backend::reference);
+    const ops::Tensors actual = results(leaves[0], ops::Backend::cuda);
+    for (size_t i = 0; i < 3; ++i)
+      EXPECT_TRUE(close(actual[i], expected[i], i < 2 ? 1e-2 : 1e-5)) << counted_rows << " " << i;
+  }
+}
+
+}  // namespace
+}  // namespace keel::testing
