@@ -287,5 +287,21 @@ TEST(ForecastBlend, LeansOnTheBestMethodCoversFourInFiveAndKnowsOnlyEarlierRows)
   EXPECT_TRUE(close(blended(at::where(row < 1000, truth, 99)), found, 1e-12));
 }
 
+TEST(ForecastBlend, StretchesEachSideByItselfWhereValuesPileUpAtZero) {
+  at::manual_seed(1);
+  const at::Tensor truth = (at::rand({2000, 1, 1}, at::kDouble) * 10 - 6).clamp_min(0);
+  const at::Tensor floors = at::zeros({1}, at::kDouble);
+  // The lower side is a tenth as wide as it should be, and the upper one is about right.
+  const at::Tensor median = at::full_like(truth, 0.2);
+  const at::Tensor steps = at::arange(-4, 5).view({9, 1, 1, 1});
+  Forecasts record{0, at::arange(2000), median, median + steps * at::where(steps < 0, 0.005, 0.7),
+                   median.expand({3, -1, -1, -1})};
+  const Blend blend(record, truth, floors, {2000});
+  record.origins = record.origins + 2000;
+  blend.apply(record, floors);
+  EXPECT_NEAR(record.quantiles[kLow][-1].item<double>(), 0, 0.01);
+  EXPECT_NEAR(record.quantiles[kHigh][-1].item<double>(), 3, 0.2);
+}
+
 }  // namespace
 }  // namespace keel::tasks::forecast

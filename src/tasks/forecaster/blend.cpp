@@ -8,6 +8,7 @@ namespace keel::tasks::forecast {
 namespace {
 
 constexpr double kCoverage = 0.8;
+constexpr double kTail = (1 - kCoverage) / 2;
 /// Shares are multiples of its inverse.
 constexpr int kShareSteps = 4;
 /// Of the rows that a record spans by then, after which an error counts half.
@@ -98,13 +99,13 @@ at::Tensor shares_of(const at::Tensor& candidates, const at::Tensor& truth, cons
 
 /// [targets, knots], at one start. `needed` is the stretch with which each interval would just have held the truth.
 /// One of no width says nothing.
-at::Tensor stretch_of(const at::Tensor& needed, const Evidence& evidence, int64_t start) {
+at::Tensor stretch_of(const at::Tensor& needed, double coverage, const Evidence& evidence, int64_t start) {
   const auto by_target = [](const at::Tensor& x) { return x.transpose(0, 1).flatten(1); };
   const auto [sorted, order] = by_target(needed.nan_to_num(1, 1).clamp(kLeastStretch, kMostStretch).log()).sort(1);
   const auto quantile = [&](const at::Tensor& of_steps) {
     const at::Tensor cumulated =
         by_target(evidence.is_scored * (evidence.weights[start] * of_steps).unsqueeze(1)).gather(1, order).cumsum(1);
-    return sorted.gather(1, at::searchsorted(cumulated, kCoverage * cumulated.slice(1, -1)));
+    return sorted.gather(1, at::searchsorted(cumulated, coverage * cumulated.slice(1, -1)));
   };
   ops::Tensors by_knot;
   for (const at::Tensor& of_steps : evidence.knots.unbind()) by_knot.push_back(quantile(of_steps));
@@ -131,8 +132,16 @@ Blend::Blend(const Forecasts& record, const at::Tensor& truth, const at::Tensor&
   for (int64_t start = 0; start < starts_.size(0); ++start) {
     const at::Tensor error =
         truth - at::maximum((shares_[start].matmul(evidence.knots).unsqueeze(1) * candidates).sum(0), floors);
-    stretches.push_back(stretch_of(
-        (error / (at::where(error > 0, deciles[kHigh], deciles[kLow]) - deciles[kMedian])).abs(), evidence, start));
+    const at::Tensor needed = (error / (at::where(error > 0, deciles[kHigh], deciles[kLow]) - deciles[kMedian])).abs();
+    const at::Tensor both = stretch_of(needed, kCoverage, evidence, start);
+    // Where values pile up at the floor, the two sides have nothing in common.
+    const at::Tensor is_piled = evidence.sum((truth <= floors).to(at::kDouble))[start].sum(1, true) >
+                                kTail * evidence.sum(at::ones_like(truth))[start].sum(1, true);
+    const auto of_side = [&](const at::Tensor& is_on_it) {
+      if (!is_piled.any().item<bool>()) return at::Tensor(both);
+      return at::where(is_piled, stretch_of(needed.where(is_on_it, 0), 1 - kTail, evidence, start), both);
+    };
+    stretches.push_back(at::stack({of_side(error < 0), of_side(error > 0)}));
   }
   stretch_ = at::stack(stretches);
 }
@@ -144,12 +153,13 @@ void Blend::apply(Forecasts& forecasts, const at::Tensor& floors) const {
   const at::Tensor median = forecasts.quantiles[kMedian];
   const at::Tensor mixed = (shares * candidates_of(forecasts)).sum(0);
   forecasts.mean = mixed + shares[0] * (forecasts.mean - median);
-  forecasts.quantiles =
-      at::maximum(mixed, floors) + stretch_.index_select(0, start).matmul(knots) * (forecasts.quantiles - median);
+  const ops::Tensors sides = stretch_.index_select(0, start).matmul(knots).unbind(1);
+  const at::Tensor offsets = forecasts.quantiles - median;
+  forecasts.quantiles = at::maximum(mixed, floors) + at::where(offsets < 0, sides[0], sides[1]) * offsets;
 }
 
 at::Tensor Blend::shares() const { return shares_[-1].matmul(knot_weights(horizon_, horizon_)).mean(2); }
 
-at::Tensor Blend::stretch() const { return stretch_[-1].matmul(knot_weights(horizon_, horizon_)).mean(1); }
+at::Tensor Blend::stretch() const { return stretch_[-1][1].matmul(knot_weights(horizon_, horizon_)).mean(1); }
 
 }  // namespace keel::tasks::forecast

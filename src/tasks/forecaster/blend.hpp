@@ -17,14 +17,14 @@ class Blend {
 
   /// [4, targets]: the shares of the model and the baselines at the last start, on average over the steps.
   [[nodiscard]] at::Tensor shares() const;
-  /// [targets]: the same of the stretch.
+  /// [targets]: the same of the stretch above the median.
   [[nodiscard]] at::Tensor stretch() const;
 
  private:
   at::Tensor starts_;
   int64_t horizon_;
   at::Tensor shares_;   // [starts, 4, targets, knots]
-  at::Tensor stretch_;  // [starts, targets, knots]
+  at::Tensor stretch_;  // [starts, 2, targets, knots]: below the median, and above it.
 };
 
 }  // namespace keel::tasks::forecast
