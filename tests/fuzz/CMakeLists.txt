@@ -31,7 +31,7 @@ function(readers name)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endfunction()
 
-readers(stored run/bundle.cpp run/progress.cpp guards/divergence.cpp nn/state_dict.cpp runtime/options.cpp nn/safetensors.cpp core/json.cpp core/migrations.cpp)
+readers(stored run/bundle.cpp run/progress.cpp guards/divergence.cpp nn/state_dict.cpp nn/pieces.cpp runtime/options.cpp nn/safetensors.cpp core/json.cpp core/migrations.cpp)
 target_link_libraries(stored PUBLIC keel_torch nlohmann_json::nlohmann_json)
 readers(chem chem/*.cpp data/table/*.cpp)
 target_link_libraries(chem PUBLIC csv nlohmann_json::nlohmann_json)

@@ -5,7 +5,6 @@
 #include "kernels/products/product_pipeline.cuh"
 
 namespace keel::kernels {
-namespace {
 
 constexpr Element kRanged = Element::bf16;
 constexpr float kLargestPart = 0x1p60F;
@@ -60,6 +59,8 @@ struct ExponentialEpilogue {
   int columns;
   ExponentialLoss loss;
 };
+
+namespace {
 
 /// A warp takes a row.
 KEEL_KERNEL(32, 1)

@@ -2,7 +2,6 @@
 #include "kernels/products/product_pipeline.cuh"
 
 namespace keel::kernels {
-namespace {
 
 using hopper::kEpilogueWarps;
 using hopper::kProductTileRows;
@@ -84,8 +83,6 @@ struct GatedGradientEpilogue : GatedTensors {
     }
   }
 };
-
-}  // namespace
 
 bool fuses_product(int64_t rows, int64_t columns) {
   const DeviceInfo device = device_info();

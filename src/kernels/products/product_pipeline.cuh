@@ -131,7 +131,7 @@ KEEL_DEVICE void multiply_tiles(const ProductMaps& maps, const TileOrder& order,
 
 /// An Epilogue has `prepare(tile, warp)`, which runs before the tile is ready, and `operator()(result, tile, warp)`.
 /// With `kBackward` the right factor is [depth, columns]. With `kPairsHalves` a tile has the same 128 columns of both
-/// halves of the result.
+/// halves of the result. In an unnamed namespace, nvcc would call its members unused on GPUs other than Hopper.
 template <typename Epilogue>
 KEEL_KERNEL(32 * (9 + kEpilogueWarps), 1)
 fused_product_kernel(KEEL_GRID_CONSTANT ProductMaps maps, TileOrder order, Epilogue epilogue) {
