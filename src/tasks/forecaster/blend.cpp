@@ -128,15 +128,16 @@ Blend::Blend(const Forecasts& record, const at::Tensor& truth, const at::Tensor&
   const at::Tensor candidates = candidates_of(record);
   shares_ = shares_of(candidates, truth, floors, evidence);
   const at::Tensor& deciles = record.quantiles;
+  // [starts, targets, 1]. Where values pile up at the floor, the two sides have nothing in common.
+  const at::Tensor piled = evidence.sum((truth <= floors).to(at::kDouble)).sum(2, true) >
+                           kTail * evidence.sum(at::ones_like(truth)).sum(2, true);
   ops::Tensors stretches;
   for (int64_t start = 0; start < starts_.size(0); ++start) {
     const at::Tensor error =
         truth - at::maximum((shares_[start].matmul(evidence.knots).unsqueeze(1) * candidates).sum(0), floors);
     const at::Tensor needed = (error / (at::where(error > 0, deciles[kHigh], deciles[kLow]) - deciles[kMedian])).abs();
     const at::Tensor both = stretch_of(needed, kCoverage, evidence, start);
-    // Where values pile up at the floor, the two sides have nothing in common.
-    const at::Tensor is_piled = evidence.sum((truth <= floors).to(at::kDouble))[start].sum(1, true) >
-                                kTail * evidence.sum(at::ones_like(truth))[start].sum(1, true);
+    const at::Tensor is_piled = piled[start];
     const auto of_side = [&](const at::Tensor& is_on_it) {
       if (!is_piled.any().item<bool>()) return at::Tensor(both);
       return at::where(is_piled, stretch_of(needed.where(is_on_it, 0), 1 - kTail, evidence, start), both);
