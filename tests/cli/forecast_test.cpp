@@ -198,6 +198,11 @@ TEST_F(TrainedSeries, ABacktestStartsAfterTheRowsThatTheWeightsHaveLearned) {
   };
   EXPECT_EQ(origins("run"), 13);
   EXPECT_TRUE(exits(keel("backtest run 200.csv" + flags), 2, {"was trained on its rows up to", "leaves 0 rows"}));
+  const auto forecast = [&](const char* table) {
+    return keel(concat("forecast run ", table, " --horizon 8 --paths 2"));
+  };
+  EXPECT_THAT(forecast("run/synthetic.csv").err, ::testing::Not(::testing::HasSubstr("the baselines alone")));
+  EXPECT_TRUE(exits(forecast("200.csv"), 0, {"the baselines alone"}));
 
   folder.write("run/trained_rows.json", R"({"format": "keel-trained-rows", "version": 1, "until": "2024-01-12 15:00:00",
       "series": ["load", "price", "temperature"], "microseconds": 1705071600000000})");

@@ -287,6 +287,25 @@ TEST(ForecastBlend, LeansOnTheBestMethodCoversFourInFiveAndKnowsOnlyEarlierRows)
   EXPECT_TRUE(close(blended(at::where(row < 1000, truth, 99)), found, 1e-12));
 }
 
+TEST(ForecastBlend, DoesNotGoByAModelThatHasLearnedTheRecord) {
+  at::manual_seed(1);
+  const at::Tensor floors = at::full({1}, -INFINITY, at::kDouble);
+  const auto noise = [] { return at::randn({2000, 1, 1}, at::kDouble); };
+  const auto forecasts = [&](int64_t first, const at::Tensor& median) {
+    return Forecasts{0, at::arange(first, first + 2000), median, median + 0.05 * at::arange(-4, 5).view({9, 1, 1, 1}),
+                     at::zeros({3, 2000, 1, 1}, at::kDouble)};
+  };
+  const at::Tensor learned = noise();
+  const auto coverage = [&](bool trusts_model) {
+    Forecasts later = forecasts(2000, noise());
+    Blend(forecasts(0, learned), learned, floors, {2000}, trusts_model).apply(later, floors);
+    const at::Tensor came = noise();
+    return ((later.quantiles[kLow] <= came) & (came <= later.quantiles[kHigh])).to(at::kDouble).mean().item<double>();
+  };
+  EXPECT_LT(coverage(true), 0.1);
+  EXPECT_NEAR(coverage(false), 0.8, 0.03);
+}
+
 TEST(ForecastBlend, StretchesEachSideByItselfWhereValuesPileUpAtZero) {
   at::manual_seed(1);
   const at::Tensor truth = (at::rand({2000, 1, 1}, at::kDouble) * 10 - 6).clamp_min(0);

@@ -36,9 +36,9 @@ at::Tensor knot_weights(int64_t recorded, int64_t horizon) {
 }
 
 /// [mixtures, 4]
-at::Tensor mixtures() {
+at::Tensor mixtures(bool with_model) {
   const at::Tensor steps = at::arange(kShareSteps + 1, at::kDouble);
-  const at::Tensor all = at::cartesian_prod({steps, steps, steps, steps});
+  const at::Tensor all = at::cartesian_prod({with_model ? steps : steps.slice(0, 0, 1), steps, steps, steps});
   return all.index({all.sum(1) == kShareSteps}) / kShareSteps;
 }
 
@@ -75,8 +75,8 @@ Evidence evidence_of(const Forecasts& record, const at::Tensor& truth, const at:
 /// The mean of the mixtures, each weighted by its likelihood under Laplace's distribution. A few errors can tell which
 /// baseline is best, but hardly that a mixture is better still, so with few it stays near that baseline.
 at::Tensor shares_of(const at::Tensor& candidates, const at::Tensor& truth, const at::Tensor& floors,
-                     const Evidence& evidence) {
-  const at::Tensor all = mixtures();
+                     const Evidence& evidence, bool trusts_model) {
+  const at::Tensor all = mixtures(trusts_model);
   ops::Tensors errors;
   for (const at::Tensor& shares : all.unbind())
     errors.push_back(evidence.sum((at::maximum(at::tensordot(shares, candidates, {0}, {0}), floors) - truth).abs()));
@@ -122,11 +122,11 @@ at::Tensor stretch_of(const at::Tensor& needed, double coverage, const Evidence&
 }  // namespace
 
 Blend::Blend(const Forecasts& record, const at::Tensor& truth, const at::Tensor& floors,
-             const std::vector<int64_t>& starts)
+             const std::vector<int64_t>& starts, bool trusts_model)
     : starts_(at::tensor(starts)), horizon_(truth.size(2)) {
   const Evidence evidence = evidence_of(record, truth, starts_);
   const at::Tensor candidates = candidates_of(record);
-  shares_ = shares_of(candidates, truth, floors, evidence);
+  shares_ = shares_of(candidates, truth, floors, evidence, trusts_model);
   const at::Tensor& deciles = record.quantiles;
   // [starts, targets, 1]. Where values pile up at the floor, the two sides have nothing in common.
   const at::Tensor piled = evidence.sum((truth <= floors).to(at::kDouble)).sum(2, true) >

@@ -9,8 +9,9 @@ namespace keel::tasks::forecast {
 class Blend {
  public:
   /// `record` are forecasts from evenly spaced origins, with the baselines', and `truth` is what came. From each of the
-  /// rising `starts` on, the blend knows the rows before that one.
-  Blend(const Forecasts& record, const at::Tensor& truth, const at::Tensor& floors, const std::vector<int64_t>& starts);
+  /// rising `starts` on, the blend knows the rows before that one. Without `trusts_model` it mixes only the baselines.
+  Blend(const Forecasts& record, const at::Tensor& truth, const at::Tensor& floors, const std::vector<int64_t>& starts,
+        bool trusts_model = true);
 
   /// Their origins must not lie before the first start.
   void apply(Forecasts& forecasts, const at::Tensor& floors) const;

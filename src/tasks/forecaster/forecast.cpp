@@ -16,6 +16,7 @@ namespace {
 
 constexpr size_t kMostDrawnRows = 500'000;
 constexpr int64_t kFewestValues = 3;
+constexpr int64_t kEnoughUnseenRows = 32;
 constexpr int kMostWarnings = 10;
 
 void require_known_values(const series::Table& table, int64_t horizon) {
@@ -34,22 +35,26 @@ void require_known_values(const series::Table& table, int64_t horizon) {
   }
 }
 
-/// From the last rows that the weights have not learned, but at most from the last three tenths.
+/// From the last rows that the weights have not learned, but at most from the last three tenths. If they have learned
+/// nearly all of those, only the baselines can be judged.
 std::vector<Blend> blends_for(const LoadedModel& model, const Dataset& data, const SampleOptions& sampling) {
   const series::Table& table = data.table;
   std::vector<int64_t> begins = model.ends_of_training(table);
   std::vector<RowRange> rows;
-  bool has_learned = false;
-  for (size_t i = 0; i < begins.size(); ++i) {
-    const int64_t usual = table.rows - (table.rows - table.timelines[i].first) * 3 / 10;
-    has_learned = has_learned || (begins[i] == table.rows && usual < table.rows);
-    begins[i] = begins[i] == table.rows ? usual : std::max(begins[i], usual);
+  std::set<int64_t> learned;
+  for (int64_t i = 0; i < std::ssize(begins); ++i) {
+    const int64_t most = (table.rows - table.timelines[i].first) * 3 / 10;
+    const int64_t unseen = std::min(table.rows - begins[i], most);
+    if (unseen < std::min(most / 4, kEnoughUnseenRows)) learned.insert(i);
+    begins[i] = table.rows - (learned.contains(i) ? most : unseen);
     rows.push_back({begins[i], table.rows});
   }
-  if (has_learned)
-    log::warning("the model has learned the last rows of ", table.source, ", so the intervals may be too narrow");
+  if (!learned.empty())
+    log::info("the network has learned the last rows of ", table.source,
+              ", so its errors there say nothing, and those series get the baselines alone. "
+              "Add newer rows, or take the bare network with --set forecast.calibrate=false");
   std::vector<Blend> blends = Forecaster(model, data, sampling, FittedRows::before(table, begins), 0, true)
-                                  .blends(rows, std::vector(rows.size(), RowRange{table.rows, table.rows}));
+                                  .blends(rows, std::vector(rows.size(), RowRange{table.rows, table.rows}), learned);
   log::info(describe(blends));
   return blends;
 }

@@ -55,7 +55,8 @@ void Forecaster::sample(const SampleOptions& sampling, std::span<const Origin> o
       });
 }
 
-std::vector<Blend> Forecaster::blends(const std::vector<RowRange>& rows, const std::vector<RowRange>& walk) const {
+std::vector<Blend> Forecaster::blends(const std::vector<RowRange>& rows, const std::vector<RowRange>& walk,
+                                      const std::set<int64_t>& learned) const {
   const int64_t horizon = std::clamp<int64_t>(std::ranges::max(rows, {}, &RowRange::size).size(), 1, sampling_.horizon);
   const int64_t budget = model_.task().model().samples_paths() ? kRecordedSequences : kRecordedOfQuantiles;
   const int64_t wanted = std::clamp(budget / data_.target_count, kFewestRecordedOrigins, kMostRecordedOrigins);
@@ -89,7 +90,7 @@ std::vector<Blend> Forecaster::blends(const std::vector<RowRange>& rows, const s
     std::vector<int64_t> starts{renewed.begin};
     while (starts.back() + every < renewed.end) starts.push_back(starts.back() + every);
     found.emplace_back(record, data_.cells(record.origins + horizon, group.target_indices(), horizon),
-                       data_.floors(group, record.origins), starts);
+                       data_.floors(group, record.origins), starts, !learned.contains(group.timeline));
   });
   return found;
 }

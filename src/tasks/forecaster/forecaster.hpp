@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "commands/job.hpp"
 #include "tasks/forecaster/baselines.hpp"
 #include "tasks/forecaster/blend.hpp"
@@ -35,9 +37,10 @@ class Forecaster {
   Forecaster(const LoadedModel& model, const Dataset& data, const SampleOptions& sampling, const FittedRows& rows,
              int64_t season, bool with_baselines);
 
-  /// For each group, from forecasts within its timeline's `rows`, which nothing should have learned. A blend is renewed
-  /// as rows of its timeline's `walk` become known.
-  [[nodiscard]] std::vector<Blend> blends(const std::vector<RowRange>& rows, const std::vector<RowRange>& walk) const;
+  /// For each group, from forecasts within its timeline's `rows`. A blend is renewed as rows of its timeline's `walk`
+  /// become known. The model's errors say nothing where it has `learned` the rows, so it gets no share there.
+  [[nodiscard]] std::vector<Blend> blends(const std::vector<RowRange>& rows, const std::vector<RowRange>& walk,
+                                          const std::set<int64_t>& learned = {}) const;
 
   /// Through the `blends`, if there are any. Nothing is below 0 for a series that has never been.
   void forecast(std::span<const Origin> origins, const std::vector<Blend>& blends, const TakeForecasts& take) const;
