@@ -27,7 +27,7 @@ void require_contract(const char* name, const at::Tensor& q, const Branch& branc
               documents.offsets().device() == q.device(),
           name, ": q, k, v and the documents must share one type and device");
   const at::Tensor& blocks = branch.blocks;
-  const int64_t choosers = branch.choice == Choice::heads ? q.size(1) : k.size(1);
+  const int64_t choosers = choosing_heads(branch.choice, q, k);
   require(!blocks.defined() || (blocks.scalar_type() == at::kInt && blocks.dim() == 3 && blocks.size(0) == q.size(0) &&
                                 blocks.size(1) == choosers && blocks.device() == q.device()),
           name, ": expected int32 blocks [", q.size(0), ", ", choosers, ", n] on ", q.device());
@@ -134,9 +134,9 @@ void require_branches(const char* name, const at::Tensor& q, const std::vector<B
   for (const Branch& branch : branches) require_contract(name, q, branch, documents);
   if (backend == Backend::reference) return;
   require_kernel_support(head_shape(q, branches[0].keys), shape);
-  const int64_t choosers = (shape && shape->choice == Choice::heads ? q : branches[0].keys.k).size(1);
   require(!shape || (documents.capacity() <= kernels::kMaxSelectionLength &&
-                     documents.tokens() * choosers * shape->selected <= INT32_MAX),
+                     documents.tokens() * choosing_heads(shape->choice, q, branches[0].keys.k) * shape->selected <=
+                         INT32_MAX),
           name, ": the kernels take sequences of up to ", kernels::kMaxSelectionLength,
           " tokens, and 2^31 selected blocks in a batch");
 }

@@ -26,12 +26,12 @@ AttentionCall::AttentionCall(const at::Tensor& q, const Branch& branch, const Do
       lse(branch.lse.defined() ? branch.lse : at::empty({q.size(0), q.size(1)}, q.options().dtype(at::kFloat))),
       fault_(check_bounds ? at::zeros({}, q.options().dtype(at::kInt)) : at::Tensor()) {
   const at::Tensor& k = branch.keys.k;
-  const int64_t sharing = branch.choice == Choice::heads ? q.size(1) / k.size(1) : 1;
+  const int64_t heads = choosing_heads(branch.choice, q, k);
   problem = {
       .element = element_of(q.scalar_type()),
-      .kv_heads = as_int(k.size(1) * sharing),
-      .group = as_int(q.size(1) / k.size(1) / sharing),
-      .sharing = as_int(sharing),
+      .kv_heads = as_int(heads),
+      .group = as_int(q.size(1) / heads),
+      .sharing = as_int(heads / k.size(1)),
       .key_size = as_int(k.size(2)),
       .value_size = as_int(branch.keys.v.size(2)),
       .key_rows = as_int(k.size(0)),

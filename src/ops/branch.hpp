@@ -20,6 +20,11 @@ struct Branch {
   at::Tensor lse;  ///< Of the kernels only.
 };
 
+/// How many heads each have blocks of their own.
+inline int64_t choosing_heads(Choice choice, const at::Tensor& q, const at::Tensor& k) {
+  return (choice == Choice::heads ? q : k).size(1);
+}
+
 /// The selected branch.
 Branch selected_branch(const KeyValue& keys, const SparseShape& shape, const at::Tensor& blocks = {});
 

@@ -92,7 +92,7 @@ void choose_blocks(const Attention& compressed, const Selection& selection, Stre
 void choose_blocks_by_keys(const Attention& selected, const Selection& selection, Stream stream);
 
 // With one query per document, either choice takes two steps. `scores` is [documents, kv_heads, scored_blocks()].
-inline int scored_blocks(const Layout& layout) { return layout.capacity / kBlockTokens + 1; }
+constexpr int scored_blocks(const Layout& layout) { return layout.capacity / kBlockTokens + 1; }
 void score_decoded_blocks(const Attention& compressed, float* scores, Stream stream);
 void score_decoded_keys(const Attention& selected, float* scores, Stream stream);
 void rank_decoded_blocks(const Attention& attention, const float* scores, const Selection& selection, Stream stream);

@@ -16,12 +16,10 @@ KEEL_DEVICE int first_slot(const Layout& layout, const BlockLists& lists, int sl
   return sequence * layout.longest / kBlockTokens + sequence * (layout.count / (layout.tokens / layout.longest));
 }
 
-KEEL_DEVICE int slots_in_cache(const Layout& layout) { return layout.capacity / kBlockTokens + 1; }
-
 KEEL_DEVICE KeyTile keys_in_slot(const Attention& a, int slot, int kv_head) {
   if (a.layout.position == nullptr) return find_keys(a, kBlockTokens, slot, kv_head);
-  const Document document = open_document(a, slot / slots_in_cache(a.layout));
-  const int first = slot % slots_in_cache(a.layout) * kBlockTokens;
+  const Document document = open_document(a, slot / scored_blocks(a.layout));
+  const int first = slot % scored_blocks(a.layout) * kBlockTokens;
   return {document, kv_head, first, min(kBlockTokens, document.keys - first)};
 }
 
@@ -33,7 +31,7 @@ KEEL_KERNEL(kListThreads, 1) number_entries_kernel(Attention a, BlockLists lists
   const int first = piece.index * kBlockTokens;
   const int count = first < 0 ? 0 : min(kBlockTokens, document.length - first);
   const int slot_of_start =
-      a.layout.position != nullptr ? piece.range * slots_in_cache(a.layout) : block_index() / a.kv_heads - piece.index;
+      a.layout.position != nullptr ? piece.range * scored_blocks(a.layout) : block_index() / a.kv_heads - piece.index;
   for (int i = thread_index(); i < count * a.selection.count; i += kListThreads) {
     const int token = document.start + first + i / a.selection.count;
     const int current = (document.position + first + i / a.selection.count) / kBlockTokens;
