@@ -36,7 +36,7 @@ void guard_overhead(Bench& bench) {
     // In turns, so that a drifting clock affects both alike.
     std::vector<double> with_ms;
     std::vector<double> without_ms;
-    for (int round = 0; round < 15; ++round) {
+    for (int round = 0; round < 15 || (round < 300 && round * with_ms.back() < 2000); ++round) {
       with_ms.push_back(bench.step_ms(std::ref(with), round == 0 ? 3 : 0, 1));
       without_ms.push_back(bench.step_ms(std::ref(without), round == 0 ? 3 : 0, 1));
     }

@@ -4,6 +4,7 @@
 #include <ATen/autocast_mode.h>
 
 #include "nn/weight.hpp"
+#include "ops/checks.hpp"
 
 namespace keel::guards {
 namespace {
@@ -17,8 +18,9 @@ std::string describe_autocast(const ops::AutocastState& state) {
 /// Bits are compared, so that a NaN equals itself and is left to its own guard.
 void check_cast(Checks& checks, Action action, const nn::Parameter& weight, const at::Tensor& cast, const char* what) {
   const auto part = [](const at::Tensor& x) { return x.detach().flatten().slice(0, 0, kProbeValues); };
-  const at::Tensor differs = part(cast).view(at::kShort) != part(weight.value).to(cast.dtype()).view(at::kShort);
-  checks.add("stale_cast", action, differs.any(), {}, [what, name = weight.name](Record::Values) {
+  const ops::Difference stale = ops::first_difference(
+      part(cast).view(at::kShort), part(weight.value).to(cast.dtype()).view(at::kShort), checks.backend());
+  checks.add("stale_cast", action, stale.exists, {}, [what, name = weight.name](Record::Values) {
     return concat(what, " of ", name, " is older than the weight, so the loss would stay flat while the weights move");
   });
 }

@@ -5,6 +5,7 @@
 #include "guards/event.hpp"
 #include "guards/record.hpp"
 #include "nn/parameters.hpp"
+#include "ops/backend.hpp"
 
 namespace keel::guards {
 
@@ -17,7 +18,10 @@ class Checks {
   using Locate = std::function<Location(Record::Values details)>;
 
   /// `state` is what guards carry from step to step; it is stored in checkpoints.
-  Checks(c10::Device device, nn::TensorMap& state) : device_(device), state_(state) {}
+  Checks(c10::Device device, nn::TensorMap& state, ops::Backend backend = ops::Backend::reference)
+      : device_(device), backend_(backend), state_(state) {}
+
+  [[nodiscard]] ops::Backend backend() const { return backend_; }
 
   /// `failed` is a bool scalar on the device. Where several checks fail, the one added first is the cause.
   void add(const std::string& guard, Action action, const at::Tensor& failed, const ops::Tensors& details,
@@ -65,6 +69,7 @@ class Checks {
   };
 
   c10::Device device_;
+  ops::Backend backend_;
   nn::TensorMap& state_;
   Record record_;
   std::vector<Check> checks_;

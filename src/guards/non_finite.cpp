@@ -52,10 +52,10 @@ void check_gradients(Checks& checks, const GuardConfig& config, const at::Tensor
              });
 }
 
-void check_skipped_run(Checks& checks, const GuardConfig& config) {
+void check_skipped_run(Checks& checks, const GuardConfig& config, const at::Tensor& is_skipped) {
   if (config.skipped_steps == Action::off) return;
   const at::Tensor before = checks.state("skipped_in_a_row");
-  const at::Tensor run = (before + 1) * checks.any(Action::skip);
+  const at::Tensor run = (before + 1) * is_skipped;
   checks.update(before, run, Checks::When::not_stopped);
   checks.add("skipped_steps", config.skipped_steps, run >= static_cast<double>(config.max_skipped_steps), {run},
              [](Record::Values values) {

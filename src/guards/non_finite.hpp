@@ -17,8 +17,8 @@ void check_gradients(Checks& checks, const GuardConfig& config, const at::Tensor
 /// From the values of such norms: which weight the backward pass first gave a gradient that is not finite.
 std::function<std::string(Record::Values norms)> first_bad_gradient(const std::vector<nn::Parameter>& weights);
 
-/// skipped_steps: too many rejected steps in a row. It comes after every check that can skip.
-void check_skipped_run(Checks& checks, const GuardConfig& config);
+/// skipped_steps: too many rejected steps in a row. `is_skipped` is a bool scalar.
+void check_skipped_run(Checks& checks, const GuardConfig& config, const at::Tensor& is_skipped);
 
 /// Runs `forward` with a probe on every module, and says where the first non-finite value is. It synchronises.
 std::string trace_non_finite(const nn::Parameters& parameters, nn::Pass pass,

@@ -2,10 +2,20 @@
 
 #include <ATen/ATen.h>
 
+#include <cmath>
+
 namespace keel::guards {
 namespace {
 
 constexpr int64_t kSampledWeights = 4096;  // Of each matrix; reading them all would cost a small model 1% of its step.
+
+/// From the values of a LogitReading. Summing over its tokens here halves the time of its kernel.
+double logit_size(Record::Values norms, int64_t query_heads, int64_t heads) {
+  std::vector<double> squares(heads);
+  for (size_t i = 0; i < norms.size(); ++i) squares[i % heads] += norms[i] * norms[i];
+  const std::span<const double> all = squares;
+  return std::sqrt(std::ranges::max(all.first(query_heads)) * std::ranges::max(all.subspan(query_heads)));
+}
 
 }  // namespace
 
@@ -28,10 +38,10 @@ std::function<Sizes(const Record&, Record::Values)> probe_sizes(Record& record,
   }
 
   const auto layers = std::make_shared<std::vector<std::string>>();
-  std::vector<std::pair<size_t, int64_t>> logit_slots;
+  std::vector<std::tuple<size_t, int64_t, int64_t>> logit_slots;
   for (const nn::LogitReading& reading : logits) {
     layers->push_back(reading.module);
-    logit_slots.emplace_back(record.add(reading.head_norms), reading.query_heads);
+    logit_slots.emplace_back(record.add(reading.head_norms), reading.query_heads, reading.head_norms.size(1));
   }
 
   return [=, gradient_slot = record.add(gradient_norms)](const Record& packed_by, Record::Values packed) {
@@ -40,11 +50,8 @@ std::function<Sizes(const Record&, Record::Values)> probe_sizes(Record& record,
     Sizes::Kind attention{"attention logits", layers};
     Sizes::Kind gradients{"gradients", matrices};
     for (const size_t slot : weight_slots) weights.values.push_back(packed_by.read(slot, packed)[0]);
-    for (const auto& [slot, query_heads] : logit_slots) {
-      const Record::Values norms = packed_by.read(slot, packed);
-      attention.values.push_back(std::ranges::max(norms.first(query_heads)) *
-                                 std::ranges::max(norms.subspan(query_heads)));
-    }
+    for (const auto& [slot, query_heads, heads] : logit_slots)
+      attention.values.push_back(logit_size(packed_by.read(slot, packed), query_heads, heads));
     for (const size_t i : indices) gradients.values.push_back(packed_by.read(gradient_slot, packed)[i]);
     return Sizes{{std::move(weights), std::move(attention), std::move(gradients)}};
   };

@@ -35,10 +35,11 @@ Decision StepGuards::end_step(Checks& checks, const at::Tensor& loss, const at::
   check_gradients_(checks, config_, non_finite, norms, parameters_);
   check_spikes(checks, config_, loss, norm);
   if (all_reduce_flags) all_reduce_flags();
-  check_skipped_run(checks, config_);
+  const at::Tensor is_skipped = checks.any(Action::skip);
+  check_skipped_run(checks, config_, is_skipped);
 
   stopped_.logical_or_(checks.any(Action::stop));
-  const at::Tensor rejected = stopped_ | checks.any(Action::skip);
+  const at::Tensor rejected = stopped_ | is_skipped;
   checks.commit(rejected, stopped_);
   return {norm, rejected, norms};
 }

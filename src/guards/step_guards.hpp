@@ -30,7 +30,7 @@ class StepGuards {
   [[nodiscard]] const GuardConfig& config() const { return config_; }
   [[nodiscard]] const std::vector<nn::Parameter>& parameters() const { return parameters_; }
 
-  Checks begin_step() { return {stopped_.device(), state_}; }
+  Checks begin_step(ops::Backend backend = ops::Backend::reference) { return {stopped_.device(), state_, backend}; }
 
   void attach_monitors(nn::Pass& pass) const;
   /// After the forward pass. Returns the monitors' metrics.

@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include "ops/checks.hpp"
 #include "ops/documents.hpp"
 
 namespace keel::guards {
@@ -53,11 +54,9 @@ ops::Tensors check_tokens(Checks& checks, const GuardConfig& config, const std::
     return std::pair(field, Location{index / shapes[field].second, index % shapes[field].second});
   };
   const bool to_unknown = config.token_repair == TokenRepair::unknown;
-  const at::Tensor all = end_to_end(ids);
-  const at::Tensor bad = end_to_end(safe) != all;
-  const auto [failed, first] = bad.max(0);
+  const ops::Difference bad = ops::first_difference(end_to_end(ids), end_to_end(safe), checks.backend());
   checks.add(
-      "token_bounds", action, failed, {first, all.take(first), bad.sum()},
+      "token_bounds", action, bad.exists, {bad.details},
       [=](Record::Values details) {
         const TokenField& field = fields[find(details[0]).first];
         const char* repair = to_unknown && field.unknown ? ", replaced by the unknown token" : ", clamped";

@@ -4,6 +4,7 @@
 #include "kernels/attention/attention.hpp"
 #include "kernels/attention/paths.hpp"
 #include "kernels/attention/short.hpp"
+#include "kernels/checks/checks.hpp"
 #include "kernels/nsa/selection.hpp"
 #include "kernels/pointwise/pointwise.hpp"
 #include "kernels/products/fused_product.hpp"
@@ -52,6 +53,8 @@ void gated_product(const FusedProduct&, bool, uint16_t*, uint16_t*, Stream) { ab
 void gated_gradient_product(const FusedProduct&, bool, uint16_t*, uint16_t*, Stream) { absent(); }
 void exponential_product(const FusedProduct&, const ExponentialLoss&, Stream) { absent(); }
 void expand_nf4(const Nf4Codes&, uint16_t*, Stream) { absent(); }
+void first_difference(const Difference&, Stream) { absent(); }
+void find_spike(const Spike&, Stream) { absent(); }
 void glu(const Glu&, Stream) { absent(); }
 void rope_forward(const Rope&, uint16_t*, const CacheWrite&, Stream) { absent(); }
 void rope_backward(const Rope&, const RopeGradients&, Stream) { absent(); }

@@ -20,7 +20,7 @@ struct GateReading {
 /// The size of one attention layer's logits, which is at most the product of a query's norm and a key's.
 struct LogitReading {
   std::string module;
-  at::Tensor head_norms;  ///< fp32, over a few tokens: of each query head, then of each key head.
+  at::Tensor head_norms;  ///< fp32 [a few tokens, heads]: of each query head, then of each key head.
   int64_t query_heads;
 };
 

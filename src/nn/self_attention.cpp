@@ -118,7 +118,7 @@ at::Tensor SelfAttention::operator()(const Norm& norm, Residual& stream, const P
       ops::split_heads(projected, projected_heads(config_), positions.angles, head_norms_, pass.backend, place);
   if (pass.logits != nullptr) {
     const at::Tensor sample = qkv.queries_and_keys().slice(0, 0, kTokensForLogitSize);
-    pass.logits->push_back({name_, at::linalg_vector_norm(sample, 2, {0, 2}, false, at::kFloat), heads});
+    pass.logits->push_back({name_, at::linalg_vector_norm(sample, 2, 2, false, at::kFloat), heads});
   }
   const at::Tensor q = config_.scale > 0 ? qkv.q * (config_.scale * std::sqrt(key_size)) : qkv.q;
   const ops::KeyValue& keys = cache != nullptr ? cache->tokens : qkv.keys;

@@ -141,7 +141,7 @@ IssuedStep Step::issue(const nn::Batch& batch, int64_t counted_rows, bool first_
   if (first_of_its_kind || !runtime_.autocast().cache) {
     for (nn::Weight* weight : weights_) weight->invalidate_copy();
   }
-  const auto checks = std::make_shared<guards::Checks>(guards_.begin_step());
+  const auto checks = std::make_shared<guards::Checks>(guards_.begin_step(runtime_.backend()));
   Output output = forward_and_backward(batch, *checks, watch_waits, counted_rows);
   if (group_.is_launched()) all_reduce(output, batch.rows);
   const guards::Decision decision = platform::in_phase("guards", [&] {

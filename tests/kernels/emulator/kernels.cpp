@@ -9,6 +9,7 @@
 #include "kernels/attention/paths.cu"
 #include "kernels/attention/short.cu"
 #include "kernels/attention/statistics.cu"
+#include "kernels/checks/checks.cu"
 #include "kernels/nsa/block_lists.cu"
 #include "kernels/nsa/choose_blocks.cu"
 #include "kernels/nsa/choose_by_keys.cu"
