@@ -3,9 +3,15 @@
 #include <ATen/ATen.h>
 
 #include "ops/autocast.hpp"
+#include "platform/gpu.hpp"
 
 namespace keel::ops {
 namespace {
+
+/// The small product comes first, and the large one adds it to its own fp32 sums. So the result is rounded once.
+at::Tensor started_with(const Products::Term& term, const at::Tensor& bias = {}) {
+  return at::linear(term.left, term.right.t(), bias);
+}
 
 class MixedProducts : public Products {
  public:
@@ -16,13 +22,12 @@ class MixedProducts : public Products {
   [[nodiscard]] Forms forms(Uses uses) const override { return {uses.with_weight || uses.for_d_weight}; }
   [[nodiscard]] at::Tensor matrix() const override { return narrow_(); }
 
-  // The large product adds the small one to its own fp32 sums, so the result is rounded once, with both in it.
   [[nodiscard]] at::Tensor output(const Operand& x, const at::Tensor& bias, const Term& term) const override {
     if (!term.left.defined()) return at::linear(x.wide, matrix(), bias);
-    return at::linear(term.left, term.right.t(), bias).addmm_(x.wide, matrix().t());
+    return started_with(term, bias).addmm_(x.wide, matrix().t());
   }
   [[nodiscard]] at::Tensor d_input(const Operand& d_y, const Term& term) const override {
-    return term.left.defined() ? term.left.mm(term.right).addmm_(d_y.wide, matrix()) : d_y.wide.mm(matrix());
+    return term.left.defined() ? started_with(term).addmm_(d_y.wide, matrix()) : d_y.wide.mm(matrix());
   }
   void d_weight(const GradientSum& sum, const Operand& d_y, const Operand& x) const override {
     multiply_into(sum, d_y.wide.t(), x.wide);
@@ -32,11 +37,6 @@ class MixedProducts : public Products {
   c10::ScalarType dtype_;
   std::function<at::Tensor()> narrow_;
 };
-
-at::Tensor with_term(at::Tensor y, const Products::Term& term) {
-  if (term.left.defined()) y.addmm_(term.left, term.right);
-  return y;
-}
 
 class SplitProducts final : public MixedProducts {
  public:
@@ -54,7 +54,8 @@ class SplitProducts final : public MixedProducts {
     } else {
       y.addmm_(upcast(left), upcast(parts_).t(), 0, scale_);
     }
-    return with_term(bias.defined() ? y.add_(bias) : y, term);
+    if (bias.defined()) y.add_(bias);
+    return term.left.defined() ? y.addmm_(term.left, term.right) : y;
   }
 
  private:
@@ -88,34 +89,47 @@ class Fp8Products final : public Products {
 
   [[nodiscard]] at::Tensor output(const Operand& x, const at::Tensor& bias, const Term& term) const override {
     const Operand w = weight({.rows = true, .range = ranges_.weight});
-    return with_term(product(x.rows, x.scale, w.rows, w.scale, bias), term);
+    return product({x.rows, x.scale}, {w.rows, w.scale}, bias, term);
   }
   [[nodiscard]] at::Tensor d_input(const Operand& d_y, const Term& term) const override {
     const Operand w = weight({.columns = true, .range = ranges_.weight, .is_measured = true});
-    return with_term(product(d_y.rows, d_y.scale, w.columns, w.scale), term);
+    return product({d_y.rows, d_y.scale}, {w.columns, w.scale}, {}, term);
   }
   void d_weight(const GradientSum& sum, const Operand& d_y, const Operand& x) const override {
-    const at::Tensor own =
-        product(d_y.columns, d_y.scale, x.columns, x.scale, {}, sum.adds ? at::empty_like(sum.values) : sum.values);
-    if (sum.adds) sum.values.add_(own);
+    multiply(sum.values, sum.adds, {d_y.columns, d_y.scale}, {x.columns, x.scale});
   }
 
  private:
+  struct Factor {
+    at::Tensor values;
+    at::Tensor scale;
+  };
+
   [[nodiscard]] Operand weight(const Forms& forms) const {
     return weight_.rows.defined() ? weight_ : operand(weight_.wide, Gating::none, forms, backend_);
   }
 
-  /// a * b^T + bias, into `out` or else in bf16.
-  [[nodiscard]] at::Tensor product(const at::Tensor& a, const at::Tensor& a_scale, const at::Tensor& b,
-                                   const at::Tensor& b_scale, const at::Tensor& bias = {}, at::Tensor out = {}) const {
-    const Autocast exact = Autocast::off(a.device());
-    if (!out.defined()) out = at::empty({a.size(0), b.size(0)}, a.options().dtype(dtype()));
-    if (!a.is_cuda() || backend_ == Backend::reference)
-      return out.copy_(
-          at::linear(a.to(at::kFloat) * a_scale, b.to(at::kFloat) * b_scale, bias.defined() ? upcast(bias) : bias));
+  /// a * b^T + bias + term
+  [[nodiscard]] at::Tensor product(const Factor& a, const Factor& b, const at::Tensor& bias, const Term& term) const {
+    if (term.left.defined()) return multiply(started_with(term, bias), true, a, b);
+    return multiply(a.values.new_empty({a.values.size(0), b.values.size(0)}, dtype()), false, a, b, bias);
+  }
+
+  /// out = a * b^T + bias, or out += a * b^T
+  at::Tensor multiply(at::Tensor out, bool adds, const Factor& a, const Factor& b, const at::Tensor& bias = {}) const {
+    const Autocast exact = Autocast::off(out.device());
+    if (!out.is_cuda() || backend_ == Backend::reference) {
+      const at::Tensor own =
+          at::linear(upcast(a.values) * a.scale, upcast(b.values) * b.scale, bias.defined() ? upcast(bias) : bias);
+      return adds ? out.add_(own) : out.copy_(own);
+    }
     // The tensor cores' own short sums serve the forward pass, but not gradients.
-    return at::_scaled_mm_out(out, a, b.t(), a_scale, b_scale, bias.defined() ? std::optional(bias) : std::nullopt, {},
-                              out.scalar_type(), /*use_fast_accum=*/a.scalar_type() == at::kFloat8_e4m3fn);
+    const bool is_fast = a.values.scalar_type() == at::kFloat8_e4m3fn;
+    if (!adds)
+      return at::_scaled_mm_out(out, a.values, b.values.t(), a.scale, b.scale,
+                                bias.defined() ? std::optional(bias) : std::nullopt, {}, out.scalar_type(), is_fast);
+    gpu::add_fp8_product(out, a.values, a.scale, b.values, b.scale, is_fast);
+    return out;
   }
 
   Operand weight_;

@@ -62,6 +62,11 @@ at::Tensor in_host_memory(const at::Tensor& x);
 /// Whether LibTorch would run causal attention over these [batch, heads, tokens, size] on cuDNN.
 bool cudnn_takes_attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v);
 
+/// sum += a * b^T, which LibTorch lacks for FP8. All are contiguous, and each factor has an fp32 scalar as its scale.
+/// `b` is in E4M3, and `sum` in bf16 or fp32.
+void add_fp8_product(const at::Tensor& sum, const at::Tensor& a, const at::Tensor& a_scale, const at::Tensor& b,
+                     const at::Tensor& b_scale, bool fast_accumulation);
+
 /// Makes every operation that waits for the GPU throw.
 void forbid_synchronisation(bool forbidden);
 

@@ -32,6 +32,10 @@ void limit_memory(c10::Device, int64_t) { absent(); }
 void release_cached_memory() { absent(); }
 at::Tensor in_host_memory(const at::Tensor& x) { return at::empty_like(x); }
 bool cudnn_takes_attention(const at::Tensor&, const at::Tensor&, const at::Tensor&) { absent(); }
+void add_fp8_product(const at::Tensor&, const at::Tensor&, const at::Tensor&, const at::Tensor&, const at::Tensor&,
+                     bool) {
+  absent();
+}
 void forbid_synchronisation(bool) { absent(); }
 
 struct Graph::Captured {};

@@ -302,6 +302,33 @@ TEST_P(ModelKernels, AGatedActivationAndItsGradientAreWrittenInFp8AndMeasured) {
   }
 }
 
+TEST_P(ModelKernels, Fp8ProductsAddToAGradientAndToAnAdaptersTerm) {
+  if (!emulated() && gpu::properties(device).capability < 89) GTEST_SKIP() << "needs FP8";
+  const auto random = [&](int64_t rows, int64_t columns) {
+    return at::randn({rows, columns}, at::dtype(at::kBFloat16).device(device));
+  };
+  const at::Tensor amax = at::zeros({3}, device);
+  const auto products =
+      ops::fp8_products({random(272, 144)}, {{{}, amax[0]}, {{}, amax[1]}, {{}, amax[2]}}, ops::Backend::cuda);
+  const auto operand = [&](int64_t width, bool is_gradient) {
+    return ops::operand(random(208, width), ops::Gating::none, products->forms({is_gradient, true, true}),
+                        ops::Backend::cuda);
+  };
+  const ops::Operand x = operand(144, false);
+  const ops::Operand d_y = operand(272, true);
+  const ops::Products::Term forward{random(208, 8), 4 * random(8, 272)};
+  const ops::Products::Term backward{random(208, 8), 4 * random(8, 144)};
+  EXPECT_TRUE(
+      close(products->output(x, {}, forward), products->output(x, {}, {}) + forward.left.mm(forward.right), 1e-2));
+  EXPECT_TRUE(
+      close(products->d_input(d_y, backward), products->d_input(d_y, {}) + backward.left.mm(backward.right), 1e-2));
+  const at::Tensor once = at::empty({272, 144}, device);
+  products->d_weight({once}, d_y, x);
+  const at::Tensor sum = at::empty({4 + once.numel()}, device).slice(0, 4).view_as(once).copy_(once);
+  products->d_weight({sum, true}, d_y, x);
+  EXPECT_TRUE(close(sum, 2 * once, 1e-3));
+}
+
 TEST_P(ModelKernels, Fp8ProductsAreNearTheExactOnes) {
   if (!emulated() && gpu::properties(device).capability < 89) GTEST_SKIP() << "needs FP8";
   const at::TensorOptions floats = at::dtype(at::kFloat).device(device);
