@@ -53,8 +53,6 @@ class MapPasses {
   [[nodiscard]] Forms of_x(bool is_backward) const {
     return with_adapter({false, !is_backward, is_backward && map_.weight.requires_grad()});
   }
-  /// Whether the backward pass needs only the input's columns in FP8, which take half the memory of the input.
-  [[nodiscard]] bool needs_only_columns() const { return of_x(true).columns && !of_x(true).wide; }
   [[nodiscard]] Forms of_d_y() const { return with_adapter({true, true, map_.weight.requires_grad()}); }
 
   /// Adds to `saved` the `thin` of gradients().
@@ -147,16 +145,10 @@ at::Tensor on_products(const at::Tensor& x, const Maps& maps, Gating gating, Bac
   std::vector<MapPasses> passes;
   for (const LinearMap& map : maps) passes.emplace_back(map, x.size(0));
   const Autocast exact = Autocast::off(x.device());
-  // Saved are the input, or its columns and their scale, and the thin product of each map.
+  // Saved are the input and the thin product of each map.
   const auto forward = [&, keeps = at::GradMode::is_enabled()](Tensors& saved) {
-    const auto input = [&] {
-      Forms forms = passes[0].of_x(false);
-      forms.columns = keeps && passes[0].needs_only_columns();
-      Operand own = operand(x, Gating::none, forms, backend);
-      saved =
-          forms.columns ? Tensors{own.columns, own.scale} : Tensors{passes[0].needs_x_again() ? x : at::Tensor(), {}};
-      return own;
-    };
+    saved.push_back(passes[0].needs_x_again() ? x : at::Tensor());
+    const auto input = [&] { return operand(x, Gating::none, passes[0].of_x(false), backend); };
     if (passes.size() == 1) return Tensors{passes[0].output(input(), saved)};
     const auto [y, activation] = passes[0].gated_output(input(), saved, gating, passes[1].of_x(false), keeps, backend);
     saved.push_back(y);
@@ -168,14 +160,13 @@ at::Tensor on_products(const at::Tensor& x, const Maps& maps, Gating gating, Bac
     Tensors of_second;
     if (passes.size() > 1) {
       const at::Tensor d_thin = passes[1].d_thin(d_y);
-      const auto [d_first, activation] = passes[1].gated_d_input(d_y, d_thin, gating, saved[3], passes[0].of_d_y());
-      of_second = passes[1].gradients(std::exchange(d_y, d_first), d_thin, activation, saved[4]);
+      const auto [d_first, activation] = passes[1].gated_d_input(d_y, d_thin, gating, saved[2], passes[0].of_d_y());
+      of_second = passes[1].gradients(std::exchange(d_y, d_first), d_thin, activation, saved[3]);
     }
     const at::Tensor d_thin = passes[0].d_thin(d_y);
     Tensors all{needs_d_x ? passes[0].d_input(d_y, d_thin) : at::Tensor()};
-    const Operand input = saved[1].defined() ? Operand{.columns = saved[0], .scale = saved[1]}
-                                             : operand(saved[0], Gating::none, passes[0].of_x(true), backend);
-    for (const Tensors& own : {passes[0].gradients(d_y, d_thin, input, saved[2]), of_second})
+    const Operand input = operand(saved[0], Gating::none, passes[0].of_x(true), backend);
+    for (const Tensors& own : {passes[0].gradients(d_y, d_thin, input, saved[1]), of_second})
       all.insert(all.end(), own.begin(), own.end());
     return all;
   };
