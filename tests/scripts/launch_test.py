@@ -33,6 +33,18 @@ class Keel(WithLibTorch):
         self.script("keel")
         self.assertTrue(self.calls("cmake -S")[1].endswith("/other"))
 
+    def test_provides_the_hubs_package_to_each_command_that_may_download(self) -> None:
+        self.stub("python3", '[[ $* != "-c import huggingface_hub" ]]')  # It is lacking, and pip leaves nothing.
+
+        def installs(*arguments: str) -> bool:
+            return "installing huggingface_hub" in self.script("keel", *arguments).stderr
+
+        for command in ("tune", "import", "forecast", "backtest"):
+            self.assertTrue(installs(command, "owner/model"), command)
+            self.assertFalse(installs(command, str(self.folder)), command)
+        self.assertTrue(installs("import", str(self.folder), "--tokenizer", "owner/tokenizer"))
+        self.assertFalse(installs("train", "quickstart"))
+
     def test_a_failed_build_runs_nothing(self) -> None:
         self.environment["BUILD_FAILS"] = "1"
         self.expect(self.script("keel"), 2, "the build failed")
