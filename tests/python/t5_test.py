@@ -4,6 +4,7 @@
 
 import json
 import os
+import re
 import sys
 import unittest
 from pathlib import Path
@@ -121,6 +122,22 @@ class Tiny(RandomModel):
             self.compare(
                 run, peft.PeftModel.from_pretrained(base, self.folder / run / "huggingface"), tokenizer, prompts
             )
+
+    def test_no_unknown_token_is_learned_unless_asked_for(self) -> None:
+        self.make()
+        tune = "tune base rows.jsonl --overwrite --out run --set train.steps=1 --device cpu"
+        unwritable = [{"prompt": f"Say {n}", "completion": "cat 猫"} for n in range(14)]
+
+        def examples(log: str) -> int:
+            return sum(map(int, re.findall(r"(\d+) (?:examples with|more are held out)", log)))
+
+        self.write("rows.jsonl", ROWS + unwritable[:13])
+        log = self.keel(tune).stderr
+        self.assertEqual(len(re.findall(r"13 of 53 answers .*rows.jsonl:41. They are left out", log)), 1)
+        self.assertEqual(examples(log), 40)
+        self.write("rows.jsonl", ROWS + unwritable)
+        self.assertRegex(self.keel(tune, code=2).stderr, "14 of 54 answers .*rows.jsonl:41.*data.bad_characters")
+        self.assertEqual(examples(self.keel(tune + " --set data.bad_characters=replace").stderr), 54)
 
     def test_the_guards_watch_both_sides_and_other_data_is_refused(self) -> None:
         self.make()

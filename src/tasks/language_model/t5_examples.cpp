@@ -17,6 +17,8 @@ using models::T5Config;
 
 /// The rows in which an example looks for room.
 constexpr size_t kOpenRows = 64;
+/// With more such answers, their characters belong to the task, and the rest of the data would teach another.
+constexpr double kMostUnwritableShare = 0.25;
 
 /// None if its answer is marked as not to be learned. A system prompt goes before the question.
 std::optional<std::pair<std::string, std::string>> question_and_answer(const Json& row, const std::string& place) {
@@ -112,16 +114,24 @@ std::vector<Example> read_examples(const std::vector<fs::path>& files, const tex
   }
   if (marked > 0) log::info(with_commas(marked), " examples are marked as not to be learned, and are left out");
   require(!examples.empty(), files[0].string(), " has no example to learn");
+  return examples;
+}
+
+void keep_writable(std::vector<Example>& examples, const text::UnigramTokenizer& tokenizer) {
   const auto has_unknown = [&](const Example& example) {
     return std::ranges::count(example.answer, tokenizer.unknown()) > 0;
   };
-  if (const auto first = std::ranges::find_if(examples, has_unknown); first != examples.end()) {
-    log::warning(with_commas(std::ranges::count_if(examples, has_unknown)),
-                 " answers have characters that T5 cannot write, such as { or <, and it will learn <unk> for them. The "
-                 "first is at ",
-                 first->place);
-  }
-  return examples;
+  const int64_t count = std::ranges::count_if(examples, has_unknown);
+  if (count == 0) return;
+  const std::string finding =
+      concat(with_commas(count), " of ", with_commas(std::ssize(examples)),
+             " answers have a character that T5 cannot write, such as {, < or one of another script; the first is at ",
+             std::ranges::find_if(examples, has_unknown)->place);
+  constexpr const char* kWayOut = "set data.bad_characters=replace to learn <unk> for such characters";
+  require(static_cast<double>(count) <= kMostUnwritableShare * static_cast<double>(examples.size()), finding,
+          ". Reword them, tune another family, or ", kWayOut);
+  log::warning(finding, ". They are left out; ", kWayOut);
+  std::erase_if(examples, has_unknown);
 }
 
 PackedRows::PackedRows(std::vector<Example> examples, int64_t length) : examples_(std::move(examples)) {

@@ -22,6 +22,9 @@ struct Example {
 std::vector<Example> read_examples(const std::vector<fs::path>& files, const text::CorpusOptions& reading,
                                    const text::UnigramTokenizer& tokenizer, int64_t most_tokens);
 
+/// Leaves out, with a warning, the examples whose answer has the unknown token. Throws an InputError if they are many.
+void keep_writable(std::vector<Example>& examples, const text::UnigramTokenizer& tokenizer);
+
 /// Rows of one shape, so that every step is the same graph. Each holds as many examples as fit.
 class PackedRows {
  public:

@@ -85,6 +85,7 @@ std::vector<train::Fault> T5Task::faults() const {
 std::string T5Task::load_data() {
   require(!config_.paths.empty(), "data.path is missing: name a file of prompts and their answers");
   std::vector<Example> examples = examples_in(config_.paths, config_.validation_paths);
+  if (config_.reading.bad_characters == BadCharacters::stop) keep_writable(examples, tokenizer_);
   held_out_ = {config_.validation_paths.empty() ? hold_out(examples, config_.validation_share)
                                                 : examples_in(config_.validation_paths),
                config_.sequence_length};
