@@ -86,7 +86,7 @@ inline void add_checkpoint(CLI::App& sub, commands::ModelChoice& model) {
 }
 
 inline void add_model(CLI::App& sub, commands::ModelChoice& model) {
-  sub.add_option("RUN", model.run, "A folder that keel train wrote")->required();
+  sub.add_option("RUN", model.run, "A folder that keel train, tune or import wrote")->required();
   add_checkpoint(sub, model);
 }
 

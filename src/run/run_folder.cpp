@@ -106,9 +106,10 @@ void RunFolder::require_unused(const fs::path& path) {
 }
 
 RunFolder::RunFolder(fs::path path) : path_(std::move(path)) {
-  require(fs::exists(path_), path_.string(), " does not exist; expected a folder that keel train wrote");
+  require(fs::exists(path_), path_.string(),
+          " does not exist; expected a folder that keel train, tune or import wrote");
   require(is_run(path_), path_.string(), " is not a run: it has no ", kRunFile,
-          ". Name the folder that keel train wrote");
+          ". Name the folder that keel train, tune or import wrote");
   std::ignore = kRunFormat.parse(read_file(path_ / kRunFile), (path_ / kRunFile).string());
 }
 
