@@ -1,0 +1,122 @@
+#include "kernels/fixture.hpp"
+#include "ops/autograd.hpp"
+#include "ops/linear.hpp"
+
+namespace keel::testing {
+namespace {
+
+class Fp8Kernels : public Kernels {};
+KEEL_ON_KERNELS(Fp8Kernels);
+
+void expect_same_bytes(const ops::Operand& found, const ops::Operand& expected, const ops::Forms& forms) {
+  EXPECT_TRUE(!forms.wide || found.wide.equal(expected.wide));
+  EXPECT_TRUE(!forms.rows || found.rows.view(at::kByte).equal(expected.rows.view(at::kByte)));
+  EXPECT_TRUE(!forms.columns || found.columns.view(at::kByte).equal(expected.columns.view(at::kByte)));
+  EXPECT_TRUE(found.scale.equal(expected.scale));
+}
+
+TEST_P(Fp8Kernels, QuantizingRoundsAndSaturatesAsTheReferenceDoes) {
+  const at::TensorOptions floats = at::dtype(at::kFloat).device(device);
+  for (const auto& [rows, columns] : sizes<std::pair<int, int>>({{16, 16}, {80, 208}}, {{4112, 3072}})) {
+    for (const auto& [is_gradient, limit] : {std::pair{false, 0.0}, {false, 2.0}, {true, 0.0}}) {
+      const at::Tensor x = at::randn({rows, columns}, floats.dtype(at::kBFloat16));
+      const ops::Forms forms{true, true, true, {at::full({}, limit, floats), at::zeros({}, floats)}, is_gradient};
+      const auto on = [&](ops::Backend backend) { return ops::operand(x, ops::Gating::none, forms, backend); };
+      const ops::Operand found = on(ops::Backend::cuda);
+      EXPECT_EQ(forms.range.amax.item<float>(), x.abs().max().item<float>());
+      expect_same_bytes(found, on(ops::Backend::reference), forms);
+      EXPECT_TRUE(close(found.rows.to(at::kFloat) * found.scale, limit > 0 ? x.clamp(-limit, limit) : x, 0.07));
+      x[3][5].fill_(INFINITY);
+      EXPECT_TRUE(on(ops::Backend::cuda).rows.to(at::kFloat)[3][5].isnan().item<bool>());
+    }
+  }
+}
+
+TEST_P(Fp8Kernels, AGatedActivationAndItsGradientAreWrittenInFp8AndMeasured) {
+  const at::TensorOptions narrow = at::dtype(at::kBFloat16).device(device);
+  for (const auto& [rows, width] : sizes<std::pair<int, int>>({{16, 16}, {144, 80}}, {{4112, 3072}})) {
+    for (const ops::Gating gating : {ops::Gating::swiglu, ops::Gating::geglu}) {
+      const at::Tensor x = at::randn({rows, int64_t{2} * width}, narrow);
+      const at::Tensor d_gated = at::randn({rows, width}, narrow);
+      const at::Tensor amax = at::zeros({2}, device);
+      const ops::Forms forward{true, true, false, {{}, amax[0]}};
+      const ops::Forms again{true, false, true, {{}, amax[0]}, false, true};
+      const ops::Forms backward{true, true, true, {{}, amax[1]}, true};
+      const ops::Operand activation = ops::operand(x, gating, forward, ops::Backend::cuda);
+      const auto [gradient, repeated] = ops::gated_operands(x.clone(), gating, d_gated.clone(), backward, again);
+      EXPECT_TRUE(amax.equal(at::stack({activation.wide.abs().max(), gradient.wide.abs().max()}).to(at::kFloat)));
+      EXPECT_TRUE(close(activation.wide, ops::gated(x, gating, ops::Backend::cuda), 1e-3));
+      EXPECT_TRUE(close(repeated.wide, activation.wide, 1e-3));
+      EXPECT_TRUE(close(gradient.wide, ops::gated_backward(x.clone(), gating, d_gated, {}), 1e-3));
+      for (const auto& [found, forms] : {std::pair{activation, forward}, {repeated, again}, {gradient, backward}})
+        expect_same_bytes(found, ops::operand(found.wide, ops::Gating::none, forms, ops::Backend::reference), forms);
+    }
+  }
+}
+
+TEST_P(Fp8Kernels, Fp8ProductsAddToAGradientAndToAnAdaptersTerm) {
+  if (!emulated() && gpu::properties(device).capability < 89) GTEST_SKIP() << "needs FP8";
+  const auto random = [&](int64_t rows, int64_t columns) {
+    return at::randn({rows, columns}, at::dtype(at::kBFloat16).device(device));
+  };
+  const at::Tensor amax = at::zeros({3}, device);
+  const auto products =
+      ops::fp8_products({random(272, 144)}, {{{}, amax[0]}, {{}, amax[1]}, {{}, amax[2]}}, ops::Backend::cuda);
+  const auto operand = [&](int64_t width, bool is_gradient) {
+    return ops::operand(random(208, width), ops::Gating::none, products->forms({is_gradient, true, true}),
+                        ops::Backend::cuda);
+  };
+  const ops::Operand x = operand(144, false);
+  const ops::Operand d_y = operand(272, true);
+  const ops::Products::Term forward{random(208, 8), 4 * random(8, 272)};
+  const ops::Products::Term backward{random(208, 8), 4 * random(8, 144)};
+  EXPECT_TRUE(
+      close(products->output(x, {}, forward), products->output(x, {}, {}) + forward.left.mm(forward.right), 1e-2));
+  EXPECT_TRUE(
+      close(products->d_input(d_y, backward), products->d_input(d_y, {}) + backward.left.mm(backward.right), 1e-2));
+  const at::Tensor once = at::empty({272, 144}, device);
+  products->d_weight({once}, d_y, x);
+  const at::Tensor sum = at::empty({4 + once.numel()}, device).slice(0, 4).view_as(once).copy_(once);
+  products->d_weight({sum, true}, d_y, x);
+  EXPECT_TRUE(close(sum, 2 * once, 1e-3));
+}
+
+TEST_P(Fp8Kernels, Fp8ProductsAreNearTheExactOnes) {
+  if (!emulated() && gpu::properties(device).capability < 89) GTEST_SKIP() << "needs FP8";
+  const at::TensorOptions floats = at::dtype(at::kFloat).device(device);
+  const auto map = [&](const at::Tensor& weight, const at::Tensor& bias, ops::Backend backend) {
+    const at::Tensor amax = at::zeros({3}, floats);
+    return ops::LinearMap{
+        weight,
+        bias,
+        {},
+        ops::fp8_products({weight.detach().to(at::kBFloat16)}, {{{}, amax[0]}, {{}, amax[1]}, {{}, amax[2]}}, backend)};
+  };
+  const auto on = [&](ops::Backend backend) {
+    return [&, backend](const ops::Tensors& x) {
+      return ops::Tensors{ops::linear(x[0], map(x[1], x[2], backend), backend)};
+    };
+  };
+  ops::Tensors inputs{at::randn({96, 48}, floats.dtype(at::kBFloat16)), at::randn({64, 48}, floats) / 7,
+                      at::randn({64}, floats)};
+  EXPECT_LT(ops::compare(inputs, on(ops::Backend::cuda), on(ops::Backend::reference)).error, ops::kKernelTolerance);
+  // E5M2 keeps three significant bits, and E4M3 four.
+  const auto exact = [](const ops::Tensors& x) { return ops::Tensors{at::linear(x[0], x[1], x[2])}; };
+  EXPECT_LT(ops::compare(inputs, on(ops::Backend::cuda), exact).error, 0.08);
+
+  inputs.push_back(at::randn({16, 32}, floats) / 6);
+  const auto gated = [&](bool at_once) {
+    return [&, at_once](const ops::Tensors& x) {
+      constexpr ops::Backend kCuda = ops::Backend::cuda;
+      const ops::LinearMap up = map(x[1], x[2], kCuda);
+      const ops::LinearMap down = map(x[3], {}, kCuda);
+      return ops::Tensors{
+          at_once ? ops::gated_linears(x[0], up, ops::Gating::swiglu, down, kCuda)
+                  : ops::linear(ops::gated(ops::linear(x[0], up, kCuda), ops::Gating::swiglu, kCuda), down, kCuda)};
+    };
+  };
+  EXPECT_LT(ops::compare(inputs, gated(true), gated(false)).error, ops::kKernelTolerance);
+}
+
+}  // namespace
+}  // namespace keel::testing
