@@ -68,7 +68,7 @@ keel_register_tests(keel_emulated_tests)
 # Heads of 32, which most of the emulated tests use, have no path of their own on Hopper.
 keel_emulated_program(keel_emulated_hopper_tests true)
 gtest_discover_tests(keel_emulated_hopper_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES
-                     TEST_PREFIX Hopper TEST_FILTER *AnyWidth*:*HeadSize*:*FromACache*:*AreSplit*:*WideHeads*:*Rollout*:Fused*
+                     TEST_PREFIX Hopper TEST_FILTER *AnyWidth*:*HeadSize*:*FromACache*:*AreSplit*:*WideHeads*:*Rollout*:Fused*:Gradient*
                      PROPERTIES TIMEOUT 900)
 
 # keel with a task of the tests' in place of its own. That it links shows that no other folder needs them.

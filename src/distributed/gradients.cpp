@@ -16,7 +16,7 @@ constexpr size_t kShardedUnderWay = 2;
 
 }  // namespace
 
-Gradients::Gradients(ProcessGroup& group, std::vector<nn::Parameter> parameters, Buckets layout)
+Gradients::Gradients(ProcessGroup& group, std::vector<nn::Parameter> parameters, Buckets layout, bool defers)
     : group_(group),
       parameters_(std::move(parameters)),
       layout_(std::move(layout)),
@@ -28,6 +28,7 @@ Gradients::Gradients(ProcessGroup& group, std::vector<nn::Parameter> parameters,
       return gradient.defined() && pass_ == torch::autograd::get_current_graph_task_id() ? receive(i, gradient)
                                                                                          : gradient;
     });
+    if (defers && !group_.is_launched()) deferrable_[parameters_[i].value.unsafeGetTensorImpl()] = i;
     if (parameters_[i].weight) parameters_[i].weight->borrow_gradient = [this, i] { return lend(i); };
   }
 }
@@ -53,6 +54,14 @@ ops::GradientSum Gradients::lend(size_t index) {
   return {view(index), !starts_buckets_};
 }
 
+ops::GradientSum Gradients::defer(const at::Tensor& parameter) {
+  const auto found = deferrable_.find(parameter.unsafeGetTensorImpl());
+  if (found == deferrable_.end()) return {};
+  ops::GradientSum sum = lend(found->second);
+  places_[found->second].is_deferred |= sum.values.defined();
+  return sum;
+}
+
 // Handing back the bucket's view lets autograd free the gradient.
 at::Tensor Gradients::receive(size_t index, const at::Tensor& gradient) {
   const size_t number = layout_.places[index].bucket;
@@ -62,7 +71,10 @@ at::Tensor Gradients::receive(size_t index, const at::Tensor& gradient) {
   if (fills_it && !bucket.values.defined()) bucket.values = gradient.view({-1});
   at::Tensor place = view(index);
   if (!gradient.defined()) {
-    if (starts_buckets_) place.zero_();
+    if (starts_buckets_ && !places_[index].is_deferred) place.zero_();
+  } else if (places_[index].is_deferred) {
+    deferred_->flush();
+    place.add_(gradient);
   } else if (gradient.const_data_ptr() != place.const_data_ptr()) {
     if (places_[index].is_lent) {  // The weight is used twice, and autograd has added the parts.
       place.copy_(gradient);
@@ -124,15 +136,22 @@ ops::Tensors Gradients::backward(const at::Tensor& loss, const at::Tensor& scale
   sends_buckets_ = is_last || layout_.are_sharded;
   sent_ = 0;
   for (size_t i = 0; i < buckets_.size(); ++i) buckets_[i].awaited = layout_.members[i].size();
-  for (Place& place : places_) place.is_lent = false;
+  for (Place& place : places_) place.is_lent = place.is_deferred = false;
   loss.register_hook([this](const at::Tensor&) { pass_ = torch::autograd::get_current_graph_task_id(); });
-  const auto ended = c10::make_scope_exit([&] { pass_.reset(); });
+  if (!deferrable_.empty()) deferred_.emplace([this](const at::Tensor& parameter) { return defer(parameter); });
+  const auto ended = c10::make_scope_exit([&] {
+    pass_.reset();
+    deferred_.reset();
+  });
   ops::Tensors values;
   for (const nn::Parameter& parameter : parameters_) values.push_back(parameter.value);
   ops::Tensors found = ops::gradients({loss}, values, {scale});
   for (size_t i = 0; i < found.size(); ++i) {
-    if (!found[i].defined()) receive(i, found[i]);
+    if (found[i].defined()) continue;
+    const at::Tensor place = receive(i, found[i]);
+    if (places_[i].is_deferred) found[i] = place;
   }
+  if (deferred_) deferred_->flush();
   copy_in();
   await_sending(0);
   return found;

@@ -4,6 +4,7 @@
 
 #include "distributed/buckets.hpp"
 #include "distributed/process_group.hpp"
+#include "ops/deferred_gradients.hpp"
 #include "ops/linear.hpp"
 
 namespace keel::distributed {
@@ -18,8 +19,9 @@ namespace keel::distributed {
 /// A sharded bucket is sent in every micro-batch, and is gone soon after. Each rank keeps only its part of the sum.
 class Gradients : NonCopyable {
  public:
-  /// `parameters` are the trainable ones, in the order of the forward pass.
-  Gradients(ProcessGroup& group, std::vector<nn::Parameter> parameters, Buckets layout);
+  /// `parameters` are the trainable ones, in the order of the forward pass. If it `defers`, the kernels compute small
+  /// gradients together; but not among several ranks, which would have to wait for them.
+  Gradients(ProcessGroup& group, std::vector<nn::Parameter> parameters, Buckets layout, bool defers = false);
   ~Gradients();
 
   /// One micro-batch's backward pass, of `loss` times `scale`. In the result, a parameter that the loss does not depend
@@ -55,10 +57,12 @@ class Gradients : NonCopyable {
   struct Place {
     unsigned hook = 0;
     bool is_lent = false;  ///< In this pass. The gradient that arrives then includes those of earlier micro-batches.
+    bool is_deferred = false;  ///< It is lent, but to `deferred_`. What arrives is then only the rest.
   };
 
   at::Tensor view(size_t index);
   ops::GradientSum lend(size_t index);
+  ops::GradientSum defer(const at::Tensor& parameter);
   at::Tensor receive(size_t index, const at::Tensor& gradient);
   void copy_in();
   void send(size_t index);
@@ -70,7 +74,9 @@ class Gradients : NonCopyable {
   Buckets layout_;
   std::vector<Place> places_;
   std::vector<Bucket> buckets_;
+  std::map<const void*, size_t> deferrable_;  // By the parameter's TensorImpl.
   // Of the backward pass that is under way.
+  std::optional<ops::DeferredGradients> deferred_;
   std::optional<int> pass_;
   bool starts_buckets_ = false;
   bool sends_buckets_ = false;

@@ -8,7 +8,9 @@
 #include "kernels/nsa/selection.hpp"
 #include "kernels/pointwise/pointwise.hpp"
 #include "kernels/products/fused_product.hpp"
+#include "kernels/products/grouped_products.hpp"
 #include "kernels/rollout/rollout.hpp"
+#include "kernels/vae/vae_loss.hpp"
 
 namespace keel::kernels {
 namespace {
@@ -20,10 +22,12 @@ namespace {
 }  // namespace
 
 std::string architectures() { return ""; }
+bool outruns_cudnn(int, int64_t) { absent(); }
+bool draws_runs(const Attention&) { absent(); }
 void attention_forward(const Attention&, uint16_t*, Stream) { absent(); }
 void choose_blocks(const Attention&, const Selection&, Stream) { absent(); }
-void attention_backward_queries(const Attention&, const AttentionGradients&, Stream) { absent(); }
-void attention_backward_keys(const Attention&, const AttentionGradients&, Stream) { absent(); }
+int64_t summed_query_tiles(const Attention&) { absent(); }
+void attention_backward(const Attention&, const AttentionGradients&, Stream) { absent(); }
 void attention_statistics(const Statistics&, Stream) { absent(); }
 void number_entries(const Attention&, const BlockLists&, Stream) { absent(); }
 void plan_chunks(const Attention&, const BlockLists&, const int32_t*, Stream) { absent(); }
@@ -47,16 +51,22 @@ void quantize(const Quantize&, Stream) { absent(); }
 void cached_means(const CachedMeans&, Stream) { absent(); }
 void short_attention(const ShortAttention&, Stream) { absent(); }
 void path_attention(const PathAttention&, Stream) { absent(); }
-void sum_parts(const float*, int, int, float*, Stream) { absent(); }
-bool fuses_product(int64_t, int64_t) { absent(); }
+void sum_parts(const PartSums&, Stream) { absent(); }
+bool groups_product(int64_t, int64_t) { absent(); }
+void grouped_products(const GroupedProducts&, Stream) { absent(); }
+void gated_fp8_product(const FusedProduct&, bool, uint16_t*, const Fp8Target&, Stream) { absent(); }
+bool fuses_product(int64_t, int64_t, double) { absent(); }
+void gelu_product(const FusedProduct&, bool, uint16_t*, uint16_t*, Stream) { absent(); }
 void gated_product(const FusedProduct&, bool, uint16_t*, uint16_t*, Stream) { absent(); }
 void gated_gradient_product(const FusedProduct&, bool, uint16_t*, uint16_t*, Stream) { absent(); }
 void exponential_product(const FusedProduct&, const ExponentialLoss&, Stream) { absent(); }
 void expand_nf4(const Nf4Codes&, uint16_t*, Stream) { absent(); }
 void first_difference(const Difference&, Stream) { absent(); }
 void find_spike(const Spike&, Stream) { absent(); }
+void vae_loss(const VaeLoss&, Stream) { absent(); }
 void glu(const Glu&, Stream) { absent(); }
 void rope_forward(const Rope&, uint16_t*, const CacheWrite&, Stream) { absent(); }
+int most_rope_parts() { absent(); }
 void rope_backward(const Rope&, const RopeGradients&, Stream) { absent(); }
 
 }  // namespace keel::kernels

@@ -58,6 +58,7 @@ at::Tensor FeedForward::operator()(const Norm& norm, Residual& stream, const Pas
   using enum ops::Gating;
   const ops::Gating gating = activation_ == Activation::swiglu  ? swiglu
                              : activation_ == Activation::geglu ? geglu
+                             : activation_ == Activation::gelu  ? gelu
                                                                 : none;
   if (gating != none && !pass.forward_hook && !Linear::decodes(stream.sum, pass) && !up_.drops(pass) &&
       !down_.drops(pass)) {
@@ -67,10 +68,10 @@ at::Tensor FeedForward::operator()(const Norm& norm, Residual& stream, const Pas
     down.is_output_unread = pass.is_output_unread && pass.backend == ops::Backend::cuda;
     return ops::gated_linears(x, up, gating, down, pass.backend);
   }
-  at::Tensor activated = norm.project(stream, up_, pass, gating).output;
+  at::Tensor activated = norm.project(stream, up_, pass, is_gated(activation_) ? gating : none).output;
   if (activation_ == Activation::relu) {
     activated = at::GradMode::is_enabled() ? activated.relu() : activated.relu_();
-  } else if (gating == none) {
+  } else if (!is_gated(activation_)) {
     activated = at::gelu(activated, activation_ == Activation::gelu_tanh ? "tanh" : "none");
   }
   return down_(pass.observe(activation_name_, activated), pass);

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "core/strings.hpp"
+#include "ops/columns.hpp"
 #include "ops/short_attention.hpp"
 
 namespace keel::nn {
@@ -26,8 +27,9 @@ MultiheadAttention::MultiheadAttention(Parameters& parameters, const std::string
       out_(parameters, name + ".out", heads_ * heads.value_size, shape.width, shape.into_stream()) {}
 
 ops::KeyValue MultiheadAttention::project_keys(const at::Tensor& tokens, const Pass& pass) const {
-  const ops::Tensors halves = key_value_(tokens, pass).unflatten(1, {2 * heads_, -1}).chunk(2, 1);
-  return {halves[0], halves[1]};
+  const at::Tensor both = key_value_(tokens, pass);
+  const ops::Tensors halves = ops::split_columns(both, {both.size(1) / 2, both.size(1) / 2});
+  return {halves[0].unflatten(1, {heads_, -1}), halves[1].unflatten(1, {heads_, -1})};
 }
 
 at::Tensor MultiheadAttention::operator()(const at::Tensor& x, const ops::KeyValue& keys, int64_t batch,

@@ -31,8 +31,11 @@ void StackConfig::require_support(ops::Backend backend, bool packed_documents) c
   ops::require_kernel_width("model.width", shape.width, true);
   if (is_gated(shape.style.activation)) ops::require_kernel_width("model.feed_forward", shape.hidden, false);
   if (layers_with(AttentionKind::full) == 0) return;
-  const char* obstacle = ops::cudnn_obstacle(specs.front().attention.heads, packed_documents);
-  log::info("full attention runs on ", obstacle == nullptr ? "cuDNN" : concat("keel's kernel: ", obstacle));
+  const ops::HeadShape& heads = specs.front().attention.heads;
+  if (const char* obstacle = ops::cudnn_obstacle(heads, packed_documents))
+    return log::info("full attention runs on keel's kernel: ", obstacle);
+  log::info("full attention runs on cuDNN",
+            ops::outruns_cudnn(heads, INT32_MAX) ? ", and in large batches on keel's kernel" : "");
 }
 
 Stack::Stack(Parameters& parameters, const std::string& name, const std::string& norm_name, const StackConfig& config)

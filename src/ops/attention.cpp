@@ -11,6 +11,8 @@
 namespace keel::ops {
 namespace {
 
+constexpr int64_t kLeastLengthPastCudnn = 512;
+
 HeadShape head_shape(const at::Tensor& q, const KeyValue& keys) {
   return {q.size(1), keys.k.size(1), q.size(2), keys.v.size(2)};
 }
@@ -177,12 +179,18 @@ const char* cudnn_obstacle(const HeadShape& heads, bool packed) {
                         {sample(heads.kv_heads, heads.key_size), sample(heads.kv_heads, heads.value_size)}, 1, packed);
 }
 
+bool outruns_cudnn(const HeadShape& heads, int64_t tokens) {
+  return heads.key_size == heads.value_size && heads.heads / heads.kv_heads <= kernels::kMaxGroup &&
+         kernels::outruns_cudnn(static_cast<int>(heads.key_size), tokens * heads.kv_heads);
+}
+
 at::Tensor full_attention(const at::Tensor& q, const KeyValue& keys, const Documents& documents, Backend backend) {
   if (q.is_cuda() && backend != Backend::reference) {
     require_contract("full_attention", q, {keys}, documents);
     // A single token is its own cache; cuDNN refuses that length.
     const bool packed_or_cached = documents.is_packed() || documents.is_cached() || documents.length() == 1;
-    if (cudnn_obstacle(q, keys, documents.batch(), packed_or_cached) == nullptr)
+    const bool is_faster = documents.length() >= kLeastLengthPastCudnn && outruns_cudnn(head_shape(q, keys), q.size(0));
+    if (!is_faster && cudnn_obstacle(q, keys, documents.batch(), packed_or_cached) == nullptr)
       return cudnn_attention(q, keys, documents);
   }
   return attend("full_attention", q, {{keys}}, {}, std::nullopt, documents, backend);

@@ -59,11 +59,13 @@ void require_kernel_support(const HeadShape& heads, const std::optional<SparseSh
 at::Tensor window_attention(const at::Tensor& q, const KeyValue& keys, int64_t window, const Documents& documents,
                             Backend backend);
 
-/// Every key up to t. On a GPU this is cuDNN, unless `cudnn_obstacle` names one: then it is an endless window.
+/// Every key up to t. On a GPU this is cuDNN, unless `cudnn_obstacle` names one or the kernels are faster: then it is
+/// an endless window.
 at::Tensor full_attention(const at::Tensor& q, const KeyValue& keys, const Documents& documents, Backend backend);
 
 /// What cuDNN, as LibTorch offers it, lacks for such a call on the current GPU. Null if it lacks nothing.
 const char* cudnn_obstacle(const HeadShape& heads, bool packed);
+bool outruns_cudnn(const HeadShape& heads, int64_t tokens);
 
 /// Compressed key i of a document is visible from its token i * stride + span - 1 on. See compression.hpp for its row.
 at::Tensor compressed_attention(const at::Tensor& q, const KeyValue& keys, const SparseShape& shape,

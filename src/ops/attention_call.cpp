@@ -56,6 +56,13 @@ AttentionCall::AttentionCall(const at::Tensor& q, const Branch& branch, const Do
   problem.decode_partial = pointer<float>(decode_partial_);
 }
 
+void AttentionCall::forward(const at::Tensor& mixed) const {
+  const at::Tensor counter = kernels::draws_runs(problem) ? at::zeros({}, lse.options().dtype(at::kInt)) : at::Tensor();
+  kernels::Attention own = problem;
+  own.drawn_runs = pointer<int32_t>(counter);
+  kernels::attention_forward(own, bits_of(mixed), stream_of(out));
+}
+
 at::Tensor AttentionCall::choose(int64_t count, Choice choice) const {
   at::Tensor blocks = at::empty({out.size(0), problem.kv_heads, count}, out.options().dtype(at::kInt));
   const kernels::Selection selection{pointer<int32_t>(blocks), as_int(count)};

@@ -10,6 +10,9 @@ class AttentionCall {
   /// `out` and `lse` are allocated unless the branch has them.
   AttentionCall(const at::Tensor& q, const Branch& branch, const Documents& documents, bool check_bounds);
 
+  /// `mixed` is for a gated branch.
+  void forward(const at::Tensor& mixed = {}) const;
+
   /// On the branch that scores the blocks; if that is the compressed one, after its forward pass.
   [[nodiscard]] at::Tensor choose(int64_t count, Choice choice) const;
 

@@ -66,7 +66,7 @@ at::Tensor run_branches(const at::Tensor& q, std::vector<Branch>& branches, cons
       call.problem.gate = gate_of(gates, i);
       call.problem.accumulate = i > 0;
     }
-    if (i != listed) kernels::attention_forward(call.problem, bits_of(mixed), stream_of(q));
+    if (i != listed) call.forward(mixed);
   }
   if (key_major) {
     const BlockLists lists(calls[listed], branches[listed].slab);
@@ -89,16 +89,21 @@ KeyValue band_gradients(const AttentionCall& call, kernels::AttentionGradients g
   gradients.dk = bits_of(result.k);
   gradients.dv = bits_of(result.v);
   // Compressed keys are few, and each has up to a whole document of queries.
+  const int step = kernels::query_tile_tokens(a.group);
   gradients.part_tokens =
-      compressed ? std::max(256, a.layout.longest / std::min(32, 2 * a.band.stride)) : a.layout.longest;
+      compressed ? std::max(256, a.layout.longest / std::min(32, 2 * a.band.stride)) / step * step : a.layout.longest;
   gradients.parts = (a.layout.longest - 1) / gradients.part_tokens + 1;
 
   const at::Tensor partial =
       at::empty({gradients.parts > 1 ? gradients.parts : 0, a.key_rows, a.kv_heads, a.key_size + a.value_size},
                 call.lse.options());
   gradients.partial = pointer<float>(partial);
-  kernels::attention_backward_queries(a, gradients, stream_of(call.out));
-  kernels::attention_backward_keys(a, gradients, stream_of(call.out));
+  const int64_t tiles = kernels::summed_query_tiles(a);
+  const at::Tensor dq_sums = at::empty({tiles, kernels::kQueryTileRows, a.key_size}, call.lse.options());
+  const at::Tensor turns = at::zeros({tiles > 0 ? 1 + tiles : 0}, call.lse.options().dtype(at::kInt));
+  gradients.dq_sums = pointer<float>(dq_sums);
+  gradients.turns = pointer<int32_t>(turns);
+  kernels::attention_backward(a, gradients, stream_of(call.out));
   return result;
 }
 
@@ -214,7 +219,7 @@ at::Tensor kernel_choice(const at::Tensor& q, const Branch& scorer, const at::Te
   if (scorer.choice != Choice::compressed) {
     call.problem.gate = pointer<float>(weights);
   } else {
-    kernels::attention_forward(call.problem, nullptr, stream_of(q));
+    call.forward();
   }
   at::Tensor blocks = call.choose(scorer.choose, scorer.choice);
   call.report_fault();

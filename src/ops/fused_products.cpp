@@ -19,27 +19,51 @@ kernels::FusedProduct product_of(Tensors& factors, int64_t columns) {
 
 }  // namespace
 
-bool fuses_product(int64_t rows, int64_t columns, at::IntArrayRef widths) {
+bool fuses_product(int64_t rows, int64_t columns, at::IntArrayRef widths, Gating gating) {
+  // The exact GELU is so slow on its own that even an epilogue which overlaps no product pays.
   return std::ranges::all_of(widths, [](int64_t width) { return width % 8 == 0; }) &&
-         kernels::fuses_product(rows, columns);
+         kernels::fuses_product(rows, columns, gating == Gating::gelu ? 0.5 : 2);
 }
 
 Gated gated_product(const at::Tensor& x, const at::Tensor& matrix, const Products::Term& term, Gating gating,
                     bool keeps_input) {
   Tensors factors{x, matrix, term.left, term.left.defined() ? term.right.t() : at::Tensor()};
   Gated result{keeps_input ? x.new_empty({x.size(0), matrix.size(0)}) : at::Tensor(),
-               x.new_empty({x.size(0), matrix.size(0) / 2})};
-  kernels::gated_product(product_of(factors, matrix.size(0)), gating == Gating::geglu, bits_of(result.input),
-                         bits_of(result.activation), stream_of(x));
+               x.new_empty({x.size(0), matrix.size(0) / (gating == Gating::gelu ? 1 : 2)})};
+  const kernels::FusedProduct product = product_of(factors, matrix.size(0));
+  if (gating == Gating::gelu) {
+    kernels::gelu_product(product, false, bits_of(result.input), bits_of(result.activation), stream_of(x));
+  } else {
+    kernels::gated_product(product, gating == Gating::geglu, bits_of(result.input), bits_of(result.activation),
+                           stream_of(x));
+  }
   return result;
+}
+
+std::pair<at::Tensor, Operand> gated_fp8_product(const Operand& x, const Operand& matrix, Gating gating,
+                                                 const Forms& forms) {
+  Tensors pairs{x.rows.view(at::kBFloat16), matrix.rows.view(at::kBFloat16)};
+  const at::Tensor input = pairs[0].new_empty({x.rows.size(0), matrix.rows.size(0)});
+  Operand activation = allocate_operand(input, input.size(1) / 2, forms);
+  kernels::FusedProduct product = product_of(pairs, input.size(1));
+  product.scales[0] = pointer<float>(x.scale);
+  product.scales[1] = pointer<float>(matrix.scale);
+  kernels::gated_fp8_product(product, gating == Gating::geglu, bits_of(input), target_of(activation, forms.range),
+                             stream_of(input));
+  return {input, std::move(activation)};
 }
 
 Gated gated_gradient_product(const at::Tensor& d_y, const at::Tensor& matrix, const Products::Term& term, Gating gating,
                              const at::Tensor& input, bool forms_activation) {
   Tensors factors{d_y, matrix, term.left, term.right};
   Gated result{input, forms_activation ? d_y.new_empty({d_y.size(0), matrix.size(1)}) : at::Tensor()};
-  kernels::gated_gradient_product(product_of(factors, matrix.size(1)), gating == Gating::geglu, bits_of(input),
-                                  bits_of(result.activation), stream_of(d_y));
+  const kernels::FusedProduct product = product_of(factors, matrix.size(1));
+  if (gating == Gating::gelu) {
+    kernels::gelu_product(product, true, bits_of(input), bits_of(result.activation), stream_of(d_y));
+  } else {
+    kernels::gated_gradient_product(product, gating == Gating::geglu, bits_of(input), bits_of(result.activation),
+                                    stream_of(d_y));
+  }
   return result;
 }
 

@@ -2,11 +2,11 @@
 
 #include "ops/products.hpp"
 
-// Products in 16 bits with an epilogue, which kernels/products/ computes on Hopper.
+// Products with an epilogue, which kernels/products/ computes on Hopper.
 namespace keel::ops {
 
 /// Whether the functions below take a result [rows, columns] of factors with these other `widths`.
-bool fuses_product(int64_t rows, int64_t columns, at::IntArrayRef widths);
+bool fuses_product(int64_t rows, int64_t columns, at::IntArrayRef widths, Gating gating = Gating::none);
 
 struct Gated {
   at::Tensor input;
@@ -16,6 +16,10 @@ struct Gated {
 /// x * matrix^T + term, if that is to be kept, and its gated activation.
 Gated gated_product(const at::Tensor& x, const at::Tensor& matrix, const Products::Term& term, Gating gating,
                     bool keeps_input);
+
+/// The same of two operands' `rows` in FP8. The activation comes in `forms`, which have rows and no columns.
+std::pair<at::Tensor, Operand> gated_fp8_product(const Operand& x, const Operand& matrix, Gating gating,
+                                                 const Forms& forms);
 
 /// gated_backward(), where the activation's gradient is d_y * matrix + term. The activation is formed again if asked.
 Gated gated_gradient_product(const at::Tensor& d_y, const at::Tensor& matrix, const Products::Term& term, Gating gating,

@@ -5,6 +5,7 @@
 
 #include "ops/autocast.hpp"
 #include "ops/autograd.hpp"
+#include "ops/deferred_gradients.hpp"
 #include "ops/fused_products.hpp"
 
 namespace keel::ops {
@@ -33,6 +34,14 @@ at::Tensor plain_linear(const at::Tensor& x, const LinearMap& map) {
   if (!map.adapter) return at::linear(x, map.weight, map.bias);
   const at::Tensor b = map.adapter.block_diagonal();
   return at::addmm(at::linear(at::linear(x, map.adapter.a), b, map.bias), x, map.weight.t());
+}
+
+/// Whether the activation is an epilogue of the map's product in 16 bits: of the forward one if it lies along the
+/// weight's `axis` 0, and else of the backward one.
+bool fuses(const LinearMap& map, int64_t rows, int64_t axis, Gating gating) {
+  return !map.products->forms({.with_weight = true}).rows && (axis == 1 || !map.bias.defined()) &&
+         fuses_product(rows, map.weight.size(axis),
+                       {map.weight.size(0), map.weight.size(1), map.adapter ? map.adapter.a.size(0) : 0}, gating);
 }
 
 /// Both passes of one map, on its products.
@@ -65,10 +74,15 @@ class MapPasses {
   /// The same and its gated activation, as an operand in `forms`.
   std::pair<at::Tensor, Operand> gated_output(const Operand& x, Tensors& saved, Gating gating, const Forms& forms,
                                               bool keeps_output, Backend backend) const {
-    if (!bias_.defined() && !forms.rows && fuses(map_.weight.size(0))) {
+    if (!forms.rows && fuses(map_, rows_, 0, gating)) {
       const auto [y, activation] =
-          gated_product(x.wide, map_.products->matrix(), term_of(x, saved), gating, keeps_output);
+          gated_product(x.wide, map_.products->matrix().wide, term_of(x, saved), gating, keeps_output);
       return {y, {activation}};
+    }
+    if (!bias_.defined() && !map_.adapter && x.rows.defined() && forms.rows &&
+        fuses_product(rows_, map_.weight.size(0), {map_.weight.size(0) / 4})) {
+      saved.emplace_back();
+      return gated_fp8_product(x, map_.products->matrix(), gating, forms);
     }
     const at::Tensor y = output(x, saved);
     return {y, operand(y, gating, forms, backend)};
@@ -82,10 +96,10 @@ class MapPasses {
   /// gated_operands() of that, where this map's input was the activation of `gated`.
   [[nodiscard]] std::pair<Operand, Operand> gated_d_input(const Operand& d_y, const at::Tensor& d_thin, Gating gating,
                                                           const at::Tensor& gated, const Forms& forms) const {
-    if (forms.rows || !fuses(map_.weight.size(1)))
+    if (forms.rows || !fuses(map_, rows_, 1, gating))
       return gated_operands(gated, gating, d_input(d_y, d_thin), forms, of_x(true));
     const auto [d_gated, activation] =
-        gated_gradient_product(d_y.wide, map_.products->matrix(), {d_thin, a_}, gating, gated, of_x(true).wide);
+        gated_gradient_product(d_y.wide, map_.products->matrix().wide, {d_thin, a_}, gating, gated, of_x(true).wide);
     return {{d_gated}, {activation}};
   }
 
@@ -94,7 +108,7 @@ class MapPasses {
                                   const at::Tensor& thin) const {
     Tensors found;
     if (map_.weight.element_size() > 2) found.push_back(map_.weight.requires_grad() ? d_weight(d_y, x) : at::Tensor());
-    if (bias_.defined()) found.push_back(map_.bias.requires_grad() ? d_y.wide.sum(0, false, at::kFloat) : at::Tensor());
+    if (bias_.defined()) found.push_back(map_.bias.requires_grad() ? d_bias(d_y) : at::Tensor());
     if (!map_.adapter) return found;
     const auto& [a, b, scales] = map_.adapter;
     const at::Tensor d_a = at::empty_like(a, at::kFloat);
@@ -109,11 +123,6 @@ class MapPasses {
  private:
   [[nodiscard]] c10::ScalarType dtype() const { return map_.products->dtype(); }
 
-  [[nodiscard]] bool fuses(int64_t columns) const {
-    return !of_x(false).rows &&
-           fuses_product(rows_, columns, {map_.weight.size(0), map_.weight.size(1), map_.adapter ? b_.size(1) : 0});
-  }
-
   Products::Term term_of(const Operand& x, Tensors& saved) const {
     return {saved.emplace_back(map_.adapter ? at::linear(x.wide, a_) : at::Tensor()), map_.adapter ? b_.t() : b_};
   }
@@ -124,7 +133,12 @@ class MapPasses {
     return forms;
   }
 
+  [[nodiscard]] at::Tensor d_bias(const Operand& d_y) const {
+    return DeferredGradients::takes_sum(map_.bias, d_y.wide) ? at::Tensor() : d_y.wide.sum(0, false, at::kFloat);
+  }
+
   [[nodiscard]] at::Tensor d_weight(const Operand& d_y, const Operand& x) const {
+    if (!x.columns.defined() && DeferredGradients::takes_product(map_.weight, d_y.wide, x.wide)) return {};
     GradientSum sum = map_.borrow ? map_.borrow() : GradientSum();
     if (!sum.values.defined()) sum = {at::empty(map_.weight.sizes(), map_.weight.options().dtype(at::kFloat))};
     map_.products->d_weight(sum, d_y, x);
@@ -206,19 +220,28 @@ at::Tensor linear(const at::Tensor& x, const LinearMap& map, Backend backend) {
 at::Tensor gated_linears(const at::Tensor& x, const LinearMap& up, Gating gating, const LinearMap& down,
                          Backend backend) {
   // A check of all three at once would add up their errors.
-  if (up.products && down.products && backend == Backend::cuda)
+  if (up.products && down.products && backend == Backend::cuda &&
+      (gating != Gating::gelu || (fuses(up, x.size(0), 0, gating) && fuses(down, x.size(0), 1, gating))))
     return on_products(x.to(up.products->dtype()), {up, down}, gating, backend);
   return linear(gated(linear(x, up, backend), gating, backend), down, backend);
 }
 
-at::Tensor small_embedding(const at::Tensor& table, const at::Tensor& ids) {
-  if (!table.is_cuda()) return at::embedding(table, ids);
-  return differentiable(
-      {table}, [&](Tensors&) { return Tensors{at::embedding(table, ids)}; },
-      [ids, rows = table.size(0)](const Tensors&, const Tensors& d) {
-        const at::Tensor one_hot = at::arange(rows, ids.options()).unsqueeze(1) == ids.flatten();
-        return Tensors{one_hot.to(d[0].dtype()).mm(d[0].flatten(0, -2))};
-      })[0];
+at::Tensor small_embedding(const at::Tensor& table, const at::Tensor& ids, Backend backend) {
+  if (!table.is_cuda() && backend == Backend::reference) return at::embedding(table, ids);
+  const c10::ScalarType narrow = AutocastState::current(table.device().type()).dtype;
+  const auto backward = [table, ids, type = backend == Backend::reference ? table.scalar_type() : narrow](
+                            const Tensors&, const Tensors& d) {
+    const at::Tensor d_rows = d[0].flatten(0, -2).to(type).contiguous();
+    at::Tensor one_hot = d_rows.new_empty({ids.numel(), (table.size(0) + 7) / 8 * 8});
+    at::eq_out(one_hot, ids.reshape({-1, 1}), at::arange(one_hot.size(1), ids.options()));
+    one_hot = one_hot.slice(1, 0, table.size(0));
+    if (DeferredGradients::takes_product(table, one_hot, d_rows)) return Tensors(1);
+    if (d_rows.element_size() > 2) return Tensors{one_hot.t().mm(d_rows)};
+    const at::Tensor sums = at::empty_like(table);
+    multiply_into({sums}, one_hot.t(), d_rows);
+    return Tensors{sums};
+  };
+  return differentiable({table}, [&](Tensors&) { return Tensors{at::embedding(table, ids)}; }, backward)[0];
 }
 
 }  // namespace keel::ops

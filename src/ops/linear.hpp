@@ -40,7 +40,7 @@ at::Tensor gated_linears(const at::Tensor& x, const LinearMap& up, Gating gating
                          Backend backend);
 
 /// at::embedding, for a table of a few rows. On a GPU its gradient is one product with the one-hot ids, where LibTorch
-/// would sort them.
-at::Tensor small_embedding(const at::Tensor& table, const at::Tensor& ids);
+/// would sort them. On the kernels its factors are in autocast's type, as a linear map's are.
+at::Tensor small_embedding(const at::Tensor& table, const at::Tensor& ids, Backend backend);
 
 }  // namespace keel::ops

@@ -19,20 +19,6 @@ void require_fp8_shape(const at::Tensor& x, int64_t width) {
   require(x.scalar_type() == at::kBFloat16, "fp8: expected bf16, found ", x.scalar_type());
 }
 
-/// For a matrix with the rows of `like`.
-Operand allocate(const at::Tensor& like, int64_t width, const Forms& forms, const at::Tensor& wide = {}) {
-  const at::TensorOptions narrow = like.options().dtype(format_of(forms));
-  return {!forms.wide || wide.defined() ? wide : at::empty({like.size(0), width}, like.options()),
-          forms.rows ? at::empty({like.size(0), width}, narrow) : at::Tensor(),
-          forms.columns ? at::empty({width, like.size(0)}, narrow) : at::Tensor(),
-          at::empty({}, like.options().dtype(at::kFloat))};
-}
-
-kernels::Fp8Target target_of(const Operand& operand, const Fp8Range& range) {
-  return {bits_of(operand.wide),       pointer<uint8_t>(operand.rows), pointer<uint8_t>(operand.columns),
-          pointer<float>(range.limit), pointer<float>(range.amax),     pointer<float>(operand.scale)};
-}
-
 Operand reference_fp8(const at::Tensor& x, const Forms& forms) {
   const auto& [given_limit, amax] = forms.range;
   const at::Tensor wide = upcast(x);
@@ -46,6 +32,19 @@ Operand reference_fp8(const at::Tensor& x, const Forms& forms) {
 
 }  // namespace
 
+Operand allocate_operand(const at::Tensor& like, int64_t width, const Forms& forms, const at::Tensor& wide) {
+  const at::TensorOptions narrow = like.options().dtype(format_of(forms));
+  return {!forms.wide || wide.defined() ? wide : at::empty({like.size(0), width}, like.options()),
+          forms.rows ? at::empty({like.size(0), width}, narrow) : at::Tensor(),
+          forms.columns ? at::empty({width, like.size(0)}, narrow) : at::Tensor(),
+          at::empty({}, like.options().dtype(at::kFloat))};
+}
+
+kernels::Fp8Target target_of(const Operand& operand, const Fp8Range& range) {
+  return {bits_of(operand.wide),       pointer<uint8_t>(operand.rows), pointer<uint8_t>(operand.columns),
+          pointer<float>(range.limit), pointer<float>(range.amax),     pointer<float>(operand.scale)};
+}
+
 Operand operand(const at::Tensor& x, Gating gating, const Forms& forms, Backend backend) {
   const at::NoGradGuard no_gradients;
   if (!has_fp8(forms)) return {gated(x, gating, backend)};
@@ -56,7 +55,7 @@ Operand operand(const at::Tensor& x, Gating gating, const Forms& forms, Backend 
   require_fp8_shape(x, width);
   if (backend == Backend::reference) return reference_fp8(x, forms);
   const at::Tensor input = dense(x);
-  Operand result = allocate(x, width, forms, gating == Gating::none ? x : at::Tensor());
+  Operand result = allocate_operand(x, width, forms, gating == Gating::none ? x : at::Tensor());
   const Of of = gating != Gating::none ? Of::gated : forms.is_gradient ? Of::gradient : Of::values;
   kernels::quantize({of,
                      gating == Gating::geglu,
@@ -82,8 +81,8 @@ std::pair<Operand, Operand> gated_operands(const at::Tensor& x, Gating gating, c
   const at::Tensor again = of_activation.wide ? d_gated : at::Tensor();
   if (!has_fp8(of_gradient)) return {{gated_backward(x, gating, d_gated, again)}, {again}};
   require_fp8_shape(x, d_gated.size(1));
-  Operand gradient = allocate(x, x.size(1), of_gradient, of_gradient.wide ? x : at::Tensor());
-  Operand activation = allocate(x, d_gated.size(1), of_activation, again);
+  Operand gradient = allocate_operand(x, x.size(1), of_gradient, of_gradient.wide ? x : at::Tensor());
+  Operand activation = allocate_operand(x, d_gated.size(1), of_activation, again);
   kernels::quantize(
       {Of::gated_gradient, gating == Gating::geglu, x.size(0), as_int(d_gated.size(1)), bits_of(x), bits_of(d_gated),
        target_of(gradient, of_gradient.range), target_of(activation, of_activation.range)},

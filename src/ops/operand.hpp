@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/pointwise/pointwise.hpp"
 #include "ops/pointwise.hpp"
 
 // What goes into a matrix product: a matrix in 16 bits, or in FP8 with one scale (Micikevicius et al., 2022).
@@ -36,5 +37,9 @@ Operand operand(const at::Tensor& x, Gating gating, const Forms& forms, Backend 
 /// has no `rows`. Both are contiguous, and are overwritten. It needs the kernels.
 std::pair<Operand, Operand> gated_operands(const at::Tensor& x, Gating gating, const at::Tensor& d_gated,
                                            const Forms& of_gradient, const Forms& of_activation);
+
+/// Room for a kernel to write an operand with the rows of `like`. A `wide` form that is given is used.
+Operand allocate_operand(const at::Tensor& like, int64_t width, const Forms& forms, const at::Tensor& wide = {});
+kernels::Fp8Target target_of(const Operand& operand, const Fp8Range& range);
 
 }  // namespace keel::ops

@@ -4,6 +4,7 @@
 
 #include "kernels/pointwise/pointwise.hpp"
 #include "ops/autograd.hpp"
+#include "ops/deferred_gradients.hpp"
 #include "ops/kernel_arguments.hpp"
 
 namespace keel::ops {
@@ -60,7 +61,7 @@ Tensors add_norm_kernel(Tensors inputs, bool centered, double epsilon, c10::Scal
                                {pointer<float>(d_sum), bits_of(d_normed), pointer<float>(d_residual), bits_of(d_update),
                                 pointer<float>(parts), static_cast<int>(parts.size(0))},
                                stream_of(sum));
-    Tensors result{d_residual, is_trained ? sum_parts(parts) : at::Tensor()};
+    Tensors result{d_residual, is_trained ? sum_parts(parts, saved[1]) : at::Tensor()};
     if (centered) result.push_back(d_normed.sum(0, false, at::kFloat));
     if (adds) result.push_back(d_update);
     return result;
@@ -129,19 +130,13 @@ Normed add_norm(const at::Tensor& residual, const at::Tensor& update, const at::
 }
 
 at::Tensor gated(const at::Tensor& input, Gating gating, Backend backend) {
+  if (gating == Gating::gelu) return at::gelu(input);
   const bool gelu = gating == Gating::geglu;
   return gating == Gating::none ? input : gated_activation(gelu ? "geglu" : "swiglu", input, gelu, backend);
 }
 
 at::Tensor gated_backward(const at::Tensor& input, Gating gating, const at::Tensor& d_out, const at::Tensor& out) {
   return run_glu(input, gating == Gating::geglu, d_out, input, out);
-}
-
-at::Tensor sum_parts(const at::Tensor& parts) {
-  at::Tensor sums = at::empty(parts.sizes().slice(1), parts.options());
-  kernels::sum_parts(pointer<float>(parts), as_int(parts.size(0)), as_int(sums.numel()), pointer<float>(sums),
-                     stream_of(parts));
-  return sums;
 }
 
 }  // namespace keel::ops

@@ -14,18 +14,15 @@ struct Normed {
 Normed add_norm(const at::Tensor& residual, const at::Tensor& update, const at::Tensor& weight, double epsilon,
                 c10::ScalarType dtype, Backend backend, const at::Tensor& bias = {});
 
-enum class Gating { none, swiglu, geglu };
+enum class Gating { none, swiglu, geglu, gelu };
 
 /// silu(gate) * value, of [rows, 2 * width] that holds the gate and then the value. Or the same with GELU's
-/// approximation by tanh, or `input` itself.
+/// approximation by tanh. Or, without a gate, `input` itself or its exact GELU.
 at::Tensor gated(const at::Tensor& input, Gating gating, Backend backend);
 
 /// The kernel's gradient of a contiguous `input`, which it overwrites. `out`, if it is defined, gets the activation
 /// again; it may be `d_out`.
 at::Tensor gated_backward(const at::Tensor& input, Gating gating, const at::Tensor& d_out, const at::Tensor& out);
-
-/// The sum over the first dimension of a kernel's fp32 `parts`.
-at::Tensor sum_parts(const at::Tensor& parts);
 
 /// Throws an InputError unless the kernels take rows of this width.
 void require_kernel_width(const char* name, int64_t width, bool is_normed);

@@ -20,14 +20,14 @@ class MixedProducts : public Products {
 
   [[nodiscard]] c10::ScalarType dtype() const override { return dtype_; }
   [[nodiscard]] Forms forms(Uses uses) const override { return {uses.with_weight || uses.for_d_weight}; }
-  [[nodiscard]] at::Tensor matrix() const override { return narrow_(); }
+  [[nodiscard]] Operand matrix() const override { return {narrow_()}; }
 
   [[nodiscard]] at::Tensor output(const Operand& x, const at::Tensor& bias, const Term& term) const override {
-    if (!term.left.defined()) return at::linear(x.wide, matrix(), bias);
-    return started_with(term, bias).addmm_(x.wide, matrix().t());
+    if (!term.left.defined()) return at::linear(x.wide, narrow_(), bias);
+    return started_with(term, bias).addmm_(x.wide, narrow_().t());
   }
   [[nodiscard]] at::Tensor d_input(const Operand& d_y, const Term& term) const override {
-    return term.left.defined() ? started_with(term).addmm_(d_y.wide, matrix()) : d_y.wide.mm(matrix());
+    return term.left.defined() ? started_with(term).addmm_(d_y.wide, narrow_()) : d_y.wide.mm(narrow_());
   }
   void d_weight(const GradientSum& sum, const Operand& d_y, const Operand& x) const override {
     multiply_into(sum, d_y.wide.t(), x.wide);
@@ -87,8 +87,10 @@ class Fp8Products final : public Products {
             !uses.is_gradient && !uses.with_weight};
   }
 
+  [[nodiscard]] Operand matrix() const override { return weight({.rows = true, .range = ranges_.weight}); }
+
   [[nodiscard]] at::Tensor output(const Operand& x, const at::Tensor& bias, const Term& term) const override {
-    const Operand w = weight({.rows = true, .range = ranges_.weight});
+    const Operand w = matrix();
     return product({x.rows, x.scale}, {w.rows, w.scale}, bias, term);
   }
   [[nodiscard]] at::Tensor d_input(const Operand& d_y, const Term& term) const override {

@@ -7,13 +7,13 @@
 
 #include "kernels/pointwise/pointwise.hpp"
 #include "ops/autograd.hpp"
+#include "ops/columns.hpp"
+#include "ops/deferred_gradients.hpp"
 #include "ops/kernel_arguments.hpp"
 #include "ops/pointwise.hpp"
 
 namespace keel::ops {
 namespace {
-
-constexpr int64_t kMostGradientParts = 1056;  // Four waves of thread blocks on an H100.
 
 /// From 0 for a pair that keeps its frequency to 1 for one that is slowed by the whole factor. Llama 3 goes from one to
 /// the other linearly in the number of turns, and YaRN (Peng et al., 2023) linearly in the pair's index.
@@ -63,7 +63,8 @@ Tensors rope_kernel(Tensors inputs, const HeadShape& heads, const at::Tensor& an
   return differentiable(inputs, forward, [=](const Tensors& saved, Tensors d) {
     for (at::Tensor& gradient : d) gradient = dense_rows(gradient);
     const at::Tensor d_projection = at::empty({rows, width}, d[0].options());
-    const int64_t parts = std::max(std::min(rows * width / 8192, kMostGradientParts), width / 4096 + 1);
+    const int64_t parts =
+        std::max(std::min<int64_t>(rows * width / 8192, kernels::most_rope_parts()), width / 4096 + 1);
     const at::Tensor d_norms = at::empty({has_norms ? parts : 0, 2, heads.key_size}, angles.options());
     kernels::rope_backward(problem_of(saved),
                            {rows_of(d[0]), rows_of(d[1]), rows_of(d[2]), as_int(heads.kv_heads * heads.value_size),
@@ -109,7 +110,7 @@ Qkv split_heads(const at::Tensor& projection, const HeadShape& heads, const at::
   require(projection.dim() == 2 && projection.size(1) == widths[0] + widths[1], "split_heads: expected [tokens, ",
           widths[0] + widths[1], "], found ", projection.sizes());
   if (!angles.defined()) {
-    const Tensors parts = projection.split_with_sizes({heads.heads * size, heads.kv_heads * size, widths[1]}, 1);
+    const Tensors parts = split_columns(projection, {heads.heads * size, heads.kv_heads * size, widths[1]});
     return {parts[0].unflatten(1, {-1, size}),
             {parts[1].unflatten(1, {-1, size}), parts[2].unflatten(1, {-1, heads.value_size})}};
   }

@@ -5,6 +5,7 @@
 #include "kernels/attention/short.hpp"
 #include "ops/autocast.hpp"
 #include "ops/autograd.hpp"
+#include "ops/columns.hpp"
 #include "ops/kernel_arguments.hpp"
 
 namespace keel::ops {
@@ -34,19 +35,18 @@ at::Tensor short_attention(const at::Tensor& q, const KeyValue& keys, int64_t ba
     saved = inputs;
     const at::Tensor out = at::empty(inputs[0].sizes(), inputs[0].options());
     kernels::ShortAttention problem = problem_of(inputs);
-    problem.out = bits_of(out);
+    problem.out = rows_of(out);
     kernels::short_attention(problem, stream_of(out));
     return Tensors{out};
   };
   return differentiable(inputs, forward, [problem_of](const Tensors& saved, const Tensors& d_outputs) {
     const at::Tensor d_out = dense_rows(d_outputs[0]);
-    Tensors gradients;
-    for (const at::Tensor& x : saved) gradients.push_back(at::empty(x.sizes(), x.options()));
+    const Tensors gradients = room_side_by_side(saved);
     kernels::ShortAttention problem = problem_of(saved);
     problem.d_out = rows_of(d_out);
-    problem.dq = bits_of(gradients[0]);
-    problem.dk = bits_of(gradients[1]);
-    problem.dv = bits_of(gradients[2]);
+    problem.dq = rows_of(gradients[0]);
+    problem.dk = rows_of(gradients[1]);
+    problem.dv = rows_of(gradients[2]);
     kernels::short_attention(problem, stream_of(d_out));
     return gradients;
   })[0];

@@ -101,7 +101,8 @@ Step::Step(Task& task, const Runtime& runtime, const TrainConfig& config, const 
       guards_(task.parameters().trainable(), guards, task.monitors(), precision::overflow_check(loss_scale_)),
       gradients_(
           group, task.parameters().trainable(),
-          shards_ ? shards_->buckets() : distributed::Buckets(task.parameters().trainable(), bucket_bytes(config))) {
+          shards_ ? shards_->buckets() : distributed::Buckets(task.parameters().trainable(), bucket_bytes(config)),
+          runtime.backend() == ops::Backend::cuda && !runtime.options().detect_anomaly) {
   if (shards_) std::ranges::copy(nn::weights_of(shards_->own()), std::back_inserter(weights_));
   config_.fp8 &= !runtime.options().no_amp;
   if (config_.fp8) require_fp8_support(task.parameters(), runtime);

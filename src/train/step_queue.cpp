@@ -107,8 +107,9 @@ void StepQueue::submit(int64_t step, const nn::Batch& host_batch) {
   if (s.spare.empty()) s.spare.emplace_back(s.device.type());
   HostBuffers& buffers = s.spare.back();
   buffers.fit(buffers.batch, s.block.numel(), at::kByte);
-  for (const auto& [name, view] : lay_out(host_batch, buffers.batch).first.fields) {
-    std::memcpy(view.data_ptr(), host_batch.at(name).contiguous().const_data_ptr(), view.nbytes());
+  for (const auto& [name, view] : s.inputs.fields) {
+    std::memcpy(buffers.batch.data_ptr<uint8_t>() + view.storage_offset() * view.element_size(),
+                host_batch.at(name).contiguous().const_data_ptr(), view.nbytes());
   }
   s.block.copy_(buffers.batch, /*non_blocking=*/true);
 

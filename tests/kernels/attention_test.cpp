@@ -115,6 +115,18 @@ TEST_P(AttentionKernels, WideHeadsInPackedDocuments) {
   }
 }
 
+// On Hopper, several thread blocks add to the gradient of one tile of queries, whose ends need not be those of the
+// keys.
+TEST_P(AttentionKernels, WideHeadsOverManyTilesOfKeys) {
+  const int64_t length = emulated() ? 420 : 5000;
+  for (const int64_t group : sizes<int64_t>({3}, {1, 2, 7, 32})) {
+    const int64_t size = emulated() || group == 7 ? 64 : 128;
+    for (const int64_t window : {int64_t{140}, length})
+      expect_agreement(AttentionCase::window,
+                       {{group, 1, size, size}, {.window = window}, plain(group == 32 ? 1 : 5, length), at::kBFloat16});
+  }
+}
+
 TEST_P(AttentionKernels, SlabsMayEndAnywhereAndQueriesMayChooseNothing) {
   const at::Tensor ends = at::tensor({30, 500, 420, 500, 0, 500}, at::kLong).view({3, 2}).to(device);
   const diagnostics::AttentionProblem problem{

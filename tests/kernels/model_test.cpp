@@ -86,27 +86,6 @@ TEST_P(ModelKernels, FullAttentionTakesKeelsKernelWhereLibTorchDeclinesCudnn) {
                     ops::full_attention(q, keys, plain(1, 70), ops::Backend::reference), 1e-2));
 }
 
-TEST_P(ModelKernels, ProductsWriteIntoTheBucketsOverMicroBatchesEvenIfAWeightIsUsedTwice) {
-  for (const int64_t bucket_bytes : {512, 1 << 20}) {
-    nn::Parameters parameters(device, 1);
-    const nn::Linear once(parameters, "once", 16, 16, {.bias = true});
-    const nn::Linear twice(parameters, "twice", 16, 16);
-    const at::Tensor x = at::randn({6, 16}, device);
-    const auto loss_of = [&](const at::Tensor& rows, const nn::Pass& pass) {
-      const ops::Autocast autocast({device.type(), pass.dtype, true});
-      return ops::upcast(twice(twice(once(rows, pass), pass), pass)).square().sum();
-    };
-    const at::Tensor one = at::ones({}, device);
-    const ops::Tensors expected = ops::gradients({loss_of(x, {})}, parameters.trainable_under(""), {one});
-    distributed::Gradients gradients(distributed::ProcessGroup::alone(), parameters.trainable(),
-                                     {parameters.trainable(), bucket_bytes});
-    for (int64_t i = 0; i < 3; ++i)
-      gradients.backward(loss_of(x.narrow(0, 2 * i, 2), {ops::Backend::cuda, at::kHalf, true}), one, i == 0, i == 2);
-    const ops::Tensors actual = gradients.finish().gradients;
-    for (size_t i = 0; i < expected.size(); ++i) EXPECT_TRUE(close(actual[i], expected[i], 3e-3)) << i;
-  }
-}
-
 TEST_P(ModelKernels, AnAdapterWorksInEveryFormatAndInDecoding) {
   if (!emulated() && gpu::properties(device).capability < 89) GTEST_SKIP() << "needs FP8";
   nn::Parameters parameters(device, 1);

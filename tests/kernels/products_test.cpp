@@ -22,12 +22,12 @@ class FusedProducts : public Kernels {
 };
 KEEL_ON_KERNELS(FusedProducts);
 
-TEST_P(FusedProducts, AGatedFeedForwardEqualsTheReferenceWithAndWithoutAdapters) {
-  for (const int64_t rank : {0, 8}) {
+TEST_P(FusedProducts, AFeedForwardEqualsTheReferenceWithAndWithoutAdapters) {
+  using enum nn::Activation;
+  for (const auto& [activation, rank] : {std::pair{swiglu, 0}, {geglu, 8}, {gelu, 0}, {gelu, 8}}) {
     nn::Parameters parameters(device, 1);
     parameters.use_lora({.rank = rank, .alpha = 16}, at::kFloat);
     const nn::Norm norm(parameters, "norm", kWidth, 1e-5);
-    const nn::Activation activation = rank > 0 ? nn::Activation::geglu : nn::Activation::swiglu;
     const nn::FeedForward layers(parameters, "f", {1, kWidth, kColumns, {activation}});
     ops::Tensors leaves = parameters.trainable_under("");
     for (const at::Tensor& weight : leaves) weight.detach().normal_(0, 0.1);
@@ -47,6 +47,28 @@ TEST_P(FusedProducts, AGatedFeedForwardEqualsTheReferenceWithAndWithoutAdapters)
     for (size_t i = 0; i < actual.size(); ++i) EXPECT_TRUE(close(actual[i], expected[i], 1e-2)) << rank << " " << i;
     const at::NoGradGuard no_gradients;
     EXPECT_TRUE(output(pass).equal(y));
+  }
+}
+
+TEST_P(FusedProducts, AGatedProductInFp8EqualsItsStepsWithAndWithoutALimit) {
+  constexpr ops::Backend kCuda = ops::Backend::cuda;
+  const auto in_fp8 = [&](int64_t count) {
+    const at::Tensor values = at::randn({count, 272}, device).to(at::kBFloat16) / 4;
+    return ops::operand(values, ops::Gating::none, {.rows = true, .range = {{}, at::zeros({}, device)}}, kCuda);
+  };
+  const auto widened = [](const ops::Operand& x) { return x.rows.to(at::kFloat) * x.scale; };
+  const ops::Operand x = in_fp8(rows / 16 * 16);
+  const ops::Operand matrix = in_fp8(1120);
+  for (const double limit : {0.0, 2.0}) {
+    const auto forms = [&] {
+      return ops::Forms{true, true, false, {at::full({}, limit, device), at::zeros({}, device)}};
+    };
+    const ops::Forms own = forms();
+    const auto [y, activation] = ops::gated_fp8_product(x, matrix, ops::Gating::swiglu, own);
+    EXPECT_TRUE(close(y, widened(x).mm(widened(matrix).t()), 5e-3));
+    EXPECT_TRUE(close(activation.wide, ops::gated(y, ops::Gating::swiglu, kCuda), 1e-3));
+    EXPECT_EQ(own.range.amax.item<float>(), activation.wide.abs().max().item<float>());
+    EXPECT_TRUE(widened(activation).equal(widened(ops::operand(activation.wide, ops::Gating::none, forms(), kCuda))));
   }
 }
 

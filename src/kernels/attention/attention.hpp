@@ -79,7 +79,14 @@ struct Attention {
   int decode_parts = 1;
   float* decode_partial = nullptr;
   Chain chain = Chain::none;
+  int32_t* drawn_runs = nullptr;  ///< For a forward pass that draws_runs(): a zero, which it uses up.
 };
+
+/// Whether the thread blocks of this GPU's kernels share the work out as they go.
+bool draws_runs(const Attention& attention);
+
+/// Whether full attention with so many keys, over all heads, is faster here than on cuDNN.
+bool outruns_cudnn(int key_size, int64_t keys);
 
 /// Writes `out`, `lse` and, with a gate, mixed (+)= gate * out.
 void attention_forward(const Attention& attention, uint16_t* mixed, Stream stream);
@@ -127,10 +134,19 @@ struct AttentionGradients {
   int parts = 1;
   int part_tokens = 0;
   float* partial = nullptr;
+  float* dq_sums = nullptr;  ///< Room for [summed_query_tiles(), kQueryTileRows, key_size].
+  int32_t* turns = nullptr;  ///< Zeros, one more than those tiles.
 };
 
-/// These two take no Selection; see selection.hpp.
-void attention_backward_queries(const Attention& attention, const AttentionGradients& gradients, Stream stream);
-void attention_backward_keys(const Attention& attention, const AttentionGradients& gradients, Stream stream);
+inline constexpr int kQueryTileRows = 64;
+
+/// Several parts must each have a multiple of this.
+constexpr int query_tile_tokens(int group) { return kQueryTileRows / group; }
+
+/// 0 if this GPU sums dq in registers.
+int64_t summed_query_tiles(const Attention& attention);
+
+/// It takes no Selection; see selection.hpp.
+void attention_backward(const Attention& attention, const AttentionGradients& gradients, Stream stream);
 
 }  // namespace keel::kernels

@@ -2,6 +2,7 @@
 
 #include "kernels/attention/hopper_pipeline.cuh"
 #include "kernels/attention/key_tiles.cuh"
+#include "kernels/attention/key_walk.cuh"
 
 namespace keel::kernels {
 namespace {
@@ -94,12 +95,17 @@ sum_parts_kernel(Attention a, AttentionGradients g) {
 
 }  // namespace
 
-void attention_backward_keys(const Attention& a, const AttentionGradients& g, Stream stream) {
+int64_t summed_query_tiles(const Attention& a) {
+  return hopper::takes(a) ? piece_count(a.layout, query_tile_tokens(a.group)) * a.kv_heads : 0;
+}
+
+void attention_backward(const Attention& a, const AttentionGradients& g, Stream stream) {
   with_heads<256>(a, [&](auto heads) {
     using S = KeyShape<decltype(heads)>;
     if (hopper::takes(a)) {
-      hopper::attention_backward_keys(a, g, stream);
+      hopper::attention_backward(a, g, stream);
     } else {
+      attention_backward_queries(a, g, stream);
       const int slots = key_slots(a, 64);
       const Grid grid{int64_t{slots} * a.kv_heads * g.parts, 128, S::kSharedBytes};
       const auto run = [&](auto kernel) { launch("attention_backward_keys", kernel, grid, stream, a, g, slots); };

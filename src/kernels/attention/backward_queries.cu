@@ -1,7 +1,6 @@
 // The gradient of the queries, along the same KeyWalk as the forward pass. Computing it apart from the keys'
-// gradients repeats two products, and needs no atomics.
+// gradients repeats two products, and needs no sums in global memory.
 
-#include "kernels/attention/hopper_pipeline.cuh"
 #include "kernels/attention/key_walk.cuh"
 
 namespace keel::kernels {
@@ -44,7 +43,6 @@ backward_queries_kernel(Attention a, AttentionGradients g) {
 }  // namespace
 
 void attention_backward_queries(const Attention& attention, const AttentionGradients& gradients, Stream stream) {
-  if (hopper::takes(attention)) return hopper::attention_backward_queries(attention, gradients, stream);
   with_heads<256>(attention, [&](auto heads) {
     using H = decltype(heads);
     using S = WalkShape<H, 4, 1, H::kBackwardTile, H::kKeySize + H::kValueSize>;

@@ -41,6 +41,13 @@ void launch_forward(const Attention& a, uint16_t* mixed, Stream stream) {
 
 }  // namespace
 
+// Hopper's backward pass divides the work by keys alone, and needs about two pieces of 128 for each multiprocessor.
+bool outruns_cudnn(int key_size, int64_t keys) {
+  return hopper::takes_heads(key_size) && keys >= int64_t{240} * device_info().multiprocessors;
+}
+
+bool draws_runs(const Attention& attention) { return hopper::takes(attention); }
+
 void attention_forward(const Attention& attention, uint16_t* mixed, Stream stream) {
   if (hopper::takes(attention)) return hopper::attention_forward(attention, mixed, stream);
   with_heads<256>(attention, [&](auto heads) {

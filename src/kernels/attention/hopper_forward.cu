@@ -4,13 +4,13 @@ namespace keel::kernels::hopper {
 namespace {
 
 template <typename T>
-KEEL_DEVICE void compute_outputs(const Attention& a, KeyWalk<T, false>& walk, uint16_t* mixed) {
-  using Walk = KeyWalk<T, false>;
+KEEL_DEVICE void compute_outputs(const Attention& a, KeyWalk<T>& walk, uint16_t* mixed) {
+  using Walk = KeyWalk<T>;
   using Keys = typename Walk::Keys;
   constexpr Element kE = T::kElement;
   for (Run run = walk.next_run(); run.tokens.count > 0; run = walk.next_run()) {
     typename Walk::Fragments q;
-    Walk::read_queries(q, 0);
+    Walk::read_queries(q);
     OnlineSoftmax<1> softmax(a.scale);
     float out[1][T::kSize / 8][4] = {};
     float scores[1][8][4];
@@ -39,10 +39,10 @@ template <typename T>
 KEEL_KERNEL(T::kThreads, 1)
 hopper_forward_kernel(Attention a, KEEL_GRID_CONSTANT TensorMaps maps, uint16_t* mixed, int runs) {
   if constexpr (kHopper) {
-    KeyWalk<T, false> walk(a);
+    KeyWalk<T> walk(a);
     specialize_warps<T>(
         [&](int warp) {
-          if (warp == 0) walk.produce(maps, nullptr, runs);
+          if (warp == 0) walk.produce(maps, runs);
         },
         [&](int) { compute_outputs(a, walk, mixed); });
   }
@@ -53,7 +53,7 @@ hopper_forward_kernel(Attention a, KEEL_GRID_CONSTANT TensorMaps maps, uint16_t*
 void attention_forward(const Attention& a, uint16_t* mixed, Stream stream) {
   with_warpgroups<3>(a, [&](auto warpgroups) {
     using T = decltype(warpgroups);
-    using Walk = KeyWalk<T, false>;
+    using Walk = KeyWalk<T>;
     launch("attention_forward", hopper_forward_kernel<T>, Walk::grid(a), stream, a, map_tensors(a, {}, T::kRows, 64),
            mixed, Walk::runs(a));
   });

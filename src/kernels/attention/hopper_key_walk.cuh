@@ -1,8 +1,8 @@
 #pragma once
 
-// Hopper's query-major main loop, for the forward pass and for dQ. The kernel is persistent: one block per SM takes run
-// after run of tokens, so the next run loads during this one's epilogue. The queries stay in registers. A tile's
-// softmax overlaps the second matrix product of the tile before it.
+// Hopper's query-major main loop, for the forward pass. The kernel is persistent: one block per SM draws run after run
+// of tokens, so the next run loads during this one's epilogue. The queries stay in registers. A tile's softmax overlaps
+// the second matrix product of the tile before it.
 
 #include <algorithm>
 
@@ -18,7 +18,7 @@ struct Run {
   int greatest_last_key;
 };
 
-template <typename T, bool Backward>
+template <typename T>
 class KeyWalk {
  public:
   using Queries = Panels<T::kRows, T::kSize>;
@@ -26,11 +26,9 @@ class KeyWalk {
   using Fragments = uint32_t[T::kSize / 16][4];
   using Stages = Pipeline<T::kSize == 64 ? 8 : 4>;
 
-  static constexpr int kQueryTiles = Backward ? 2 : 1;
-  static constexpr int kScratch = kQueryTiles * Queries::kBytes;
+  static constexpr int kScratch = Queries::kBytes;
   static constexpr int kStages = kScratch + Queries::kBytes;
-  static constexpr int kStatistics = kStages + Stages::kBytes / 16 * 2 * Keys::kBytes;
-  static constexpr int kRun = kStatistics + 8 * T::kRows;
+  static constexpr int kRun = kStages + Stages::kBytes / 16 * 2 * Keys::kBytes;
   static constexpr int kBarriers = kRun + sizeof(Run);
   static constexpr int kSharedBytes = kBarriers + Pipeline<1>::kBytes + Stages::kBytes;
   static_assert(kSharedBytes <= kMaxSharedBytes);
@@ -49,24 +47,18 @@ class KeyWalk {
   }
 
   /// The producer's whole job.
-  KEEL_DEVICE void produce(const TensorMaps& maps, const float* statistics, int run_count) {
+  KEEL_DEVICE void produce(const TensorMaps& maps, int run_count) {
     const int size = T::kRows / a_.group;
-    for (int number = block_index(); number < run_count; number += block_count()) {
+    const auto draw = [&] { return block_count() + shuffle(lane_index() == 0 ? atomic_add(*a_.drawn_runs, 1) : 0, 0); };
+    for (int number = block_index(); number < run_count; number = draw()) {
       const TokenRun tokens = find_tokens(a_, size, number, run_count);
       if (tokens.count <= 0) continue;
       const int least = last_key(a_.band, tokens.position);
       const Run run{tokens, max(least - a_.band.window + 1, 0), least,
                     last_key(a_.band, tokens.position + tokens.count - 1)};
       announce(run);
-      for (int row = lane_index(); Backward && row < T::kRows; row += 32) {
-        shared<float2>(kStatistics + 8 * row) =
-            reinterpret_cast<const float2*>(statistics)[RunRows(a_, tokens).number(row)];
-      }
-      query_pipe().fill(runs_++, kQueryTiles * 2 * T::kSize * size * a_.group, [&](int barrier) {
-        KEEL_UNROLLED (int i = 0; i < kQueryTiles; ++i) {
-          Queries{i * Queries::kBytes}.load(i == 0 ? maps.q : maps.d_out, tokens.start, tokens.kv_head * a_.group,
-                                            barrier);
-        }
+      query_pipe().fill(runs_++, 2 * T::kSize * size * a_.group, [&](int barrier) {
+        Queries{0}.load(maps.q, tokens.start, tokens.kv_head * a_.group, barrier);
       });
       int key = run.first_key;
       do {
@@ -88,11 +80,10 @@ class KeyWalk {
     return shared<Run>(kRun);
   }
 
-  /// Tile 0 is q, and tile 1 is d_out.
-  static KEEL_DEVICE void read_queries(Fragments& fragments, int tile) {
+  static KEEL_DEVICE void read_queries(Fragments& fragments) {
     KEEL_UNROLLED (int k = 0; k < T::kSize / 16; ++k) {
-      ldmatrix<false>(fragments[k], Queries{tile * Queries::kBytes}.at(16 * warp_index() + (lane_index() & 15),
-                                                                       2 * k + (lane_index() >> 4)));
+      ldmatrix<false>(fragments[k],
+                      Queries{0}.at(16 * warp_index() + (lane_index() & 15), 2 * k + (lane_index() >> 4)));
     }
   }
 

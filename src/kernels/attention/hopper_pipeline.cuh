@@ -8,15 +8,14 @@
 
 namespace keel::kernels::hopper {
 
-/// Whether the kernels below take this problem on this GPU.
+// Whether the kernels below take this on this GPU.
+inline bool takes_heads(int size) { return (size == 64 || size == 128) && device_info().hopper; }
 inline bool takes(const Attention& a) {
-  return (a.key_size == 64 || a.key_size == 128) && a.selection.blocks == nullptr && a.layout.longest >= 64 &&
-         device_info().hopper;
+  return a.selection.blocks == nullptr && a.layout.longest >= 64 && takes_heads(a.key_size);
 }
 
 void attention_forward(const Attention& a, uint16_t* mixed, Stream stream);
-void attention_backward_queries(const Attention& a, const AttentionGradients& g, Stream stream);
-void attention_backward_keys(const Attention& a, const AttentionGradients& g, Stream stream);
+void attention_backward(const Attention& a, const AttentionGradients& g, Stream stream);
 
 /// `Consumers` warpgroups compute, on 64 rows each.
 template <Element E, int Size, int Consumers>
@@ -41,16 +40,16 @@ void with_warpgroups(const Attention& a, const Action& action) {
 }
 
 /// Runs `produce(warp)` in the last warpgroup and `consume(warpgroup)` in the others.
-template <typename T, typename Produce, typename Consume>
+template <typename T, int ProducerRegisters = T::kConsumers == 2 ? 24 : 32, typename Produce, typename Consume>
 KEEL_DEVICE void specialize_warps(const Produce& produce, const Consume& consume) {
   fence_proxy_async();
   sync_block();
   const int warp = shuffle(warp_index(), 0);  // Tells the compiler that a warp does not diverge here.
   if (warp >= T::kWarps) {
-    dealloc_registers<T::kConsumers == 2 ? 24 : 32>();
+    dealloc_registers<ProducerRegisters>();
     produce(warp - T::kWarps);
   } else {
-    alloc_registers<T::kConsumers == 2 ? 240 : 160>();
+    alloc_registers<(512 - ProducerRegisters) / T::kConsumers / 8 * 8>();
     consume(warp / 4);
   }
 }

@@ -116,13 +116,17 @@ template <Element E, KeyGradients Which = KeyGradients::both, int KeyPieces, int
 KEEL_DEVICE void write_key_gradients(const Attention& a, const AttentionGradients& g, const KeyTile& keys, int part,
                                      const float (&dk)[1][KeyPieces][4], const float (&dv)[1][ValuePieces][4]) {
   const auto write = [&](const auto& sums, float factor, uint16_t* gradient, int size, int first_column) {
-    for_key_pairs(a, keys, sums, factor, [&](int64_t head, int column, float2 pair) {
-      if (g.parts == 1) {
-        *reinterpret_cast<uint32_t*>(gradient + head * size + column) = pack<E>(pair.x, pair.y);
-      } else {
-        const int64_t row = static_cast<int64_t>(part) * a.key_rows * a.kv_heads + head;
-        *reinterpret_cast<float2*>(g.partial + row * 8 * (KeyPieces + ValuePieces) + first_column + column) = pair;
+    if (g.parts == 1) {
+      KEEL_UNROLLED (int r = 0; r < 2; ++r) {
+        const int key = held_row<4>(r);
+        const int64_t head = static_cast<int64_t>(keys.row(key)) * a.kv_heads + keys.kv_head;
+        write_row<E>(gradient + head * size, key < keys.count, sums[0], r, factor);
       }
+      return;
+    }
+    for_key_pairs(a, keys, sums, factor, [&](int64_t head, int column, float2 pair) {
+      const int64_t row = static_cast<int64_t>(part) * a.key_rows * a.kv_heads + head;
+      *reinterpret_cast<float2*>(g.partial + row * 8 * (KeyPieces + ValuePieces) + first_column + column) = pair;
     });
   };
   if constexpr (Which != KeyGradients::values) write(dk, a.scale, g.dk, 8 * KeyPieces, 0);

@@ -169,4 +169,6 @@ class KeyWalk {
   int last_key_[2 * S::kPieces];
 };
 
+void attention_backward_queries(const Attention& attention, const AttentionGradients& gradients, Stream stream);
+
 }  // namespace keel::kernels

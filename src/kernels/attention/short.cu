@@ -62,10 +62,10 @@ short_attention_kernel(ShortAttention a) {
   }
 
   float sums[1][kSize / 8][4] = {};
-  const auto write = [&](uint16_t* result, int count, int first_row) {
+  const auto write = [&](const Rows& result, int count, int first_row) {
     write_rows<kE, 4>(sums, scratch, [&](int row, int column, const uint4& bits) {
-      const int64_t number = (int64_t{sequence} * count + row - first_row) * a.heads + head;
-      if (row - first_row < count) *reinterpret_cast<uint4*>(result + number * kSize + column) = bits;
+      uint16_t* start = result.data + (int64_t{sequence} * count + row - first_row) * result.stride;
+      if (row - first_row < count) *reinterpret_cast<uint4*>(start + (head * kSize + column)) = bits;
     });
     sync_warp();
   };

@@ -20,11 +20,8 @@ struct ShortAttention {
   int window = 0;  ///< Above 0, query t sees only so many keys up to key t.
   Rows q, k, v;
   const bool* key_mask = nullptr;  ///< [batch, keys]: which are seen. Optional.
-  uint16_t* out = nullptr;         ///< Contiguous, as are the gradients.
-  Rows d_out;
-  uint16_t* dq = nullptr;
-  uint16_t* dk = nullptr;
-  uint16_t* dv = nullptr;
+  Rows out;
+  Rows d_out, dq, dk, dv;
 };
 
 void short_attention(const ShortAttention& problem, Stream stream);

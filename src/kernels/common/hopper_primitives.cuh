@@ -94,6 +94,13 @@ KEEL_DEVICE void product_wgmma(float (*c)[4], uint64_t a, uint64_t b, bool add) 
   }
 #undef KEEL_PRODUCT
 }
+
+/// The same in E4M3, where those bytes are 32 terms. The tensor cores' sums have fewer bits than fp32.
+KEEL_DEVICE void fp8_wgmma(float (*c)[4], uint64_t a, uint64_t b, bool add) {
+  asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, %66, 0;\nwgmma.mma_async.sync.aligned.m64n128k32.f32.e4m3.e4m3"
+               " {" KEEL_FIRST_64 "}, %64, %65, add, 1, 1;\n}"
+               : KEEL_SUMS_32(0), KEEL_SUMS_32(8) : "l"(a), "l"(b), "r"(int{add}));
+}
 // clang-format on
 
 #undef KEEL_SUMS_4
@@ -103,6 +110,13 @@ KEEL_DEVICE void product_wgmma(float (*c)[4], uint64_t a, uint64_t b, bool add) 
 #undef KEEL_FIRST_32
 #undef KEEL_FIRST_64
 #undef KEEL_WGMMA
+
+/// The reverse of ldmatrix().
+KEEL_DEVICE void stmatrix(int offset, const uint32_t (&in)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(offset)),
+               "r"(in[0]), "r"(in[1]), "r"(in[2]), "r"(in[3])
+               : "memory");
+}
 
 /// Moves registers between the warpgroups of a block; `Count` is the new number per thread.
 template <int Count>
@@ -160,7 +174,7 @@ inline TensorMap make_tensor_map(const Rows& source, int rows, int heads, int si
   }();
   const auto wide = [](int64_t value) { return static_cast<cuuint64_t>(value); };
   const cuuint64_t sizes[] = {wide(size), wide(heads), wide(rows)};
-  const cuuint64_t strides[] = {wide(2 * size), wide(2 * source.stride)};
+  const cuuint64_t strides[] = {wide((2 * size + 15) / 16 * 16), wide(2 * source.stride)};
   const cuuint32_t box[] = {64, static_cast<cuuint32_t>(box_heads), static_cast<cuuint32_t>(box_rows)};
   const cuuint32_t steps[] = {1, 1, 1};
   TensorMap map;
@@ -180,6 +194,39 @@ KEEL_DEVICE void tma_load(int offset, const TensorMap& map, int row, int head, i
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];" ::
           "r"(shared_address(offset)),
       "l"(&map), "r"(column), "r"(head), "r"(row), "r"(shared_address(barrier))
+      : "memory");
+}
+
+/// Copies or adds floats from shared to global memory. When it returns they have been read, but may not have arrived.
+KEEL_DEVICE void send_floats(float* target, int offset, int bytes, bool adds) {
+  asm volatile("fence.proxy.async.global;" ::: "memory");
+  if (adds) {
+    asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(target),
+                 "r"(shared_address(offset)), "r"(bytes)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(target),
+                 "r"(shared_address(offset)), "r"(bytes)
+                 : "memory");
+  }
+  asm volatile("cp.async.bulk.commit_group;\ncp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
+/// Whoever finds that value with await_value() also finds all that this thread has sent.
+KEEL_DEVICE void set_when_sent(int& word, int value) {
+  asm volatile(
+      "cp.async.bulk.wait_group 0;\nfence.proxy.async.global;\nst.release.gpu.global.s32 [%0], %1;" ::"l"(&word),
+      "r"(value)
+      : "memory");
+}
+
+KEEL_DEVICE void await_value(const int& word, int value) {
+  asm volatile(
+      "{\n.reg .pred differs;\n.reg .s32 found;\nagain:\n"
+      "ld.acquire.gpu.global.s32 found, [%0];\n"
+      "setp.ne.s32 differs, found, %1;\n"
+      "@differs bra again;\n}" ::"l"(&word),
+      "r"(value)
       : "memory");
 }
 

@@ -22,9 +22,9 @@ struct Panels {
     return moved(wgmma_descriptor(start, 1024, kPanelBytes), column / 64 * kPanelBytes + 128 * row + 2 * (column % 64));
   }
 
-  KEEL_DEVICE void load(const TensorMap& map, int row, int head, int barrier) const {
+  KEEL_DEVICE void load(const TensorMap& map, int row, int head, int barrier, int first_column = 0) const {
     KEEL_UNROLLED (int column = 0; column < Width; column += 64)
-      tma_load(at(0, column / 8), map, row, head, column, barrier);
+      tma_load(at(0, column / 8), map, row, head, first_column + column, barrier);
   }
 };
 
@@ -41,9 +41,9 @@ struct Pipeline {
   static KEEL_DEVICE int slot(unsigned use) { return static_cast<int>(use % Depth); }
   [[nodiscard]] KEEL_DEVICE int filled(unsigned use) const { return start + 16 * slot(use); }
 
-  KEEL_DEVICE void init(int consumer_warps) const {
+  KEEL_DEVICE void init(int consumer_warps, int producer_warps = 1) const {
     for (int use = 0; use < Depth; ++use) {
-      mbarrier_init(filled(use), kLanes);
+      mbarrier_init(filled(use), kLanes * producer_warps);
       mbarrier_init(filled(use) + 8, kLanes * consumer_warps);
     }
   }
@@ -58,6 +58,12 @@ struct Pipeline {
     if (lane_index() != 0) return EveryLane ? mbarrier_arrive(filled(use)) : void();
     mbarrier_expect(filled(use), bytes);
     load(filled(use));
+  }
+
+  /// In place of fill(), by each warp that has written a part.
+  KEEL_DEVICE void publish(unsigned use) const {
+    sync_warp();
+    if (lane_index() < kLanes) mbarrier_arrive(filled(use));
   }
 
   KEEL_DEVICE void release(unsigned use) const {

@@ -4,7 +4,7 @@
 #include <string>
 
 // keel's CUDA kernels sit behind plain functions that take pointers, sizes and a stream. None of them synchronises,
-// allocates or uses floating-point atomics, so all can be captured in a graph and all give the same bits on every run.
+// allocates or adds floats in an open order, so all can be captured in a graph and all give the same bits on every run.
 // A launch that fails throws DeviceError with the kernel's name. The `ops` layer checks the arguments.
 namespace keel::kernels {
 

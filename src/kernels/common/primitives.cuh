@@ -49,6 +49,7 @@ KEEL_DEVICE uint32_t byte_permute(uint32_t low, uint32_t high, uint32_t places) 
 }
 KEEL_DEVICE int popcount(uint32_t bits) { return __popc(bits); }
 KEEL_DEVICE int lowest_bit(uint32_t bits) { return __ffs(bits) - 1; }
+KEEL_DEVICE int atomic_add(int& word, int value) { return atomicAdd(&word, value); }
 KEEL_DEVICE void atomic_or(uint32_t& word, uint32_t bits) { atomicOr(&word, bits); }
 /// For values that are not negative, whose bits have the same order.
 KEEL_DEVICE void atomic_max(float& word, float value) {

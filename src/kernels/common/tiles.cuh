@@ -83,6 +83,26 @@ KEEL_DEVICE void store_tile(Tile<Width> tile, const float (&values)[M][Width / 8
   }
 }
 
+/// Rounds the lane's r-th row of an accumulator, times `factor`, into the `row` if that `exists`. The row's four lanes
+/// swap their pairs first, so that each stores runs of eight values.
+template <Element E, int N>
+KEEL_DEVICE void write_row(uint16_t* row, bool exists, const float (&values)[N][4], int r, float factor) {
+  KEEL_UNROLLED (int n = 0; n < N; n += 4) {
+    uint32_t pairs[4];
+    KEEL_UNROLLED (int i = 0; i < 4; ++i)
+      pairs[i] = pack<E>(values[n + i][2 * r] * factor, values[n + i][2 * r + 1] * factor);
+    KEEL_UNROLLED (int bit = 1; bit < 4; bit *= 2) {
+      const bool is_upper = (lane_index() & bit) != 0;
+      KEEL_UNROLLED (int low = 0; low < 4 - bit; low += 3 - bit) {
+        const uint32_t other = shuffle_xor(is_upper ? pairs[low] : pairs[low + bit], bit);
+        pairs[low] = is_upper ? other : pairs[low];
+        pairs[low + bit] = is_upper ? pairs[low + bit] : other;
+      }
+    }
+    if (exists) reinterpret_cast<uint4*>(row)[n + (lane_index() & 3)] = {pairs[0], pairs[1], pairs[2], pairs[3]};
+  }
+}
+
 /// Hands an accumulator to `write(row, column, bits)` in runs of eight values, so that stores fill cache lines. Each
 /// warp passes its own rows through `scratch`, which nothing may still be reading.
 template <Element E, int Warps, int M, int Width, typename Write>

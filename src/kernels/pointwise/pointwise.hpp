@@ -124,7 +124,8 @@ struct Quantize {
   const uint16_t* d_out = nullptr;
   Fp8Target target;
   Fp8Target again;
-  bool is_measured = false;  ///< The target's `amax` is known.
+  bool is_measured = false;         ///< The target's `amax` is known.
+  bool is_done_if_limited = false;  ///< With a limit, only the scale is still to be written.
 };
 
 void quantize(const Quantize& problem, Stream stream);
@@ -171,6 +172,8 @@ struct CacheWrite {
 
 /// `output` is [rows, heads, size].
 void rope_forward(const Rope& rope, uint16_t* output, const CacheWrite& cache, Stream stream);
+/// As many as the GPU runs at once.
+int most_rope_parts();
 void rope_backward(const Rope& rope, const RopeGradients& gradients, Stream stream);
 
 /// Rows of `width` logits, of which the first `vocabulary` count. `lse`, if set, gets the logarithm of each
@@ -222,8 +225,24 @@ struct CachedMeans {
 
 void cached_means(const CachedMeans& problem, Stream stream);
 
-/// sums[column] = the sum of that column of `parts` [count, width].
-void sum_parts(const float* parts, int count, int width, float* sums, Stream stream);
+inline constexpr int kMaxPartSums = 64;
+
+/// Each `result` [width] gets the sum of the rows of its parts [count, width]. Sums of width 0 are passed over.
+struct PartSums {
+  struct Sum {
+    const float* parts = nullptr;
+    const uint16_t* narrow_parts = nullptr;  ///< If there are no others.
+    float* result = nullptr;
+    int count = 0;
+    int width = 0;
+    bool adds = false;
+  };
+
+  Element element = Element::bf16;
+  Sum sums[kMaxPartSums];
+};
+
+void sum_parts(const PartSums& problem, Stream stream);
 
 inline constexpr int kMaxAdamWTensors = 64;
 

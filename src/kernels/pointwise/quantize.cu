@@ -1,8 +1,8 @@
-// A thread takes 8 columns of 16 rows, or of 8 if it has three results, and a warp 64 columns. So both layouts are
-// written in whole sectors, without shared memory.
+// A thread takes 8 columns of 8 rows, and a warp 64 columns of 32. So both layouts are written in whole sectors,
+// without shared memory.
 
+#include "kernels/pointwise/fp8.cuh"
 #include "kernels/pointwise/gate_function.cuh"
-#include "kernels/pointwise/pointwise.hpp"
 
 namespace keel::kernels {
 namespace {
@@ -38,21 +38,8 @@ KEEL_DEVICE void fetch_inputs(const Quantize& p, int64_t row, int64_t column, ui
   if constexpr (What == Of::gated_gradient) bits[2] = load_bits(p.d_out + row * p.width + column);
 }
 
-KEEL_DEVICE float largest_magnitude(float largest, const Vec8& x) {
-  KEEL_UNROLLED (const float value : x.at) largest = fmaxf(largest, fabsf(value));
-  return largest;
-}
-
-KEEL_DEVICE void note_amax(const Fp8Target& target, float largest) {
-  largest = lanes_max<32>(largest);
-  if (lane_index() == 0 && largest > *target.amax) atomic_max(*target.amax, largest);
-}
-
-KEEL_DEVICE bool has_limit(const Fp8Target& target) { return target.limit != nullptr && *target.limit > 0; }
-
 KEEL_DEVICE float factor_of(const Fp8Target& target, bool e5m2) {
-  const float factor =
-      (e5m2 ? kLargestE5m2 : kLargestE4m3) / fmaxf(has_limit(target) ? *target.limit : *target.amax, kLeastFp8Limit);
+  const float factor = fp8_factor(has_limit(target) ? *target.limit : *target.amax, e5m2);
   if (block_index() == 0 && thread_index() == 0) *target.scale = 1 / factor;
   return factor;
 }
@@ -79,65 +66,50 @@ KEEL_DEVICE uint32_t column_of(const uint2 (&rows)[4], int column) {
   return byte_permute(byte_permute(word(0), word(1), pair), byte_permute(word(2), word(3), pair), 0x5410);
 }
 
-template <bool E5m2>
-KEEL_DEVICE uint2 to_fp8(Vec8 x, float factor) {
-  float (&v)[8] = x.at;
-  KEEL_UNROLLED (float& value : v) value = value * factor + value * 0;  // Infinity becomes NaN, not the largest value.
-  return {pack_fp8<E5m2>(v[0], v[1], v[2], v[3]), pack_fp8<E5m2>(v[4], v[5], v[6], v[7])};
-}
-
 template <Of What>
 struct QuantizeShape {
   static constexpr bool kE5m2 = What == Of::gradient || What == Of::gated_gradient;
   static constexpr int kResults = What == Of::gated_gradient ? 3 : 1;
-  static constexpr int kRows = kResults == 3 ? 8 : 16;
-  /// A block's warps lie side by side, or if a warp writes only one sector of a column, below each other.
-  static constexpr int kWarpsDown = kResults == 3 ? kQuantizeWarps : 1;
-  static constexpr int kTileRows = 4 * kRows * kWarpsDown;
+  static constexpr int kRows = 8;
+  static constexpr int kTileRows = 4 * kRows * kQuantizeWarps;  ///< A block's warps lie below each other.
 };
 
 template <Of What>
-KEEL_KERNEL(32 * kQuantizeWarps, What == Of::gated_gradient ? 3 : 4)
+KEEL_KERNEL(32 * kQuantizeWarps, What == Of::gated_gradient ? 4 : 6)
 quantize_kernel(Quantize p, GateFunction function) {
   using S = QuantizeShape<What>;
   const int across = (p.width + 63) / 64;
-  const int tile = (block_index() * kQuantizeWarps + warp_index()) / S::kWarpsDown;
-  const int64_t row = int64_t{S::kTileRows} * (tile / across) +
-                      int64_t{S::kRows} * (4 * (warp_index() % S::kWarpsDown) + lane_index() / 8);
+  const int tile = block_index();
+  const int64_t row =
+      int64_t{S::kTileRows} * (tile / across) + int64_t{S::kRows} * (4 * warp_index() + lane_index() / 8);
   const int column = 64 * (tile % across) + 8 * (lane_index() % 8);
   const float factor = factor_of(p.target, S::kE5m2);
+  if (p.is_done_if_limited && has_limit(p.target)) return;
   const float factor_again = p.again.columns != nullptr ? factor_of(p.again, false) : 0;
   const auto target_of = [&](int index) -> const Fp8Target& { return index == 2 ? p.again : p.target; };
 
   float largest = 0;
   if (row < p.rows && column < p.width) {
     uint2 bytes[S::kResults][S::kRows / 4][4] = {};
-    KEEL_UNROLLED (int part = 0; part < S::kRows / 4; ++part) {
-      uint4 bits[4][3];
-      KEEL_UNROLLED (int i = 0; i < 4; ++i) fetch_inputs<What>(p, row + int64_t{4} * part + i, column, bits[i]);
-      KEEL_UNROLLED (int i = 0; i < 4; ++i) {
-        form<What>(p, function, bits[i], [&](int index, const Vec8& x) {
-          const Fp8Target& target = target_of(index);
-          const int halves = S::kResults == 3 && index < 2 ? 2 : 1;
-          const int64_t at = ((row + int64_t{4} * part + i) * halves + index % 2) * p.width + column;
-          if (index < 2) largest = largest_magnitude(largest, x);
-          const uint2 own = bytes[index][part][i] =
-              index < 2 ? to_fp8<S::kE5m2>(x, factor) : to_fp8<false>(x, factor_again);
-          if (target.rows != nullptr) *reinterpret_cast<uint2*>(target.rows + at) = own;
-          if (What >= Of::gated && target.wide != nullptr) store<kWide>(target.wide + at, x);
-        });
-      }
+    uint4 bits[S::kRows][3];
+    KEEL_UNROLLED (int i = 0; i < S::kRows; ++i) fetch_inputs<What>(p, row + i, column, bits[i]);
+    KEEL_UNROLLED (int i = 0; i < S::kRows; ++i) {
+      form<What>(p, function, bits[i], [&](int index, const Vec8& x) {
+        const Fp8Target& target = target_of(index);
+        const int halves = S::kResults == 3 && index < 2 ? 2 : 1;
+        const int64_t at = ((row + i) * halves + index % 2) * p.width + column;
+        if (index < 2) largest = largest_magnitude(largest, x);
+        const uint2 own = bytes[index][i / 4][i % 4] =
+            index < 2 ? to_fp8<S::kE5m2>(x, factor) : to_fp8<false>(x, factor_again);
+        if (target.rows != nullptr) *reinterpret_cast<uint2*>(target.rows + at) = own;
+        if (What >= Of::gated && target.wide != nullptr) store<kWide>(target.wide + at, x);
+      });
     }
     KEEL_UNROLLED (int index = 0; index < S::kResults; ++index) {
       if (target_of(index).columns == nullptr) continue;
       KEEL_UNROLLED (int c = 0; c < 8; ++c) {
         uint8_t* down = target_of(index).columns + (index % 2 * p.width + column + c) * p.rows + row;
-        const auto word = [&](int part) { return column_of(bytes[index][part], c); };
-        if constexpr (S::kRows == 16) {
-          *reinterpret_cast<uint4*>(down) = {word(0), word(1), word(2), word(3)};
-        } else {
-          *reinterpret_cast<uint2*>(down) = {word(0), word(1)};
-        }
+        *reinterpret_cast<uint2*>(down) = {column_of(bytes[index][0], c), column_of(bytes[index][1], c)};
       }
     }
   }
@@ -150,9 +122,8 @@ void launch_quantize(const Quantize& p, Stream stream) {
   const GateFunction function(p.gelu);
   const Grid measuring{std::min<int64_t>(divide_up(p.rows * p.width, 8 * 256), kMeasuringBlocks), 256, 0};
   if (!p.is_measured) launch("amax", amax_kernel<What>, measuring, stream, p, function);
-  const int64_t warps = divide_up(p.rows, S::kTileRows) * divide_up(p.width, 64) * S::kWarpsDown;
-  launch("quantize", quantize_kernel<What>, {divide_up(warps, kQuantizeWarps), 32 * kQuantizeWarps, 0}, stream, p,
-         function);
+  const int64_t tiles = divide_up(p.rows, S::kTileRows) * divide_up(p.width, 64);
+  launch("quantize", quantize_kernel<What>, {tiles, 32 * kQuantizeWarps, 0}, stream, p, function);
 }
 
 }  // namespace

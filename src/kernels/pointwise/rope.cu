@@ -125,6 +125,9 @@ rope_backward_kernel(Rope p, RopeGradients g) {
     if (row + rows_at_once < p.rows) {
       part.prefetch_head(d_heads, own_head, rows_at_once);
       if (p.norms[0] != nullptr) part.prefetch_head(p.projection, part.head, rows_at_once);
+      const int64_t next = row + rows_at_once;
+      if (value_column < g.value_width) prefetch(g.d_values.data + next * g.d_values.stride + value_column);
+      if (value_column < p.size) prefetch(p.angles + next * p.size + value_column);
     }
     // All loads are under way before any is used.
     const uint16_t* d_values = g.d_values.data + part.row * g.d_values.stride;
@@ -174,6 +177,8 @@ void rope_forward(const Rope& rope, uint16_t* output, const CacheWrite& cache, S
     launch("rope", rope_kernel<decltype(element)::value>, grid, stream, rope, output, cache);
   });
 }
+
+int most_rope_parts() { return 2 * device_info().multiprocessors; }
 
 void rope_backward(const Rope& rope, const RopeGradients& gradients, Stream stream) {
   with_element(rope.element, [&](auto element) {

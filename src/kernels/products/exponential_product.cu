@@ -11,6 +11,7 @@ constexpr float kLargestPart = 0x1p60F;
 
 struct ExponentialEpilogue {
   static constexpr Element kElement = kRanged;
+  static constexpr bool kFp8 = false;
   static constexpr bool kBackward = false;
   static constexpr bool kPairsHalves = false;
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "kernels/common/launch.hpp"
+#include "kernels/pointwise/pointwise.hpp"
 
 // Matrix products on Hopper, with the memory-bound step that follows them as an epilogue. The product is rounded to 16
 // bits first, so the result is that of the separate steps.
@@ -23,17 +23,25 @@ struct FusedProduct {
   int rows = 0;
   int columns = 0;
   Factors terms[2];
+  const float* scales[2] = {};  ///< Of a single term's factors in E4M3. Its depth and strides count pairs of values.
 };
 
-/// Whether this GPU has the kernels below, and a result of that size keeps it busy.
-bool fuses_product(int64_t rows, int64_t columns);
+/// Whether this GPU has the kernels below, and a result of that size fills it so many times.
+bool fuses_product(int64_t rows, int64_t columns, double waves);
 
 /// A forward pass whose result is a Glu's `input`, which is optional. `out` gets the activation.
 void gated_product(const FusedProduct& product, bool gelu, uint16_t* input, uint16_t* out, Stream stream);
 
+/// The same in FP8, with a result in bf16. `out` has no `columns`. If it has no limit either, a second kernel
+/// converts it again by the amax that the first has found.
+void gated_fp8_product(const FusedProduct& product, bool gelu, uint16_t* input, const Fp8Target& out, Stream stream);
+
 /// A backward pass whose result is a Glu's `d_out`. `input` becomes its own gradient, and the optional `out` gets the
 /// activation again.
 void gated_gradient_product(const FusedProduct& product, bool gelu, uint16_t* input, uint16_t* out, Stream stream);
+
+/// Either pass for the exact GELU, whose `input` is as wide as its `out`.
+void gelu_product(const FusedProduct& product, bool is_backward, uint16_t* input, uint16_t* out, Stream stream);
 
 /// The cross-entropy of logits that are never stored, in bf16. What is stored is their exponentials, relative to the
 /// label's: bf16 has the range for that. So a row's gradient lacks only a factor, and needs no pass of its own.

@@ -49,6 +49,7 @@ struct ProductMaps {
   int steps[2];
   int tile_stride;  ///< In columns of the result, from one tile to the next.
   int half_stride;  ///< From a tile's first 128 columns to its others.
+  const float* scales[2];
 };
 
 /// Shared memory.
@@ -97,7 +98,7 @@ KEEL_DEVICE void load_factors(const ProductMaps& maps, const TileOrder& order) {
   for (int stage = 0; stage < S::kDepth; ++stage) S::pipe().wait_empty(use + stage);
 }
 
-template <Element E, bool Backward>
+template <Element E, bool Backward, bool Fp8>
 KEEL_DEVICE void multiply_tiles(const ProductMaps& maps, const TileOrder& order, int consumer) {
   using S = ProductStages;
   const auto release = [](unsigned use) {
@@ -105,6 +106,7 @@ KEEL_DEVICE void multiply_tiles(const ProductMaps& maps, const TileOrder& order,
   };
   unsigned use = 0;
   float sums[1][kProductTileColumns / 8][4] = {};
+  const float scale = Fp8 ? *maps.scales[0] * *maps.scales[1] : 1;
   order.for_own_tiles([&](TilePlace, unsigned count) {
     for (int step = 0; step < maps.steps[0] + maps.steps[1]; ++step, ++use) {
       S::pipe().wait_full(use);
@@ -113,7 +115,12 @@ KEEL_DEVICE void multiply_tiles(const ProductMaps& maps, const TileOrder& order,
         KEEL_UNROLLED (int n = 0; n < kProductTileColumns; n += 128) {
           const uint64_t right = Backward ? Panels<64, kProductTileColumns>{S::right(use)}.operand(k, n)
                                           : Panels<kProductTileColumns, 64>{S::right(use)}.operand(n, k);
-          product_wgmma<E, Backward>(sums[0] + n / 8, S::left(use).operand(64 * consumer, k), right, step > 0 || k > 0);
+          const uint64_t left = S::left(use).operand(64 * consumer, k);
+          if constexpr (Fp8) {
+            fp8_wgmma(sums[0] + n / 8, left, right, step > 0 || k > 0);
+          } else {
+            product_wgmma<E, Backward>(sums[0] + n / 8, left, right, step > 0 || k > 0);
+          }
         }
       }
       wgmma_commit();
@@ -124,14 +131,22 @@ KEEL_DEVICE void multiply_tiles(const ProductMaps& maps, const TileOrder& order,
     fence_operand(sums);
     release(use - 1);
     mbarrier_wait(S::kResultEmpty, (count + 1) & 1);
-    store_tile<E, 8>(S::result(), sums);
+    KEEL_UNROLLED (int n = 0; n < kProductTileColumns / 8; n += 2) {
+      uint32_t pairs[4];
+      KEEL_UNROLLED (int i = 0; i < 4; ++i) {
+        const float* pair = sums[0][n + i / 2] + 2 * (i % 2);
+        pairs[i] = pack<E>(pair[0] * scale, pair[1] * scale);
+      }
+      stmatrix(S::result().at(16 * warp_index() + (lane_index() & 15), n + (lane_index() >> 4)), pairs);
+    }
     mbarrier_arrive(S::kResultFull);
   });
 }
 
 /// An Epilogue has `prepare(tile, warp)`, which runs before the tile is ready, and `operator()(result, tile, warp)`.
-/// With `kBackward` the right factor is [depth, columns]. With `kPairsHalves` a tile has the same 128 columns of both
-/// halves of the result. In an unnamed namespace, nvcc would call its members unused on GPUs other than Hopper.
+/// With `kFp8` the factors are in E4M3, and with `kBackward` the right one is [depth, columns]. With `kPairsHalves` a
+/// tile has the same 128 columns of both halves of the result. In an unnamed namespace, nvcc would call its members
+/// unused on GPUs other than Hopper.
 template <typename Epilogue>
 KEEL_KERNEL(32 * (9 + kEpilogueWarps), 1)
 fused_product_kernel(KEEL_GRID_CONSTANT ProductMaps maps, TileOrder order, Epilogue epilogue) {
@@ -147,7 +162,7 @@ fused_product_kernel(KEEL_GRID_CONSTANT ProductMaps maps, TileOrder order, Epilo
     const int warp = shuffle(warp_index(), 0);
     if (warp < 8) {
       alloc_registers<168>();
-      multiply_tiles<Epilogue::kElement, Epilogue::kBackward>(maps, order, warp / 4);
+      multiply_tiles<Epilogue::kElement, Epilogue::kBackward, Epilogue::kFp8>(maps, order, warp / 4);
     } else {
       dealloc_registers<88>();
       if (warp == 8 + kEpilogueWarps) return load_factors<Epilogue::kBackward>(maps, order);
@@ -164,7 +179,8 @@ fused_product_kernel(KEEL_GRID_CONSTANT ProductMaps maps, TileOrder order, Epilo
 template <typename Epilogue>
 void launch_fused_product(const char* name, const FusedProduct& p, const Epilogue& epilogue, Stream stream) {
   ProductMaps maps{.tile_stride = Epilogue::kPairsHalves ? 128 : 256,
-                   .half_stride = Epilogue::kPairsHalves ? p.columns / 2 : 128};
+                   .half_stride = Epilogue::kPairsHalves ? p.columns / 2 : 128,
+                   .scales = {p.scales[0], p.scales[1]}};
   for (int i = 0; i < 2 && p.terms[i].depth > 0; ++i) {
     const auto& [left, right, depth] = p.terms[i];
     maps.left[i] = make_tensor_map(left, p.rows, 1, depth, kProductTileRows, 1);

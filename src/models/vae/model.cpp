@@ -63,8 +63,8 @@ Posterior FormulaEncoder::operator()(const nn::Batch& batch, const at::Tensor& s
                                 .to(elements_.scalar_type());
   const at::Tensor angles =
       batch.at("fractions").unsqueeze(2) * (at::arange(kFrequencies, digits.options()).exp2() * (std::numbers::pi / 2));
-  const at::Tensor terms =
-      ops::small_embedding(elements_, elements) + amounts_(at::cat({digits, angles.sin(), angles.cos()}, 2), pass);
+  const at::Tensor terms = ops::small_embedding(elements_, elements, pass.backend) +
+                           amounts_(at::cat({digits, angles.sin(), angles.cos()}, 2), pass);
 
   const at::Tensor present = at::constant_pad_nd(elements, {1, 0}, 1) > 0;
   const at::Tensor slots =
@@ -102,9 +102,9 @@ at::Tensor FormulaDecoder::predict(const at::Tensor& states, const nn::Pass& pas
 
 at::Tensor FormulaDecoder::logits(const at::Tensor& inputs, const at::Tensor& positions, const nn::Memory& memory,
                                   const nn::Pass& pass) const {
-  const at::Tensor x =
-      pass.observe("decoder.embedding",
-                   (ops::small_embedding(tokens_, inputs) + ops::small_embedding(positions_, positions)).flatten(0, 1));
+  const at::Tensor x = pass.observe("decoder.embedding", (ops::small_embedding(tokens_, inputs, pass.backend) +
+                                                          ops::small_embedding(positions_, positions, pass.backend))
+                                                             .flatten(0, 1));
   const ops::Documents documents = ops::Documents::plain(inputs.size(0), inputs.size(1), inputs.device());
   return predict(body_(x, documents, &memory, pass), pass).unflatten(0, inputs.sizes());
 }
@@ -170,7 +170,7 @@ at::Tensor VaeModel::tc_with_uncertainty(const nn::Batch& batch, const nn::Pass&
 
 at::Tensor VaeModel::predict_tc(const at::Tensor& latent, const nn::Pass& pass) const {
   const ops::Autocast exact = ops::Autocast::off(latent.device());
-  return tc_head(latent.slice(1, -composition_latent), pass).squeeze(1);
+  return tc_head(latent.slice(1, -composition_latent).contiguous(), pass).squeeze(1);
 }
 
 }  // namespace keel::models

@@ -4,81 +4,43 @@
 
 #include <cmath>
 
-#include "ops/cross_entropy.hpp"
+#include "ops/vae_loss.hpp"
 
 namespace keel::tasks::vae {
 namespace {
 
 constexpr double kActiveVariance = 0.01;  // Of a unit's mean over the rows (Burda et al., 2016).
-constexpr double kTcSmoothing = 0.05;     // In deviations: below this, the absolute error turns quadratic.
 
-at::Tensor formula_loss(const at::Tensor& logits, const nn::Batch& batch) {
-  return at::where(batch.at("counted").flatten(),
-                   ops::cross_entropy(logits.flatten(0, 1), batch.at("labels").flatten()), 0)
-      .sum();
+ops::VaeTargets targets_of(const models::VaeModel& model, const nn::Batch& batch, const models::Posterior& posterior) {
+  return {batch.at("labels"),
+          batch.at("counted"),
+          batch.at("has_tc"),
+          model.tc_scaling.standardized(batch.at("tc")),
+          model.magpie_scaling.standardized(batch.at("magpie")),
+          batch.at("composition"),
+          posterior.saturated};
 }
 
-/// How many rows have every counted label right.
-at::Tensor exact_rows(const at::Tensor& predicted, const nn::Batch& batch) {
-  const at::Tensor& counted = batch.at("counted");
-  return (((predicted == batch.at("labels")) | ~counted).all(1) & counted.select(1, 0)).sum();
+/// The loss, and what training and evaluation both count.
+train::LossOutput scored(const models::VaeModel& model, const LossConfig& weight, const at::Tensor& kl_weight,
+                         const nn::Batch& batch, const models::Posterior& posterior, const at::Tensor& latent,
+                         const at::Tensor& logits, const nn::Pass& pass) {
+  const ops::VaeTargets targets = targets_of(model, batch, posterior);
+  const at::Tensor tc = model.predict_tc(latent, pass);
+  auto [loss, sums] = ops::vae_loss({logits, model.magpie_head(latent, pass), model.stoichiometry_head(latent, pass),
+                                     tc, posterior.mean, posterior.log_variance},
+                                    targets,
+                                    {weight.formula, weight.tc, weight.magpie, weight.stoichiometry, weight.free_bits,
+                                     kl_weight, batch.at("rows"), batch.at("rows_with_tc")},
+                                    pass.backend);
+  if (!model.tc_ensemble && !model.tc_predictor) return {loss, sums};
+  const at::Tensor ensemble =
+      model.tc_predictor
+          ? model.tc_predictor->loss(batch, pass).sum()
+          : ops::tc_loss((*model.tc_ensemble)(model.ensemble_features(batch), pass).squeeze(2), targets).mean();
+  sums.emplace_back("tc_ensemble", ensemble);
+  return {loss + weight.tc_ensemble * ensemble / batch.at("rows_with_tc"), sums};
 }
-
-/// The losses and what training and evaluation both count.
-struct Scored {
-  Scored(const models::VaeModel& model, const LossConfig& config, const nn::Batch& batch,
-         const models::Posterior& posterior, const at::Tensor& latent, const at::Tensor& logits, const nn::Pass& pass) {
-    const at::Tensor& counted = batch.at("counted");
-    const at::Tensor real = counted.select(1, 0);
-    const auto over_rows = [&](const at::Tensor& values) { return at::where(real, values, 0).sum(); };
-    const auto smooth_error = [](const at::Tensor& predicted, const at::Tensor& target, double smoothing) {
-      return at::smooth_l1_loss(ops::upcast(predicted), target, at::Reduction::None, smoothing);
-    };
-
-    formula = formula_loss(logits, batch);
-    const at::Tensor true_tc = model.tc_scaling.standardized(batch.at("tc"));
-    const auto tc_loss = [&](const at::Tensor& predicted) {
-      return at::where(batch.at("has_tc"), smooth_error(predicted, true_tc.expand_as(predicted), kTcSmoothing), 0)
-          .sum(-1);
-    };
-    tc = tc_loss(model.predict_tc(latent, pass));
-    magpie = over_rows(
-        smooth_error(model.magpie_head(latent, pass), model.magpie_scaling.standardized(batch.at("magpie")), 1)
-            .mean(1));
-    const at::Tensor& composition = batch.at("composition");
-    const at::Tensor log_shares = ops::upcast(model.stoichiometry_head(latent, pass)).log_softmax(1);
-    stoichiometry = over_rows((composition.xlogy(composition) - composition * log_shares).sum(1));
-    const at::Tensor unit_kl =
-        0.5 * (posterior.mean.square() + posterior.log_variance.exp() - posterior.log_variance - 1);
-    kl = over_rows(unit_kl.clamp_min(config.free_bits).sum(1));
-
-    const at::Tensor predicted = logits.argmax(2);
-    sums = {{"formula", formula},
-            {"tc", tc},
-            {"magpie", magpie},
-            {"stoichiometry", stoichiometry},
-            {"kl_loss", kl},
-            {"kl", over_rows(unit_kl.detach().sum(1))},
-            {"saturated", posterior.saturated.sum()},
-            {"rows", real.sum()},
-            {"rows_with_tc", batch.at("has_tc").sum()},
-            {"tokens", counted.sum()},
-            {"right_tokens", ((predicted == batch.at("labels")) & counted).sum()},
-            {"exact_forced", exact_rows(predicted, batch)}};
-    if (model.tc_ensemble)
-      tc_ensemble = tc_loss((*model.tc_ensemble)(model.ensemble_features(batch), pass).squeeze(2)).mean();
-    if (model.tc_predictor) tc_ensemble = model.tc_predictor->loss(batch, pass).sum();
-    if (tc_ensemble.defined()) sums.emplace_back("tc_ensemble", tc_ensemble);
-  }
-
-  at::Tensor formula;
-  at::Tensor tc;
-  at::Tensor magpie;
-  at::Tensor stoichiometry;
-  at::Tensor kl;
-  at::Tensor tc_ensemble;  // Undefined without an ensemble or a predictor.
-  train::Sums sums;
-};
 
 int64_t count_active_units(const run::Totals& totals) {
   const std::vector<double>& sums = totals.all("latent_sum");
@@ -119,20 +81,16 @@ train::LossOutput training_loss(const models::VaeModel& model, const VaeConfig& 
 
   // Dropout aside, a row is all right on the mixed input exactly if it is under teacher forcing: up to its first
   // mistake, the model's tokens are the true ones. So the forced exact match needs no pass of its own.
-  Scored s(model, config.loss, batch, posterior, latent,
-           model.decoder.logits(inputs, batch.at("positions"), memory, pass), pass);
-  s.sums.insert(s.sums.end(), {{"eligible", eligible.sum()},
-                               {"replaced", replace.sum()},
-                               {"changed", (inputs != truth).sum()},
-                               {"passes", at::ones_like(batch.at("kl_weight"))},
-                               {"forcing_ratio", batch.at("forcing_ratio")},
-                               {"kl_weight", batch.at("kl_weight")}});
-  const LossConfig& weight = config.loss;
-  const at::Tensor per_row = weight.formula * s.formula + weight.magpie * s.magpie +
-                             weight.stoichiometry * s.stoichiometry + batch.at("kl_weight") * s.kl;
-  const at::Tensor per_tc =
-      s.tc_ensemble.defined() ? weight.tc * s.tc + weight.tc_ensemble * s.tc_ensemble : weight.tc * s.tc;
-  return {per_row / batch.at("rows") + per_tc / batch.at("rows_with_tc"), s.sums};
+  train::LossOutput output = scored(model, config.loss, batch.at("kl_weight"), batch, posterior, latent,
+                                    model.decoder.logits(inputs, batch.at("positions"), memory, pass), pass);
+  const at::Tensor counts = at::stack({eligible, replace, inputs != truth}).sum({1, 2});
+  output.sums.insert(output.sums.end(), {{"eligible", counts[0]},
+                                         {"replaced", counts[1]},
+                                         {"changed", counts[2]},
+                                         {"passes", at::ones_like(batch.at("kl_weight"))},
+                                         {"forcing_ratio", batch.at("forcing_ratio")},
+                                         {"kl_weight", batch.at("kl_weight")}});
+  return output;
 }
 
 train::Sums evaluation_sums(const models::VaeModel& model, const VaeConfig& config, const nn::Batch& batch,
@@ -142,20 +100,22 @@ train::Sums evaluation_sums(const models::VaeModel& model, const VaeConfig& conf
   const auto logits_from = [&](const at::Tensor& z) {
     return model.decoder.logits(batch.at("inputs"), batch.at("positions"), model.decoder.project_memory(z, pass), pass);
   };
-  Scored s(model, config.loss, batch, posterior, latent, logits_from(latent), pass);
+  train::Sums sums =
+      scored(model, config.loss, latent.new_zeros({}), batch, posterior, latent, logits_from(latent), pass).sums;
+  const ops::VaeTargets targets = targets_of(model, batch, posterior);
   const bool can_shuffle = latent.size(0) > 1;
   const at::Tensor tc_error =
       at::where(batch.at("has_tc"), model.tc_with_uncertainty(batch, pass).select(1, 0) - batch.at("tc"), 0)
           .to(at::kDouble);
-  s.sums.insert(s.sums.end(),
-                {{"exact", exact_rows(model.decoder.greedy_decode(latent, pass), batch)},
-                 {"tc_absolute", tc_error.abs().sum()},
-                 {"tc_squares", tc_error.square().sum()},
-                 {"latent_sum", latent.to(at::kDouble).sum(0)},
-                 {"latent_squares", latent.to(at::kDouble).square().sum(0)},
-                 {"shuffled", formula_loss(logits_from(latent.roll(latent.size(0) / 2, 0)), batch) * can_shuffle},
-                 {"shuffled_rows", batch.at("rows") * can_shuffle}});
-  return s.sums;
+  sums.insert(sums.end(),
+              {{"exact", ops::exact_rows(model.decoder.greedy_decode(latent, pass), targets)},
+               {"tc_absolute", tc_error.abs().sum()},
+               {"tc_squares", tc_error.square().sum()},
+               {"latent_sum", latent.to(at::kDouble).sum(0)},
+               {"latent_squares", latent.to(at::kDouble).square().sum(0)},
+               {"shuffled", ops::formula_loss(logits_from(latent.roll(latent.size(0) / 2, 0)), targets) * can_shuffle},
+               {"shuffled_rows", batch.at("rows") * can_shuffle}});
+  return sums;
 }
 
 run::Metrics summarize_totals(const VaeConfig& config, const run::Totals& totals, bool evaluation) {

@@ -1,5 +1,8 @@
 #include "hopper.hpp"
 
+#include <c10/util/Float8_e4m3fn.h>
+
+#include <bit>
 #include <utility>
 
 #include "machine.hpp"
@@ -15,7 +18,9 @@ std::array<float, 16> terms(const Product& product, uint64_t descriptor, bool tr
     const int row = transposed ? k : index;
     const int column = transposed ? index : k;
     const int address = field(0) + row / 8 * field(32) + row % 8 * 128 + column / 64 * field(16) + column % 64 * 2;
-    values[k] = from_16_bits(product.element, *reinterpret_cast<const uint16_t*>(shared_memory(swizzled(address), 2)));
+    const char* pair = shared_memory(swizzled(address), 2);
+    values[k] = product.fp8_byte < 0 ? from_16_bits(product.element, *reinterpret_cast<const uint16_t*>(pair))
+                                     : static_cast<float>(std::bit_cast<c10::Float8_e4m3fn>(pair[product.fp8_byte]));
   }
   return values;
 }
@@ -98,6 +103,23 @@ void sync_first(int threads) {
   const unsigned parity = own.phase % 2;
   mbarrier_expect(kOutsideSharedMemory, 0);
   mbarrier_wait(kOutsideSharedMemory, parity);
+}
+
+void send_floats(float* target, int offset, int bytes, bool adds) {
+  const auto* source = reinterpret_cast<const float*>(shared_memory(offset, 16));
+  machine.self().sending = [target, adds, values = std::vector(source, source + bytes / 4)] {
+    for (size_t i = 0; i < values.size(); ++i) target[i] = adds ? target[i] + values[i] : values[i];
+  };
+}
+
+void set_when_sent(int& word, int value) {
+  std::exchange(machine.self().sending, nullptr)();
+  word = value;
+  machine.progressed = true;
+}
+
+void await_value(const int& word, int value) {
+  while (!*gather(word == value)) pause_for(Pause::polling);
 }
 
 void sync_cluster() { pause_for(Pause::cluster); }

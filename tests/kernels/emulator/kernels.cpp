@@ -3,8 +3,7 @@
 #include "kernels/attention/backward_keys.cu"
 #include "kernels/attention/backward_queries.cu"
 #include "kernels/attention/forward.cu"
-#include "kernels/attention/hopper_backward_keys.cu"
-#include "kernels/attention/hopper_backward_queries.cu"
+#include "kernels/attention/hopper_backward.cu"
 #include "kernels/attention/hopper_forward.cu"
 #include "kernels/attention/paths.cu"
 #include "kernels/attention/short.cu"
@@ -29,7 +28,10 @@
 #include "kernels/pointwise/sum_parts.cu"
 #include "kernels/products/exponential_product.cu"
 #include "kernels/products/gated_products.cu"
+#include "kernels/products/gelu_products.cu"
+#include "kernels/products/grouped_products.cu"
 #include "kernels/rollout/rollout.cu"
+#include "kernels/vae/vae_loss.cu"
 
 namespace keel::kernels {
 

@@ -27,6 +27,7 @@ struct Thread {
   std::vector<Copy> copies;
 
   std::deque<std::vector<std::function<void()>>> products{1};  ///< The commits in flight, and the open one.
+  std::function<void()> sending;
   Pause pause = Pause::finished;
   unsigned collectives = 0;
 };

@@ -27,7 +27,7 @@ void thread_main() {
     pause_for(Pause::finished);
     (*machine.kernel)();
     const Thread& self = machine.self();
-    check(self.copies.empty() && self.products.size() == 1 && self.products[0].empty(),
+    check(self.copies.empty() && !self.sending && self.products.size() == 1 && self.products[0].empty(),
           "the thread ended with copies or products in flight");
   }
 }

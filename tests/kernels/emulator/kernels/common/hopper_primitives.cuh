@@ -7,10 +7,13 @@
 
 namespace keel::kernels::hopper {
 
+using emulator::await_value;
 using emulator::mbarrier_arrive_at;
 using emulator::mbarrier_expect;
 using emulator::mbarrier_init;
 using emulator::mbarrier_wait;
+using emulator::send_floats;
+using emulator::set_when_sent;
 using emulator::sync_cluster;
 
 inline void fence_proxy_async() {}
@@ -52,6 +55,10 @@ void product_wgmma(float (*c)[4], uint64_t a, uint64_t b, bool add) {
   emulator::start_product({E, 16, add, Transposed, c, b, a});
 }
 
+inline void fp8_wgmma(float (*c)[4], uint64_t a, uint64_t b, bool add) {
+  for (const int byte : {0, 1}) emulator::start_product({{}, 16, add || byte > 0, false, c, b, a, {}, false, byte});
+}
+
 template <Element E, int N, bool Add, bool Transposed>
 void wgmma(float (*c)[4], const uint32_t (&a)[4], uint64_t b) {
   const auto* row = emulator::gather(std::to_array(a)) + (thread_index() & 28);
@@ -62,6 +69,11 @@ void wgmma(float (*c)[4], const uint32_t (&a)[4], uint64_t b) {
     product.left_rows[i / 4 % 2][i / 8 * 8 + i % 4 * 2 + 1] = pair.y;
   }
   emulator::start_product(product);
+}
+
+inline void stmatrix(int offset, const uint32_t (&in)[4]) {
+  const int* rows = emulator::gather(offset) + (thread_index() & 31) / 4;
+  for (ptrdiff_t i = 0; i < 4; ++i) shared<uint32_t>(rows[8 * i] + 4 * (thread_index() & 3)) = in[i];
 }
 
 struct TensorMap {
@@ -80,7 +92,8 @@ inline std::vector<char> box(int offset, const TensorMap& map, int row, int head
     if (column + at % 128 / 2 >= map.size) continue;
     const int in_row = (head + at / 128 % map.box_heads) * map.size + column + at % 128 / 2;
     std::memcpy(&bytes[emulator::swizzled(at)],
-                map.source.data + (row + at / 128 / map.box_heads) * map.source.stride + in_row, 16);
+                map.source.data + (row + at / 128 / map.box_heads) * map.source.stride + in_row,
+                2UL * std::min(8, map.size - column - at % 128 / 2));
   }
   return bytes;
 }

@@ -11,6 +11,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "core/error.hpp"
 #include "kernels/common/launch.hpp"
@@ -68,6 +69,7 @@ inline void sync_warp() { emulator::gather(0); }
 inline uint32_t float_bits(float x) { return std::bit_cast<uint32_t>(x); }
 inline int popcount(uint32_t bits) { return std::popcount(bits); }
 inline int lowest_bit(uint32_t bits) { return std::countr_zero(bits); }
+inline int atomic_add(int& word, int value) { return std::exchange(word, word + value); }
 inline void atomic_or(uint32_t& word, uint32_t bits) { word |= bits; }
 inline float fast_divide(float a, float b) { return a / b; }
 inline float fast_exp2(float x) { return std::exp2(x); }

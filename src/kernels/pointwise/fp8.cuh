@@ -1,0 +1,33 @@
+#pragma once
+
+// What every kernel that writes an Fp8Target does.
+
+#include "kernels/common/values.cuh"
+#include "kernels/pointwise/pointwise.hpp"
+
+namespace keel::kernels {
+
+KEEL_DEVICE float largest_magnitude(float largest, const Vec8& x) {
+  KEEL_UNROLLED (const float value : x.at) largest = fmaxf(largest, fabsf(value));
+  return largest;
+}
+
+KEEL_DEVICE void note_amax(const Fp8Target& target, float largest) {
+  largest = lanes_max<32>(largest);
+  if (lane_index() == 0 && largest > *target.amax) atomic_max(*target.amax, largest);
+}
+
+KEEL_DEVICE bool has_limit(const Fp8Target& target) { return target.limit != nullptr && *target.limit > 0; }
+
+KEEL_DEVICE float fp8_factor(float limit, bool e5m2) {
+  return (e5m2 ? kLargestE5m2 : kLargestE4m3) / fmaxf(limit, kLeastFp8Limit);
+}
+
+template <bool E5m2>
+KEEL_DEVICE uint2 to_fp8(Vec8 x, float factor) {
+  float (&v)[8] = x.at;
+  KEEL_UNROLLED (float& value : v) value = value * factor + value * 0;  // Infinity becomes NaN, not the largest value.
+  return {pack_fp8<E5m2>(v[0], v[1], v[2], v[3]), pack_fp8<E5m2>(v[4], v[5], v[6], v[7])};
+}
+
+}  // namespace keel::kernels
