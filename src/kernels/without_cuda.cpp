@@ -10,6 +10,7 @@
 #include "kernels/products/fused_product.hpp"
 #include "kernels/products/grouped_products.hpp"
 #include "kernels/rollout/rollout.hpp"
+#include "kernels/vae/posterior.hpp"
 #include "kernels/vae/vae_loss.hpp"
 
 namespace keel::kernels {
@@ -54,6 +55,9 @@ void path_attention(const PathAttention&, Stream) { absent(); }
 void sum_parts(const PartSums&, Stream) { absent(); }
 bool groups_product(int64_t, int64_t) { absent(); }
 void grouped_products(const GroupedProducts&, Stream) { absent(); }
+void gated_gradient_fp8_product(const FusedProduct&, bool, uint16_t*, const Fp8Target&, const Fp8Target&, Stream) {
+  absent();
+}
 void gated_fp8_product(const FusedProduct&, bool, uint16_t*, const Fp8Target&, Stream) { absent(); }
 bool fuses_product(int64_t, int64_t, double) { absent(); }
 void gelu_product(const FusedProduct&, bool, uint16_t*, uint16_t*, Stream) { absent(); }
@@ -63,6 +67,7 @@ void exponential_product(const FusedProduct&, const ExponentialLoss&, Stream) { 
 void expand_nf4(const Nf4Codes&, uint16_t*, Stream) { absent(); }
 void first_difference(const Difference&, Stream) { absent(); }
 void find_spike(const Spike&, Stream) { absent(); }
+void sample_posterior(const Posterior&, Stream) { absent(); }
 void vae_loss(const VaeLoss&, Stream) { absent(); }
 void glu(const Glu&, Stream) { absent(); }
 void rope_forward(const Rope&, uint16_t*, const CacheWrite&, Stream) { absent(); }

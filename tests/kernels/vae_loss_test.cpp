@@ -2,6 +2,7 @@
 
 #include "kernels/fixture.hpp"
 #include "ops/autograd.hpp"
+#include "ops/posterior.hpp"
 
 namespace keel::testing {
 namespace {
@@ -56,6 +57,18 @@ TEST_P(VaeLossKernels, EveryFigureAndGradientEqualsTheReference) {
   const ops::Tensors found = ops::gradients({actual.loss}, x, scale);
   const ops::Tensors exact = ops::gradients({expected.loss}, x, scale);
   for (size_t i = 0; i < x.size(); ++i) EXPECT_TRUE(close(found[i], exact[i], 1e-3)) << i;
+}
+
+TEST_P(VaeLossKernels, ThePosteriorAndItsSampleEqualTheReference) {
+  const ops::Tensors x{inputs[1], inputs[1].roll(1) * 9};
+  const auto on = [&](ops::Backend backend) {
+    return [&, backend](const ops::Tensors& own) {
+      const ops::Posterior found = ops::bounded_posterior(own[0], own[1], 4, targets.magpie, backend);
+      EXPECT_TRUE(found.saturated.equal(x[1].abs() > 8));
+      return ops::Tensors{found.mean, found.log_variance, found.sample};
+    };
+  };
+  EXPECT_LT(ops::compare(x, on(ops::Backend::cuda), on(ops::Backend::reference)).error, 1e-3);
 }
 
 TEST_P(VaeLossKernels, NaNReachesTheLossUnlessItsRowIsPadding) {

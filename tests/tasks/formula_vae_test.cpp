@@ -169,7 +169,7 @@ TEST(VaeLoss, IsTheWeightedSumOfTheLoggedLosses) {
 
 TEST(VaeLoss, ExtremeLogVariancesStayFiniteAndAreCounted) {
   const models::Posterior posterior =
-      models::bounded_posterior(at::zeros({3}), at::tensor({-100, 1, 100}).to(at::kHalf), 10);
+      ops::bounded_posterior(at::zeros({3}), at::tensor({-100, 1, 100}).to(at::kHalf), 10, {}, ops::Backend::reference);
   EXPECT_TRUE(posterior.log_variance.exp().to(at::kHalf).isfinite().all().item<bool>());
   EXPECT_EQ(posterior.saturated.sum().item<int64_t>(), 2);
 }

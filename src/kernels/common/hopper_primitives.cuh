@@ -80,26 +80,29 @@ KEEL_DEVICE void wgmma(float (*c)[4], const uint32_t (&a)[4], uint64_t b) {
 #undef KEEL_REST
 }
 
+#define KEEL_PRODUCT(shape, transposition, ...)                                                            \
+  asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, %66, 0;\nwgmma.mma_async.sync.aligned.m64n128" shape    \
+               " {" KEEL_FIRST_64 "}, %64, %65, add, 1, 1" transposition ";\n}"                              \
+               : KEEL_SUMS_32(0), KEEL_SUMS_32(8) : "l"(a), "l"(b), __VA_ARGS__)
+
 /// c[64, 128] = a[64, 16] * b[128, 16]^T, added to `c` if `add`. `Transposed` applies to `b`.
 template <Element E, bool Transposed>
 KEEL_DEVICE void product_wgmma(float (*c)[4], uint64_t a, uint64_t b, bool add) {
-#define KEEL_PRODUCT(types)                                                                                      \
-  asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, %66, 0;\nwgmma.mma_async.sync.aligned.m64n128k16.f32." types \
-               " {" KEEL_FIRST_64 "}, %64, %65, add, 1, 1, 0, %67;\n}"                                           \
-               : KEEL_SUMS_32(0), KEEL_SUMS_32(8) : "l"(a), "l"(b), "r"(int{add}), "n"(int{Transposed}))
   if constexpr (E == Element::bf16) {
-    KEEL_PRODUCT("bf16.bf16");
+    KEEL_PRODUCT("k16.f32.bf16.bf16", ", 0, %67", "r"(int{add}), "n"(int{Transposed}));
   } else {
-    KEEL_PRODUCT("f16.f16");
+    KEEL_PRODUCT("k16.f32.f16.f16", ", 0, %67", "r"(int{add}), "n"(int{Transposed}));
   }
-#undef KEEL_PRODUCT
 }
 
-/// The same in E4M3, where those bytes are 32 terms. The tensor cores' sums have fewer bits than fp32.
+/// The same where those bytes are 32 terms in E4M3, or for `a` in E5M2. These sums have fewer bits than fp32.
+template <bool E5m2>
 KEEL_DEVICE void fp8_wgmma(float (*c)[4], uint64_t a, uint64_t b, bool add) {
-  asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, %66, 0;\nwgmma.mma_async.sync.aligned.m64n128k32.f32.e4m3.e4m3"
-               " {" KEEL_FIRST_64 "}, %64, %65, add, 1, 1;\n}"
-               : KEEL_SUMS_32(0), KEEL_SUMS_32(8) : "l"(a), "l"(b), "r"(int{add}));
+  if constexpr (E5m2) {
+    KEEL_PRODUCT("k32.f32.e5m2.e4m3", "", "r"(int{add}));
+  } else {
+    KEEL_PRODUCT("k32.f32.e4m3.e4m3", "", "r"(int{add}));
+  }
 }
 // clang-format on
 
@@ -110,6 +113,7 @@ KEEL_DEVICE void fp8_wgmma(float (*c)[4], uint64_t a, uint64_t b, bool add) {
 #undef KEEL_FIRST_32
 #undef KEEL_FIRST_64
 #undef KEEL_WGMMA
+#undef KEEL_PRODUCT
 
 /// The reverse of ldmatrix().
 KEEL_DEVICE void stmatrix(int offset, const uint32_t (&in)[4]) {

@@ -19,8 +19,21 @@ KEEL_DEVICE void note_amax(const Fp8Target& target, float largest) {
 
 KEEL_DEVICE bool has_limit(const Fp8Target& target) { return target.limit != nullptr && *target.limit > 0; }
 
-KEEL_DEVICE float fp8_factor(float limit, bool e5m2) {
-  return (e5m2 ? kLargestE5m2 : kLargestE4m3) / fmaxf(limit, kLeastFp8Limit);
+/// One thread of the grid `writes_scale`.
+KEEL_DEVICE float factor_of(const Fp8Target& target, bool e5m2, bool writes_scale) {
+  const float factor =
+      (e5m2 ? kLargestE5m2 : kLargestE4m3) / fmaxf(has_limit(target) ? *target.limit : *target.amax, kLeastFp8Limit);
+  if (writes_scale) *target.scale = 1 / factor;
+  return factor;
+}
+
+KEEL_DEVICE Vec8 rounded(const Vec8& x) { return widen<Element::bf16>(narrow<Element::bf16>(x)); }
+
+/// One byte of each of four rows.
+KEEL_DEVICE uint32_t column_of(const uint2 (&rows)[4], int column) {
+  const auto word = [&](int row) { return column < 4 ? rows[row].x : rows[row].y; };
+  const uint32_t pair = (column % 4) | (4 + column % 4) << 4;
+  return byte_permute(byte_permute(word(0), word(1), pair), byte_permute(word(2), word(3), pair), 0x5410);
 }
 
 template <bool E5m2>

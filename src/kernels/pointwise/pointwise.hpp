@@ -124,8 +124,7 @@ struct Quantize {
   const uint16_t* d_out = nullptr;
   Fp8Target target;
   Fp8Target again;
-  bool is_measured = false;         ///< The target's `amax` is known.
-  bool is_done_if_limited = false;  ///< With a limit, only the scale is still to be written.
+  bool is_measured = false;  ///< The target's `amax` is known.
 };
 
 void quantize(const Quantize& problem, Stream stream);

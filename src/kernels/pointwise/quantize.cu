@@ -16,7 +16,6 @@ constexpr Element kWide = Element::bf16;
 /// Calls `take(index, values)` for eight columns of each result: the target or its two halves, and then `again`.
 template <Of What, typename Take>
 KEEL_DEVICE void form(const Quantize& p, const GateFunction& function, const uint4 (&bits)[3], const Take& take) {
-  const auto rounded = [](const Vec8& x) { return widen<kWide>(narrow<kWide>(x)); };
   Vec8 first = widen<kWide>(bits[0]);
   if constexpr (What == Of::gated_gradient) {
     Vec8 value = widen<kWide>(bits[1]);
@@ -38,12 +37,6 @@ KEEL_DEVICE void fetch_inputs(const Quantize& p, int64_t row, int64_t column, ui
   if constexpr (What == Of::gated_gradient) bits[2] = load_bits(p.d_out + row * p.width + column);
 }
 
-KEEL_DEVICE float factor_of(const Fp8Target& target, bool e5m2) {
-  const float factor = fp8_factor(has_limit(target) ? *target.limit : *target.amax, e5m2);
-  if (block_index() == 0 && thread_index() == 0) *target.scale = 1 / factor;
-  return factor;
-}
-
 template <Of What>
 KEEL_KERNEL(256, 1)
 amax_kernel(Quantize p, GateFunction function) {
@@ -57,13 +50,6 @@ amax_kernel(Quantize p, GateFunction function) {
                [&](int index, const Vec8& x) { largest = index < 2 ? largest_magnitude(largest, x) : largest; });
   }
   note_amax(p.target, largest);
-}
-
-/// One byte of each of four rows.
-KEEL_DEVICE uint32_t column_of(const uint2 (&rows)[4], int column) {
-  const auto word = [&](int row) { return column < 4 ? rows[row].x : rows[row].y; };
-  const uint32_t pair = (column % 4) | (4 + column % 4) << 4;
-  return byte_permute(byte_permute(word(0), word(1), pair), byte_permute(word(2), word(3), pair), 0x5410);
 }
 
 template <Of What>
@@ -83,9 +69,9 @@ quantize_kernel(Quantize p, GateFunction function) {
   const int64_t row =
       int64_t{S::kTileRows} * (tile / across) + int64_t{S::kRows} * (4 * warp_index() + lane_index() / 8);
   const int column = 64 * (tile % across) + 8 * (lane_index() % 8);
-  const float factor = factor_of(p.target, S::kE5m2);
-  if (p.is_done_if_limited && has_limit(p.target)) return;
-  const float factor_again = p.again.columns != nullptr ? factor_of(p.again, false) : 0;
+  const bool is_first = block_index() == 0 && thread_index() == 0;
+  const float factor = factor_of(p.target, S::kE5m2, is_first);
+  const float factor_again = p.again.columns != nullptr ? factor_of(p.again, false, is_first) : 0;
   const auto target_of = [&](int index) -> const Fp8Target& { return index == 2 ? p.again : p.target; };
 
   float largest = 0;
@@ -120,7 +106,9 @@ template <Of What>
 void launch_quantize(const Quantize& p, Stream stream) {
   using S = QuantizeShape<What>;
   const GateFunction function(p.gelu);
-  const Grid measuring{std::min<int64_t>(divide_up(p.rows * p.width, 8 * 256), kMeasuringBlocks), 256, 0};
+  // Where there can be a limit, there nearly always is one, and a small grid ends sooner.
+  const int most = kMeasuringBlocks / (p.target.limit != nullptr ? 8 : 1);
+  const Grid measuring{std::min<int64_t>(divide_up(p.rows * p.width, 8 * 256), most), 256, 0};
   if (!p.is_measured) launch("amax", amax_kernel<What>, measuring, stream, p, function);
   const int64_t tiles = divide_up(p.rows, S::kTileRows) * divide_up(p.width, 64);
   launch("quantize", quantize_kernel<What>, {tiles, 32 * kQuantizeWarps, 0}, stream, p, function);

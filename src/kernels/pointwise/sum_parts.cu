@@ -4,38 +4,51 @@
 namespace keel::kernels {
 namespace {
 
-constexpr int kSumWarps = 8;
+constexpr int kSumWarps = 16;
+constexpr int kSumColumns = 32;
+constexpr int kPartsAtOnce = 8 * kSumWarps;
 
-/// A thread block takes eight columns, and each thread a few parts.
+/// Four lanes take the thread block's columns of a few parts.
 template <Element E>
-KEEL_KERNEL(32 * kSumWarps, 1)
+KEEL_KERNEL(32 * kSumWarps, 2)
 sum_parts_kernel(KEEL_GRID_CONSTANT PartSums all) {
   int index = 0;
-  int column = 8 * block_index();
-  while (column >= all.sums[index].width) column -= all.sums[index++].width;
+  int first = kSumColumns * block_index();
+  while (first >= all.sums[index].width) first -= (all.sums[index++].width + kSumColumns - 1) & -kSumColumns;
   const PartSums::Sum& p = all.sums[index];
+  const int column = first + 8 * (lane_index() % 4);
+  const int count = column < p.width ? p.count : 0;
   Vec8 sum{};
-  for (int part = thread_index(); part < p.count; part += 32 * kSumWarps) {
-    const int64_t at = int64_t{part} * p.width + column;
-    add_scaled(sum, 1, p.parts != nullptr ? load(p.parts + at) : load<E>(p.narrow_parts + at));
+  for (int part = thread_index() / 4; part < count; part += 4 * kPartsAtOnce) {
+    Vec8 loaded[4];
+    KEEL_UNROLLED (int i = 0; i < 4; ++i) {
+      const int64_t at = int64_t{part + kPartsAtOnce * i} * p.width + column;
+      loaded[i] = part + kPartsAtOnce * i >= count ? Vec8{}
+                  : p.parts != nullptr             ? load(p.parts + at)
+                                                   : load<E>(p.narrow_parts + at);
+    }
+    KEEL_UNROLLED (const Vec8& values : loaded) add_scaled(sum, 1, values);
   }
-  KEEL_UNROLLED (float& value : sum.at) value = lanes_sum<32>(value);
-  if (lane_index() == 0) store(&shared<float>(32 * warp_index()), sum);
+  KEEL_UNROLLED (float& value : sum.at) {
+    KEEL_UNROLLED (int bit = 4; bit < 32; bit *= 2) value += shuffle_xor(value, bit);
+  }
+  if (lane_index() < 4) store(&shared<float>(4 * kSumColumns * warp_index() + 32 * lane_index()), sum);
   sync_block();
-  if (thread_index() != 0) return;
-  KEEL_UNROLLED (int warp = 1; warp < kSumWarps; ++warp) add_scaled(sum, 1, load(&shared<float>(32 * warp)));
-  if (p.adds) add_scaled(sum, 1, load(p.result + column));
-  store(p.result + column, sum);
+  if (thread_index() >= min(kSumColumns, p.width - first)) return;
+  float total = p.adds ? p.result[first + thread_index()] : 0;
+  KEEL_UNROLLED (int warp = 0; warp < kSumWarps; ++warp)
+    total += shared<float>(4 * (kSumColumns * warp + thread_index()));
+  p.result[first + thread_index()] = total;
 }
 
 }  // namespace
 
 void sum_parts(const PartSums& problem, Stream stream) {
   int64_t blocks = 0;
-  for (const PartSums::Sum& sum : problem.sums) blocks += sum.width / 8;
+  for (const PartSums::Sum& sum : problem.sums) blocks += divide_up(sum.width, kSumColumns);
   with_element(problem.element, [&](auto element) {
-    launch("sum_parts", sum_parts_kernel<decltype(element)::value>, {blocks, 32 * kSumWarps, 32 * kSumWarps}, stream,
-           problem);
+    launch("sum_parts", sum_parts_kernel<decltype(element)::value>,
+           {blocks, 32 * kSumWarps, 4 * kSumColumns * kSumWarps}, stream, problem);
   });
 }
 

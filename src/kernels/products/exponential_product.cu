@@ -9,14 +9,7 @@ namespace keel::kernels {
 constexpr Element kRanged = Element::bf16;
 constexpr float kLargestPart = 0x1p60F;
 
-struct ExponentialEpilogue {
-  static constexpr Element kElement = kRanged;
-  static constexpr bool kFp8 = false;
-  static constexpr bool kBackward = false;
-  static constexpr bool kPairsHalves = false;
-
-  KEEL_DEVICE void prepare(hopper::TilePlace /*tile*/, int /*warp*/) const {}
-
+struct ExponentialEpilogue : hopper::PlainEpilogue<kRanged> {
   /// A warp takes a row at a time. Lane i fetches and stores the figures of its i-th row.
   KEEL_DEVICE void operator()(Tile<kProductTileColumns> result, hopper::TilePlace tile, int warp) const {
     static_assert(32 * hopper::kEpilogueWarps >= hopper::kProductTileRows);
@@ -91,7 +84,7 @@ total_exponentials_kernel(ExponentialEpilogue p) {
 }  // namespace
 
 void exponential_product(const FusedProduct& product, const ExponentialLoss& loss, Stream stream) {
-  const ExponentialEpilogue epilogue{product.rows, product.columns, loss};
+  const ExponentialEpilogue epilogue{{}, product.rows, product.columns, loss};
   hopper::launch_fused_product("exponential_product", product, epilogue, stream);
   launch("total_exponentials", total_exponentials_kernel, {product.rows, 32, 0}, stream, epilogue);
 }

@@ -1,4 +1,3 @@
-#include "kernels/pointwise/fp8.cuh"
 #include "kernels/pointwise/gate_function.cuh"
 #include "kernels/products/product_pipeline.cuh"
 
@@ -17,21 +16,14 @@ struct GatedTensors {
 };
 
 /// Half a warp takes a row.
-template <Element E, bool Fp8 = false>
-struct GatedEpilogue : GatedTensors {
-  static constexpr Element kElement = E;
-  static constexpr bool kFp8 = Fp8;
-  static constexpr bool kBackward = false;
+template <Element E>
+struct GatedEpilogue : hopper::PlainEpilogue<E>, GatedTensors {
   static constexpr bool kPairsHalves = true;
-
-  KEEL_DEVICE void prepare(TilePlace /*tile*/, int /*warp*/) const {}
 
   KEEL_DEVICE void operator()(Tile<kProductTileColumns> result, TilePlace tile, int warp) const {
     const int chunk = lane_index() % 16;
     const int column = 128 * tile.across + 8 * chunk;
     const int end = column < width ? min(kProductTileRows, rows - tile.row) : 0;
-    const float factor = Fp8 && has_limit(target) ? fp8_factor(*target.limit, false) : 0;
-    float largest = 0;
     for (int row = 2 * warp + lane_index() / 16; row < end; row += 2 * kEpilogueWarps) {
       const uint4 gate = shared<uint4>(result.at(row, chunk));
       const uint4 value = shared<uint4>(result.at(row, 16 + chunk));
@@ -40,27 +32,16 @@ struct GatedEpilogue : GatedTensors {
         store_streaming(reinterpret_cast<uint4*>(input + 2 * start + column), gate);
         store_streaming(reinterpret_cast<uint4*>(input + 2 * start + width + column), value);
       }
-      const uint4 activation = narrow<E>(function.gated(widen<E>(gate), widen<E>(value)));
-      if (out != nullptr) *reinterpret_cast<uint4*>(out + start + column) = activation;
-      if constexpr (Fp8) {
-        largest = largest_magnitude(largest, widen<E>(activation));
-        *reinterpret_cast<uint2*>(target.rows + start + column) = to_fp8<false>(widen<E>(activation), factor);
-      }
+      store<E>(out + start + column, function.gated(widen<E>(gate), widen<E>(value)));
     }
-    if constexpr (Fp8) note_amax(target, largest);
   }
-
-  Fp8Target target;
 };
 
 /// A warp takes four rows at a time, and meanwhile has the next four brought into the L2 cache.
 template <Element E>
-struct GatedGradientEpilogue : GatedTensors {
-  static constexpr Element kElement = E;
+struct GatedGradientEpilogue : hopper::PlainEpilogue<E>, GatedTensors {
   static constexpr int kAtOnce = 4;
-  static constexpr bool kFp8 = false;
-  static constexpr bool kBackward = true;
-  static constexpr bool kPairsHalves = false;
+  static constexpr hopper::Factors kFactors = hopper::Factors::backward;
 
   KEEL_DEVICE void prepare(TilePlace tile, int first) const {
     const int column = kProductTileColumns * tile.across + 64 * (lane_index() % 4);
@@ -105,20 +86,15 @@ bool fuses_product(int64_t rows, int64_t columns, double waves) {
 
 void gated_product(const FusedProduct& p, bool gelu, uint16_t* input, uint16_t* out, Stream stream) {
   with_element(p.element, [&](auto element) {
-    const GatedEpilogue<decltype(element)::value> epilogue{{p.rows, p.columns / 2, input, out, GateFunction(gelu)}};
+    const GatedEpilogue<decltype(element)::value> epilogue{{}, {p.rows, p.columns / 2, input, out, GateFunction(gelu)}};
     hopper::launch_fused_product("gated_product", p, epilogue, stream);
   });
 }
 
-void gated_fp8_product(const FusedProduct& p, bool gelu, uint16_t* input, const Fp8Target& out, Stream stream) {
-  const GatedEpilogue<Element::bf16, true> epilogue{{p.rows, p.columns / 2, input, out.wide, GateFunction(gelu)}, out};
-  hopper::launch_fused_product("gated_fp8_product", p, epilogue, stream);
-  quantize({Quantize::Of::gated, gelu, p.rows, p.columns / 2, input, nullptr, out, {}, true, true}, stream);
-}
-
 void gated_gradient_product(const FusedProduct& p, bool gelu, uint16_t* input, uint16_t* out, Stream stream) {
   with_element(p.element, [&](auto element) {
-    const GatedGradientEpilogue<decltype(element)::value> epilogue{{p.rows, p.columns, input, out, GateFunction(gelu)}};
+    const GatedGradientEpilogue<decltype(element)::value> epilogue{{},
+                                                                   {p.rows, p.columns, input, out, GateFunction(gelu)}};
     hopper::launch_fused_product("gated_gradient_product", p, epilogue, stream);
   });
 }

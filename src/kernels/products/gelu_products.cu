@@ -12,14 +12,12 @@ KEEL_DEVICE float2 normal_distribution(float x) {
   return {x < 0 ? tail : 1 - tail, density};
 }
 
-/// A warp takes four rows at a time.
+/// A warp takes three rows at a time.
 template <Element E, bool Backward>
-struct GeluEpilogue {
-  static constexpr Element kElement = E;
-  static constexpr int kAtOnce = 4;
-  static constexpr bool kFp8 = false;
-  static constexpr bool kBackward = Backward;
-  static constexpr bool kPairsHalves = false;
+struct GeluEpilogue : hopper::PlainEpilogue<E> {
+  static constexpr int kAtOnce = 3;
+  static constexpr hopper::Factors kFactors = Backward ? hopper::Factors::backward : hopper::Factors::forward;
+  static constexpr bool kTakesHelp = true;
 
   KEEL_DEVICE void prepare(hopper::TilePlace tile, int warp) const {
     const int column = kProductTileColumns * tile.across + 64 * (lane_index() % 4);
@@ -29,10 +27,11 @@ struct GeluEpilogue {
   }
 
   KEEL_DEVICE void operator()(Tile<kProductTileColumns> result, hopper::TilePlace tile, int warp) const {
+    const int warps = hopper::kEpilogueWarps + (tile.is_last ? 8 : 0);
     const int column = kProductTileColumns * tile.across + 8 * lane_index();
     const int end = column < width ? min(hopper::kProductTileRows, rows - tile.row) : 0;
-    for (int first = warp; first < end; first += kAtOnce * hopper::kEpilogueWarps) {
-      const auto row = [&](int i) { return first + hopper::kEpilogueWarps * i; };
+    for (int first = warp; first < end; first += kAtOnce * warps) {
+      const auto row = [&](int i) { return first + warps * i; };
       const auto place = [&](uint16_t* all, int i) {
         return reinterpret_cast<uint4*>(all + int64_t{tile.row + row(i)} * width + column);
       };
@@ -65,8 +64,8 @@ void gelu_product(const FusedProduct& p, bool is_backward, uint16_t* input, uint
   with_element(p.element, [&](auto element) {
     constexpr Element kE = decltype(element)::value;
     const auto run = [&](auto epilogue) { hopper::launch_fused_product("gelu_product", p, epilogue, stream); };
-    is_backward ? run(GeluEpilogue<kE, true>{p.rows, p.columns, input, out})
-                : run(GeluEpilogue<kE, false>{p.rows, p.columns, input, out});
+    is_backward ? run(GeluEpilogue<kE, true>{{}, p.rows, p.columns, input, out})
+                : run(GeluEpilogue<kE, false>{{}, p.rows, p.columns, input, out});
   });
 }
 

@@ -16,7 +16,26 @@ inline constexpr int kEpilogueWarps = 7;
 
 struct TilePlace {
   int row;
-  int across;  ///< Counted in tiles.
+  int across;    ///< Counted in tiles.
+  bool is_last;  ///< Of this thread block's.
+};
+
+/// The right one is [columns, depth], except in a backward pass in 16 bits.
+enum class Factors { forward, backward, e4m3, e5m2_by_e4m3 };
+
+/// An epilogue adds `operator()(result, tile, warp)` to this, and overrides what differs. In an unnamed namespace, nvcc
+/// would call its members unused on GPUs other than Hopper.
+template <Element E>
+struct PlainEpilogue {
+  static constexpr Element kElement = E;
+  static constexpr Factors kFactors = Factors::forward;
+  static constexpr bool kPairsHalves = false;  ///< A tile has the same 128 columns of both halves of the result.
+  static constexpr bool kTakesHelp = false;    ///< In the last tile, the 8 multiplying warps join the others.
+
+  /// It runs before the tile is ready.
+  KEEL_DEVICE void prepare(TilePlace /*tile*/, int /*warp*/) const {}
+  /// If so, the kernel ends at once.
+  [[nodiscard]] KEEL_DEVICE bool is_needless() const { return false; }
 };
 
 /// Bands of rows, each column by column, so that a band's left factor stays in the L2 cache.
@@ -33,7 +52,8 @@ struct TileOrder {
       const int first = pair / (band * across) * band;
       const int height = min(band, down - first);
       const int within = pair - first * across;
-      visit(TilePlace{(2 * (first + within % height) + block_index() % 2) * kProductTileRows, within / height},
+      visit(TilePlace{(2 * (first + within % height) + block_index() % 2) * kProductTileRows, within / height,
+                      pair + block_count() / 2 >= down * across},
             count++);
     }
   }
@@ -94,64 +114,69 @@ KEEL_DEVICE void load_factors(const ProductMaps& maps, const TileOrder& order) {
       }
     }
   });
-  // This block must outlive the other one's last arrivals.
-  for (int stage = 0; stage < S::kDepth; ++stage) S::pipe().wait_empty(use + stage);
+  S::pipe().drain(use);
 }
 
-template <Element E, bool Backward, bool Fp8>
-KEEL_DEVICE void multiply_tiles(const ProductMaps& maps, const TileOrder& order, int consumer) {
+template <typename Epilogue>
+KEEL_DEVICE void multiply_tiles(const ProductMaps& maps, const TileOrder& order, const Epilogue& epilogue, int warp) {
   using S = ProductStages;
-  const auto release = [](unsigned use) {
-    if (lane_index() < 2) mbarrier_arrive_at(lane_index(), S::pipe().filled(use) + 8);
-  };
+  constexpr Element kE = Epilogue::kElement;
+  constexpr bool kBackward = Epilogue::kFactors == Factors::backward;
+  constexpr bool kFp8 = Epilogue::kFactors >= Factors::e4m3;
+  const int consumer = warp / 4;
   unsigned use = 0;
+  TilePlace last{};
+  unsigned last_count = 0;
   float sums[1][kProductTileColumns / 8][4] = {};
-  const float scale = Fp8 ? *maps.scales[0] * *maps.scales[1] : 1;
-  order.for_own_tiles([&](TilePlace, unsigned count) {
+  const float scale = kFp8 ? *maps.scales[0] * *maps.scales[1] : 1;
+  order.for_own_tiles([&](TilePlace tile, unsigned count) {
     for (int step = 0; step < maps.steps[0] + maps.steps[1]; ++step, ++use) {
       S::pipe().wait_full(use);
       wgmma_fence();
       KEEL_UNROLLED (int k = 0; k < 64; k += 16) {
         KEEL_UNROLLED (int n = 0; n < kProductTileColumns; n += 128) {
-          const uint64_t right = Backward ? Panels<64, kProductTileColumns>{S::right(use)}.operand(k, n)
-                                          : Panels<kProductTileColumns, 64>{S::right(use)}.operand(n, k);
+          const uint64_t right = kBackward ? Panels<64, kProductTileColumns>{S::right(use)}.operand(k, n)
+                                           : Panels<kProductTileColumns, 64>{S::right(use)}.operand(n, k);
           const uint64_t left = S::left(use).operand(64 * consumer, k);
-          if constexpr (Fp8) {
-            fp8_wgmma(sums[0] + n / 8, left, right, step > 0 || k > 0);
+          if constexpr (kFp8) {
+            fp8_wgmma<Epilogue::kFactors == Factors::e5m2_by_e4m3>(sums[0] + n / 8, left, right, step > 0 || k > 0);
           } else {
-            product_wgmma<E, Backward>(sums[0] + n / 8, left, right, step > 0 || k > 0);
+            product_wgmma<kE, kBackward>(sums[0] + n / 8, left, right, step > 0 || k > 0);
           }
         }
       }
       wgmma_commit();
       wgmma_wait<1>();
-      if (step > 0) release(use - 1);
+      if (step > 0) S::pipe().release_in_pair(use - 1);
     }
     wgmma_wait<0>();
     fence_operand(sums);
-    release(use - 1);
+    S::pipe().release_in_pair(use - 1);
     mbarrier_wait(S::kResultEmpty, (count + 1) & 1);
     KEEL_UNROLLED (int n = 0; n < kProductTileColumns / 8; n += 2) {
       uint32_t pairs[4];
       KEEL_UNROLLED (int i = 0; i < 4; ++i) {
         const float* pair = sums[0][n + i / 2] + 2 * (i % 2);
-        pairs[i] = pack<E>(pair[0] * scale, pair[1] * scale);
+        pairs[i] = pack<kE>(pair[0] * scale, pair[1] * scale);
       }
       stmatrix(S::result().at(16 * warp_index() + (lane_index() & 15), n + (lane_index() >> 4)), pairs);
     }
     mbarrier_arrive(S::kResultFull);
+    last = tile;
+    last_count = count;
   });
+  if constexpr (Epilogue::kTakesHelp) {
+    mbarrier_wait(S::kResultFull, last_count & 1);
+    epilogue(S::result(), last, kEpilogueWarps + warp);
+  }
 }
 
-/// An Epilogue has `prepare(tile, warp)`, which runs before the tile is ready, and `operator()(result, tile, warp)`.
-/// With `kFp8` the factors are in E4M3, and with `kBackward` the right one is [depth, columns]. With `kPairsHalves` a
-/// tile has the same 128 columns of both halves of the result. In an unnamed namespace, nvcc would call its members
-/// unused on GPUs other than Hopper.
 template <typename Epilogue>
 KEEL_KERNEL(32 * (9 + kEpilogueWarps), 1)
 fused_product_kernel(KEEL_GRID_CONSTANT ProductMaps maps, TileOrder order, Epilogue epilogue) {
   if constexpr (kHopper) {
     using S = ProductStages;
+    if (epilogue.is_needless()) return;
     if (thread_index() == 0) {
       S::pipe().init(2 * 8);
       mbarrier_init(S::kResultFull, 32 * 8);
@@ -162,10 +187,10 @@ fused_product_kernel(KEEL_GRID_CONSTANT ProductMaps maps, TileOrder order, Epilo
     const int warp = shuffle(warp_index(), 0);
     if (warp < 8) {
       alloc_registers<168>();
-      multiply_tiles<Epilogue::kElement, Epilogue::kBackward, Epilogue::kFp8>(maps, order, warp / 4);
+      multiply_tiles(maps, order, epilogue, warp);
     } else {
       dealloc_registers<88>();
-      if (warp == 8 + kEpilogueWarps) return load_factors<Epilogue::kBackward>(maps, order);
+      if (warp == 8 + kEpilogueWarps) return load_factors<Epilogue::kFactors == Factors::backward>(maps, order);
       order.for_own_tiles([&](TilePlace tile, unsigned count) {
         epilogue.prepare(tile, warp - 8);
         mbarrier_wait(S::kResultFull, count & 1);
@@ -184,8 +209,8 @@ void launch_fused_product(const char* name, const FusedProduct& p, const Epilogu
   for (int i = 0; i < 2 && p.terms[i].depth > 0; ++i) {
     const auto& [left, right, depth] = p.terms[i];
     maps.left[i] = make_tensor_map(left, p.rows, 1, depth, kProductTileRows, 1);
-    maps.right[i] = Epilogue::kBackward ? make_tensor_map(right, depth, 1, p.columns, 64, 1)
-                                        : make_tensor_map(right, p.columns, 1, depth, 128, 1);
+    maps.right[i] = Epilogue::kFactors == Factors::backward ? make_tensor_map(right, depth, 1, p.columns, 64, 1)
+                                                            : make_tensor_map(right, p.columns, 1, depth, 128, 1);
     maps.steps[i] = static_cast<int>(divide_up(depth, 64));
   }
   const TileOrder order(p);

@@ -31,11 +31,6 @@ at::Tensor log_shares(const at::Tensor& shares) { return (shares * 200).log1p();
 
 }  // namespace
 
-Posterior bounded_posterior(const at::Tensor& mean, const at::Tensor& raw, double limit) {
-  const at::Tensor relative = ops::upcast(raw) / limit;
-  return {ops::upcast(mean), relative.tanh() * limit, relative.detach().abs() > 2};
-}
-
 // Slot 0 is always present. It keeps an empty row from being a softmax over nothing.
 FormulaEncoder::FormulaEncoder(nn::Parameters& parameters, const VaeModelConfig& config)
     : config_(config),
@@ -71,8 +66,9 @@ Posterior FormulaEncoder::operator()(const nn::Batch& batch, const at::Tensor& s
       pass.observe("encoder.embedding", (at::constant_pad_nd(terms, {0, 0, 1, 0}) + slots_).flatten(0, 1));
   const at::Tensor all = (body_(slots, {{.key_mask = present}}, pass) * present.view({-1, 1})).view({rows, -1});
   const at::Tensor of_composition = composition_units(batch, standardized_magpie, pass);
-  return bounded_posterior(at::cat({mean_(all, pass), of_composition}, 1), log_variance_(all, pass),
-                           config_.log_variance_limit);
+  return ops::bounded_posterior(at::cat({mean_(all, pass), of_composition}, 1), log_variance_(all, pass),
+                                config_.log_variance_limit, batch.contains("noise") ? batch.at("noise") : at::Tensor(),
+                                pass.backend);
 }
 
 at::Tensor FormulaEncoder::composition_units(const nn::Batch& batch, const at::Tensor& standardized_magpie,

@@ -3,20 +3,13 @@
 #include "guards/gates.hpp"
 #include "models/vae/config.hpp"
 #include "nn/batch.hpp"
+#include "ops/posterior.hpp"
 
 namespace keel::models {
 
-/// fp32 [rows, latent].
-struct Posterior {
-  at::Tensor mean;
-  at::Tensor log_variance;
-  at::Tensor saturated;  ///< Where the log-variance is pressed against its limit.
-};
+using ops::Posterior;
 
-/// Squeezes `raw` log-variances into -limit to limit, so that their exponential is finite in any precision.
-Posterior bounded_posterior(const at::Tensor& mean, const at::Tensor& raw, double limit);
-
-/// From a formula to the posterior. It is never given Tc.
+/// From a formula to the posterior. It is never given Tc. It is sampled if the batch has `noise`.
 ///
 /// A transformer over the terms, one slot each, gives the units that encode the formula's text. An MLP over the element
 /// shares and the Magpie features gives the rest. Tc is predicted from those alone: from the text, it is memorized.

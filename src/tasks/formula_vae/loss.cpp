@@ -68,26 +68,29 @@ at::Tensor mixed_inputs(const models::FormulaDecoder& decoder, SamplingMode mode
 train::LossOutput training_loss(const models::VaeModel& model, const VaeConfig& config, const nn::Batch& batch,
                                 const nn::Pass& pass) {
   const models::Posterior posterior = model.encode(batch, pass);
-  const at::Tensor latent = posterior.mean + (0.5 * posterior.log_variance).exp() * batch.at("noise");
+  const at::Tensor& latent = posterior.sample;
   const nn::Memory memory = model.decoder.project_memory(latent, pass);
 
   const at::Tensor& truth = batch.at("inputs");
-  const at::Tensor eligible = batch.at("counted") & (at::arange(truth.size(1), truth.options()) > 0);
-  const bool samples = config.sampling.mode != SamplingMode::off && batch.contains(kSamplingDraws);
-  const at::Tensor replace =
-      samples ? eligible & (batch.at(kSamplingDraws) >= batch.at("forcing_ratio")) : at::zeros_like(eligible);
-  const at::Tensor inputs =
-      samples ? mixed_inputs(model.decoder, config.sampling.mode, batch, replace, memory, pass) : truth;
+  const at::Tensor one = at::ones_like(batch.at("kl_weight"));
+  at::Tensor inputs = truth;
+  const at::Tensor none = at::zeros_like(one);
+  ops::Tensors counts{one, none, none};  // Only their shares are reported.
+  if (config.sampling.mode != SamplingMode::off && batch.contains(kSamplingDraws)) {
+    const at::Tensor eligible = batch.at("counted") & (at::arange(truth.size(1), truth.options()) > 0);
+    const at::Tensor replace = eligible & (batch.at(kSamplingDraws) >= batch.at("forcing_ratio"));
+    inputs = mixed_inputs(model.decoder, config.sampling.mode, batch, replace, memory, pass);
+    counts = at::stack({eligible, replace, inputs != truth}).sum({1, 2}).unbind();
+  }
 
   // Dropout aside, a row is all right on the mixed input exactly if it is under teacher forcing: up to its first
   // mistake, the model's tokens are the true ones. So the forced exact match needs no pass of its own.
   train::LossOutput output = scored(model, config.loss, batch.at("kl_weight"), batch, posterior, latent,
                                     model.decoder.logits(inputs, batch.at("positions"), memory, pass), pass);
-  const at::Tensor counts = at::stack({eligible, replace, inputs != truth}).sum({1, 2});
   output.sums.insert(output.sums.end(), {{"eligible", counts[0]},
                                          {"replaced", counts[1]},
                                          {"changed", counts[2]},
-                                         {"passes", at::ones_like(batch.at("kl_weight"))},
+                                         {"passes", one},
                                          {"forcing_ratio", batch.at("forcing_ratio")},
                                          {"kl_weight", batch.at("kl_weight")}});
   return output;

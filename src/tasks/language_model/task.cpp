@@ -27,7 +27,7 @@ namespace {
 
 constexpr int64_t kSampleTokens = 200;
 constexpr int64_t kNamedTokens = 8;
-constexpr int64_t kHeadSizes = 8;
+constexpr int64_t kHeadSizes = 16;
 constexpr Format kStopTokensFormat{"keel-stop-tokens", 1};
 
 train::Sums sums_of(const nn::Batch& batch, const at::Tensor& nats, train::Sums more = {}) {

@@ -27,10 +27,12 @@
 #include "kernels/pointwise/span_means.cu"
 #include "kernels/pointwise/sum_parts.cu"
 #include "kernels/products/exponential_product.cu"
+#include "kernels/products/gated_fp8_products.cu"
 #include "kernels/products/gated_products.cu"
 #include "kernels/products/gelu_products.cu"
 #include "kernels/products/grouped_products.cu"
 #include "kernels/rollout/rollout.cu"
+#include "kernels/vae/posterior.cu"
 #include "kernels/vae/vae_loss.cu"
 
 namespace keel::kernels {
