@@ -101,7 +101,8 @@ def time_step(bench: Bench, peer: str, batch: int) -> None:
     step = TrainingStep(bench, decoder, compute_loss)
     work = bench.graphed(step) if peer.endswith("-graph") else step
     ms = bench.wall_ms(work, 1, 3) if samples else bench.wall_ms(work)
-    bench.report(peer=peer, batch=batch, step_ms=ms, loss=step.last_loss(), **bench.memory())
+    queued = {"queued_ms": bench.queued_ms(work, 40 if bench.on_gpu else 1)} if peer.endswith("-graph") else {}
+    bench.report(peer=peer, batch=batch, step_ms=ms, **queued, loss=step.last_loss(), **bench.memory())
 
 
 def suite(bench: Bench) -> None:

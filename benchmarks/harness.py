@@ -95,11 +95,14 @@ class Bench:
     def kernel_ms(self, work: Work) -> float:
         """Device time alone: `work` is captured, and the graph is replayed back to back for about 20 ms."""
         replay = self.graphed(work)
-        count = min(max(int(20 / self.wall_ms(replay, 1, 1)), 1), 100)
+        return self.queued_ms(replay, min(max(int(20 / self.wall_ms(replay, 1, 1)), 1), 100))
+
+    def queued_ms(self, work: Work, count: int) -> float:
+        """The time of one among so many calls, with no wait between them."""
 
         def burst() -> None:
             for _ in range(count):
-                replay()
+                work()
 
         return self.wall_ms(burst, 1, 7) / count
 

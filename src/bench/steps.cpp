@@ -12,10 +12,27 @@ commands::Settings step_settings(const Bench& bench, const std::string& shipped_
   return commands::Settings(commands::shipped_config(shipped_config, all + task.trial(config, 1).overrides));
 }
 
-void RepeatedStep::operator()() {
-  const train::StepResult result = runner.run(runner.job.settings.train.steps, batch);
+namespace {
+
+void require_applied(const train::StepResult& result) {
   if (!result.applied || !std::isfinite(result.metrics.number("loss")))
     throw CheckError("not timed: a step was rejected, or its loss is not finite");
+}
+
+}  // namespace
+
+void RepeatedStep::operator()() { require_applied(runner.run(runner.job.settings.train.steps, batch)); }
+
+double RepeatedStep::queued_ms(const Bench& bench) {
+  const int steps = bench.on_gpu() ? 40 : 1;
+  const auto run_all = [&] {
+    for (int i = 0; i < steps; ++i) {
+      if (runner.queue.is_full()) require_applied(runner.queue.take());
+      runner.queue.submit(runner.job.settings.train.steps, batch);
+    }
+    while (!runner.queue.is_empty()) require_applied(runner.queue.take());
+  };
+  return bench.step_ms(run_all, 0, 3) / steps;
 }
 
 void RepeatedStep::report(Bench& bench, run::Metrics line, int warm_ups, int repeats) {

@@ -15,6 +15,8 @@ struct RepeatedStep {
       : runner(settings, options), batch(runner.step.host_batch(settings.train.steps)) {}
 
   void operator()();
+  /// The time of a step where, as in training, the host prepares one while the device runs the one before.
+  double queued_ms(const Bench& bench);
   /// Adds the time, the rate of the batch's `labels` and the memory to `line`, and reports it.
   void report(Bench& bench, run::Metrics line, int warm_ups = 3, int repeats = 5);
 

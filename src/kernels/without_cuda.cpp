@@ -52,12 +52,10 @@ void quantize(const Quantize&, Stream) { absent(); }
 void cached_means(const CachedMeans&, Stream) { absent(); }
 void short_attention(const ShortAttention&, Stream) { absent(); }
 void path_attention(const PathAttention&, Stream) { absent(); }
+void scale_unless_by_one(float*, int64_t, const float*, Stream) { absent(); }
 void sum_parts(const PartSums&, Stream) { absent(); }
 bool groups_product(int64_t, int64_t) { absent(); }
 void grouped_products(const GroupedProducts&, Stream) { absent(); }
-void gated_gradient_fp8_product(const FusedProduct&, bool, uint16_t*, const Fp8Target&, const Fp8Target&, Stream) {
-  absent();
-}
 void gated_fp8_product(const FusedProduct&, bool, uint16_t*, const Fp8Target&, Stream) { absent(); }
 bool fuses_product(int64_t, int64_t, double) { absent(); }
 void gelu_product(const FusedProduct&, bool, uint16_t*, uint16_t*, Stream) { absent(); }

@@ -127,7 +127,7 @@ at::Tensor Weight::summed_cross_entropy(const at::Tensor& x, const at::Tensor& l
     trained.register_hook([this](const at::Tensor& gradient) { head_gradient_.emplace(gradient.getIntrusivePtr()); });
   }
   return ops::summed_cross_entropy(x, trained, labels, counted, classes, pass.backend, read(pass),
-                                   ops::kSummedLogitsAtOnce, ids, pass.counted_rows);
+                                   ops::kSummedLogitsAtOnce, ids, pass.counted_rows, pass.loss_slope);
 }
 
 void Weight::train_rows(std::optional<TrainedRows> trained) {

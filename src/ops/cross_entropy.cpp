@@ -61,7 +61,8 @@ void differentiate_logits(const at::Tensor& x, const at::Tensor& table, const at
 /// With `ids`, `weight` holds only those rows of `narrow`.
 at::Tensor kernel_summed_cross_entropy(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& narrow,
                                        const at::Tensor& labels, const at::Tensor& counted, int64_t vocabulary,
-                                       int64_t chunk_values, const at::Tensor& ids, int64_t most_counted) {
+                                       int64_t chunk_values, const at::Tensor& ids, int64_t most_counted,
+                                       const at::Tensor& expected_slope) {
   // A small card cannot spare a gigabyte.
   if (x.is_cuda()) chunk_values = std::min(chunk_values, gpu::memory_limit(x.device()) / 64);
   const auto forward = [&](Tensors& saved) {
@@ -88,6 +89,7 @@ at::Tensor kernel_summed_cross_entropy(const at::Tensor& x, const at::Tensor& we
     const at::Tensor room = at::empty({std::min(rows, x.size(0)), table.size(0)}, x.options());
     const bool is_fused = x.scalar_type() == at::kBFloat16 && fuses_product(room.size(0), table.size(0), x.size(1));
     const at::Tensor factors = shares.new_ones({x.size(0), 1});  // Those that the rows of d_x still lack.
+    const at::Tensor included = is_fused && expected_slope.defined() ? expected_slope : shares.new_ones({});
     for (int64_t first = 0; first < taken; first += rows) {
       const auto part = [&](const at::Tensor& all) { return all.slice(0, first, std::min(first + rows, taken)); };
       const at::Tensor d_logits = room.slice(0, 0, taken - first);
@@ -96,7 +98,7 @@ at::Tensor kernel_summed_cross_entropy(const at::Tensor& x, const at::Tensor& we
         const at::Tensor totals =
             exponential_product(own_states, table, part(targets), vocabulary, d_logits, part(losses));
         part(factors).copy_((part(shares) / totals).unsqueeze(1));
-        if (d_weight.defined()) own_states = scaled(own_states, part(factors));
+        if (d_weight.defined()) own_states = scaled(own_states, part(factors) * included);
       } else {
         differentiate_logits(own_states, table, part(targets), vocabulary, part(shares), d_logits, part(losses));
       }
@@ -108,12 +110,16 @@ at::Tensor kernel_summed_cross_entropy(const at::Tensor& x, const at::Tensor& we
     }
     const at::Tensor places = order.defined() ? order.argsort() : order;
     const auto in_place = [&](const at::Tensor& all) { return places.defined() ? all.index_select(0, places) : all; };
-    saved = {in_place(d_x), d_weight.defined() ? d_weight.slice(0, 0, weight.size(0)) : d_weight, in_place(factors)};
+    saved = {in_place(d_x), d_weight.defined() ? d_weight.slice(0, 0, weight.size(0)) : d_weight, in_place(factors),
+             included};
     return Tensors{at::where(shares > 0, losses, 0).sum()};
   };
   return differentiable({x, weight}, forward, [](const Tensors& saved, const Tensors& d_outputs) {
-    return Tensors{scaled(saved[0], saved[2] * d_outputs[0]),
-                   saved[1].defined() ? saved[1].mul_(d_outputs[0]) : saved[1]};
+    if (saved[1].defined()) {
+      const at::Tensor rest = d_outputs[0] / saved[3];
+      kernels::scale_unless_by_one(pointer<float>(saved[1]), saved[1].numel(), pointer<float>(rest), stream_of(rest));
+    }
+    return Tensors{scaled(saved[0], saved[2] * d_outputs[0]), saved[1]};
   })[0];
 }
 
@@ -122,7 +128,7 @@ at::Tensor kernel_summed_cross_entropy(const at::Tensor& x, const at::Tensor& we
 at::Tensor summed_cross_entropy(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& labels,
                                 const at::Tensor& counted, int64_t vocabulary, Backend backend,
                                 const at::Tensor& narrow, int64_t chunk_values, const at::Tensor& ids,
-                                int64_t most_counted) {
+                                int64_t most_counted, const at::Tensor& expected_slope) {
   const auto by_rows = [&](const Tensors& inputs, Backend on) {
     const at::Tensor whole = ids.defined() ? narrow.to(inputs[1].dtype()).index_copy(0, ids, inputs[1]) : inputs[1];
     const at::Tensor losses = linear_cross_entropy(inputs[0], whole, labels, vocabulary, kLogitsAtOnce, on);
@@ -133,7 +139,7 @@ at::Tensor summed_cross_entropy(const at::Tensor& x, const at::Tensor& weight, c
       "summed_cross_entropy", backend, {x, weight},
       [&](const Tensors& in) {
         return Tensors{kernel_summed_cross_entropy(in[0], in[1], narrow, labels, counted, vocabulary, chunk_values, ids,
-                                                   most_counted)};
+                                                   most_counted, expected_slope)};
       },
       [&](const Tensors& in) { return by_rows(in, Backend::reference); })[0];
 }

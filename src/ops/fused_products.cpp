@@ -17,14 +17,6 @@ kernels::FusedProduct product_of(Tensors& factors, int64_t columns) {
   return product;
 }
 
-kernels::FusedProduct fp8_product_of(const Operand& left, const at::Tensor& right, const at::Tensor& right_scale) {
-  Tensors pairs{left.rows.view(at::kBFloat16), right.view(at::kBFloat16)};
-  kernels::FusedProduct product = product_of(pairs, right.size(0));
-  product.scales[0] = pointer<float>(left.scale);
-  product.scales[1] = pointer<float>(right_scale);
-  return product;
-}
-
 }  // namespace
 
 bool fuses_product(int64_t rows, int64_t columns, at::IntArrayRef widths, Gating gating) {
@@ -50,22 +42,15 @@ Gated gated_product(const at::Tensor& x, const at::Tensor& matrix, const Product
 
 std::pair<at::Tensor, Operand> gated_fp8_product(const Operand& x, const Operand& matrix, Gating gating,
                                                  const Forms& forms) {
-  const at::Tensor input = x.rows.new_empty({x.rows.size(0), matrix.rows.size(0)}, at::kBFloat16);
+  Tensors pairs{x.rows.view(at::kBFloat16), matrix.rows.view(at::kBFloat16)};
+  const at::Tensor input = pairs[0].new_empty({x.rows.size(0), matrix.rows.size(0)});
   Operand activation = allocate_operand(input, input.size(1) / 2, forms);
-  kernels::gated_fp8_product(fp8_product_of(x, matrix.rows, matrix.scale), gating == Gating::geglu, bits_of(input),
-                             target_of(activation, forms.range), stream_of(input));
+  kernels::FusedProduct product = product_of(pairs, input.size(1));
+  product.scales[0] = pointer<float>(x.scale);
+  product.scales[1] = pointer<float>(matrix.scale);
+  kernels::gated_fp8_product(product, gating == Gating::geglu, bits_of(input), target_of(activation, forms.range),
+                             stream_of(input));
   return {input, std::move(activation)};
-}
-
-std::pair<Operand, Operand> gated_gradient_fp8_product(const Operand& d_y, const Operand& matrix, Gating gating,
-                                                       const at::Tensor& input, const Forms& of_gradient,
-                                                       const Forms& of_activation) {
-  Operand gradient = allocate_operand(input, input.size(1), of_gradient);
-  Operand activation = allocate_operand(input, input.size(1) / 2, of_activation);
-  kernels::gated_gradient_fp8_product(fp8_product_of(d_y, matrix.columns, matrix.scale), gating == Gating::geglu,
-                                      bits_of(input), target_of(gradient, of_gradient.range),
-                                      target_of(activation, of_activation.range), stream_of(input));
-  return {std::move(gradient), std::move(activation)};
 }
 
 Gated gated_gradient_product(const at::Tensor& d_y, const at::Tensor& matrix, const Products::Term& term, Gating gating,

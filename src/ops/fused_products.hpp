@@ -25,12 +25,6 @@ std::pair<at::Tensor, Operand> gated_fp8_product(const Operand& x, const Operand
 Gated gated_gradient_product(const at::Tensor& d_y, const at::Tensor& matrix, const Products::Term& term, Gating gating,
                              const at::Tensor& input, bool forms_activation);
 
-/// gated_operands(), where that gradient is the product of the `rows` of `d_y` and the `columns` of `matrix` in FP8.
-/// The gradient has both of those forms, the activation only columns, and neither is wide.
-std::pair<Operand, Operand> gated_gradient_fp8_product(const Operand& d_y, const Operand& matrix, Gating gating,
-                                                       const at::Tensor& input, const Forms& of_gradient,
-                                                       const Forms& of_activation);
-
 /// Writes the `losses` of the bf16 logits x * table^T, and their `gradients` but for a divisor of each row, which it
 /// returns.
 at::Tensor exponential_product(const at::Tensor& x, const at::Tensor& table, const at::Tensor& labels,

@@ -76,13 +76,13 @@ class MapPasses {
                                               bool keeps_output, Backend backend) const {
     if (!forms.rows && fuses(map_, rows_, 0, gating)) {
       const auto [y, activation] =
-          gated_product(x.wide, map_.products->matrix(false).wide, term_of(x, saved), gating, keeps_output);
+          gated_product(x.wide, map_.products->matrix().wide, term_of(x, saved), gating, keeps_output);
       return {y, {activation}};
     }
     if (!bias_.defined() && !map_.adapter && x.rows.defined() && forms.rows &&
         fuses_product(rows_, map_.weight.size(0), {map_.weight.size(0) / 4})) {
       saved.emplace_back();
-      return gated_fp8_product(x, map_.products->matrix(false), gating, forms);
+      return gated_fp8_product(x, map_.products->matrix(), gating, forms);
     }
     const at::Tensor y = output(x, saved);
     return {y, operand(y, gating, forms, backend)};
@@ -96,14 +96,10 @@ class MapPasses {
   /// gated_operands() of that, where this map's input was the activation of `gated`.
   [[nodiscard]] std::pair<Operand, Operand> gated_d_input(const Operand& d_y, const at::Tensor& d_thin, Gating gating,
                                                           const at::Tensor& gated, const Forms& forms) const {
-    const Forms again = of_x(true);
-    if (d_y.rows.defined() && forms.columns && again.columns && !forms.wide && !again.wide &&
-        fuses_product(rows_, map_.weight.size(1), {}))
-      return gated_gradient_fp8_product(d_y, map_.products->matrix(true), gating, gated, forms, again);
     if (forms.rows || !fuses(map_, rows_, 1, gating))
-      return gated_operands(gated, gating, d_input(d_y, d_thin), forms, again);
+      return gated_operands(gated, gating, d_input(d_y, d_thin), forms, of_x(true));
     const auto [d_gated, activation] =
-        gated_gradient_product(d_y.wide, map_.products->matrix(true).wide, {d_thin, a_}, gating, gated, again.wide);
+        gated_gradient_product(d_y.wide, map_.products->matrix().wide, {d_thin, a_}, gating, gated, of_x(true).wide);
     return {{d_gated}, {activation}};
   }
 

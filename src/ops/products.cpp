@@ -20,7 +20,7 @@ class MixedProducts : public Products {
 
   [[nodiscard]] c10::ScalarType dtype() const override { return dtype_; }
   [[nodiscard]] Forms forms(Uses uses) const override { return {uses.with_weight || uses.for_d_weight}; }
-  [[nodiscard]] Operand matrix(bool /*is_backward*/) const override { return {narrow_()}; }
+  [[nodiscard]] Operand matrix() const override { return {narrow_()}; }
 
   [[nodiscard]] at::Tensor output(const Operand& x, const at::Tensor& bias, const Term& term) const override {
     if (!term.left.defined()) return at::linear(x.wide, narrow_(), bias);
@@ -87,17 +87,14 @@ class Fp8Products final : public Products {
             !uses.is_gradient && !uses.with_weight};
   }
 
-  [[nodiscard]] Operand matrix(bool is_backward) const override {
-    const Forms forms{false, !is_backward, is_backward, ranges_.weight, false, is_backward};
-    return weight_.rows.defined() ? weight_ : operand(weight_.wide, Gating::none, forms, backend_);
-  }
+  [[nodiscard]] Operand matrix() const override { return weight({.rows = true, .range = ranges_.weight}); }
 
   [[nodiscard]] at::Tensor output(const Operand& x, const at::Tensor& bias, const Term& term) const override {
-    const Operand w = matrix(false);
+    const Operand w = matrix();
     return product({x.rows, x.scale}, {w.rows, w.scale}, bias, term);
   }
   [[nodiscard]] at::Tensor d_input(const Operand& d_y, const Term& term) const override {
-    const Operand w = matrix(true);
+    const Operand w = weight({.columns = true, .range = ranges_.weight, .is_measured = true});
     return product({d_y.rows, d_y.scale}, {w.columns, w.scale}, {}, term);
   }
   void d_weight(const GradientSum& sum, const Operand& d_y, const Operand& x) const override {
@@ -109,6 +106,10 @@ class Fp8Products final : public Products {
     at::Tensor values;
     at::Tensor scale;
   };
+
+  [[nodiscard]] Operand weight(const Forms& forms) const {
+    return weight_.rows.defined() ? weight_ : operand(weight_.wide, Gating::none, forms, backend_);
+  }
 
   /// a * b^T + bias + term
   [[nodiscard]] at::Tensor product(const Factor& a, const Factor& b, const at::Tensor& bias, const Term& term) const {
@@ -124,7 +125,7 @@ class Fp8Products final : public Products {
           at::linear(upcast(a.values) * a.scale, upcast(b.values) * b.scale, bias.defined() ? upcast(bias) : bias);
       return adds ? out.add_(own) : out.copy_(own);
     }
-    // The tensor cores' own short sums serve the forward pass, but gradients can have far more terms.
+    // The tensor cores' own short sums serve the forward pass, but not gradients.
     const bool is_fast = a.values.scalar_type() == at::kFloat8_e4m3fn;
     if (!adds)
       return at::_scaled_mm_out(out, a.values, b.values.t(), a.scale, b.scale,

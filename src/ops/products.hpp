@@ -34,8 +34,8 @@ class Products {
   /// Of the activations that go in and come out.
   [[nodiscard]] virtual c10::ScalarType dtype() const = 0;
   [[nodiscard]] virtual Forms forms(Uses uses) const = 0;
-  /// W as output() multiplies by it, or else d_input().
-  [[nodiscard]] virtual Operand matrix(bool is_backward) const = 0;
+  /// W as output() multiplies by it.
+  [[nodiscard]] virtual Operand matrix() const = 0;
 
   /// x * W^T + bias + term
   [[nodiscard]] virtual at::Tensor output(const Operand& x, const at::Tensor& bias, const Term& term) const = 0;

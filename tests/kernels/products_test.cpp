@@ -72,30 +72,6 @@ TEST_P(FusedProducts, AGatedProductInFp8EqualsItsStepsWithAndWithoutALimit) {
   }
 }
 
-TEST_P(FusedProducts, AGatedGradientInFp8IsAsNearTheExactOneAsE5m2Allows) {
-  constexpr ops::Backend kCuda = ops::Backend::cuda;
-  const int64_t count = rows / 16 * 16;
-  const auto random = [&](int64_t down, int64_t across) { return at::randn({down, across}, device).to(at::kBFloat16); };
-  const auto range = [&](double limit) { return ops::Fp8Range{at::full({}, limit, device), at::zeros({}, device)}; };
-  const auto widened = [](const at::Tensor& values, const ops::Operand& x) { return values.to(at::kFloat) * x.scale; };
-  const ops::Operand d_y =
-      ops::operand(random(count, 272), ops::Gating::none, {false, true, false, range(0), true}, kCuda);
-  const ops::Operand matrix = ops::operand(random(272, 1104), ops::Gating::none, {false, false, true, range(0)}, kCuda);
-  const at::Tensor input = random(count, 2208);
-  const at::Tensor d_gated = widened(d_y.rows, d_y).mm(widened(matrix.columns, matrix).t()).to(at::kBFloat16);
-  const at::Tensor exact = ops::upcast(ops::gated_backward(input.clone(), ops::Gating::swiglu, d_gated, {}));
-  for (const double limit : {0.0, 40.0}) {
-    const ops::Forms forms{false, true, true, range(limit), true};
-    const auto [gradient, activation] = ops::gated_gradient_fp8_product(d_y, matrix, ops::Gating::swiglu, input, forms,
-                                                                        {false, false, true, range(64)});
-    EXPECT_TRUE(close(forms.range.amax, exact.abs().max(), 1e-2));
-    EXPECT_TRUE(close(widened(gradient.rows, gradient), limit > 0 ? exact.clamp(-limit, limit) : exact, 0.06));
-    EXPECT_TRUE(gradient.columns.view(at::kByte).t().equal(gradient.rows.view(at::kByte)));
-    EXPECT_TRUE(
-        close(widened(activation.columns, activation).t(), ops::gated(input, ops::Gating::swiglu, kCuda), 0.03));
-  }
-}
-
 TEST_P(FusedProducts, TheLossHoldsForLabelsThatAreCertainOrFarFromIt) {
   constexpr int64_t kVocabulary = kColumns - 5;
   // Small whole numbers, so that every logit is exact in bf16, even the large ones of the first three rows.
@@ -111,8 +87,11 @@ TEST_P(FusedProducts, TheLossHoldsForLabelsThatAreCertainOrFarFromIt) {
   for (const int64_t counted_rows : {int64_t{3}, rows - 7}) {
     const at::Tensor counted = at::arange(rows, labels.options()) < counted_rows;
     const auto results = [&](const at::Tensor& states, ops::Backend backend) {
-      const at::Tensor loss = ops::summed_cross_entropy(states, leaves[1], labels, counted, kVocabulary, backend);
-      ops::Tensors all = ops::gradients({loss}, leaves, {at::ones_like(loss)});
+      const at::Tensor slope = at::full({}, 0.3, device);  // It is as expected for only one of the two counts.
+      const at::Tensor loss =
+          ops::summed_cross_entropy(states, leaves[1], labels, counted, kVocabulary, backend, {},
+                                    ops::kSummedLogitsAtOnce, {}, INT64_MAX, counted_rows > 3 ? slope : slope / 7);
+      ops::Tensors all = ops::gradients({loss}, leaves, {slope});
       all.push_back(loss);
       return all;
     };

@@ -95,14 +95,9 @@ KEEL_DEVICE void product_wgmma(float (*c)[4], uint64_t a, uint64_t b, bool add) 
   }
 }
 
-/// The same where those bytes are 32 terms in E4M3, or for `a` in E5M2. These sums have fewer bits than fp32.
-template <bool E5m2>
+/// The same where those bytes are 32 terms in E4M3. These sums have fewer bits than fp32.
 KEEL_DEVICE void fp8_wgmma(float (*c)[4], uint64_t a, uint64_t b, bool add) {
-  if constexpr (E5m2) {
-    KEEL_PRODUCT("k32.f32.e5m2.e4m3", "", "r"(int{add}));
-  } else {
-    KEEL_PRODUCT("k32.f32.e4m3.e4m3", "", "r"(int{add}));
-  }
+  KEEL_PRODUCT("k32.f32.e4m3.e4m3", "", "r"(int{add}));
 }
 // clang-format on
 

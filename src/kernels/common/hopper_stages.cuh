@@ -70,16 +70,6 @@ struct Pipeline {
     sync_warp();
     if (lane_index() < kLanes) mbarrier_arrive(filled(use) + 8);
   }
-
-  /// Where both blocks of a cluster load into each other's stages.
-  KEEL_DEVICE void release_in_pair(unsigned use) const {
-    if (lane_index() < 2) mbarrier_arrive_at(lane_index(), filled(use) + 8);
-  }
-
-  /// Such a block must outlive the other one's last arrivals.
-  KEEL_DEVICE void drain(unsigned uses) const {
-    for (int stage = 0; stage < Depth; ++stage) wait_empty(uses + stage);
-  }
 };
 
 }  // namespace keel::kernels::hopper

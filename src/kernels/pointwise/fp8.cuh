@@ -29,13 +29,6 @@ KEEL_DEVICE float factor_of(const Fp8Target& target, bool e5m2, bool writes_scal
 
 KEEL_DEVICE Vec8 rounded(const Vec8& x) { return widen<Element::bf16>(narrow<Element::bf16>(x)); }
 
-/// One byte of each of four rows.
-KEEL_DEVICE uint32_t column_of(const uint2 (&rows)[4], int column) {
-  const auto word = [&](int row) { return column < 4 ? rows[row].x : rows[row].y; };
-  const uint32_t pair = (column % 4) | (4 + column % 4) << 4;
-  return byte_permute(byte_permute(word(0), word(1), pair), byte_permute(word(2), word(3), pair), 0x5410);
-}
-
 template <bool E5m2>
 KEEL_DEVICE uint2 to_fp8(Vec8 x, float factor) {
   float (&v)[8] = x.at;

@@ -224,6 +224,9 @@ struct CachedMeans {
 
 void cached_means(const CachedMeans& problem, Stream stream);
 
+/// In place. Where the factor turns out to be 1, nothing is read.
+void scale_unless_by_one(float* values, int64_t size, const float* factor, Stream stream);
+
 inline constexpr int kMaxPartSums = 64;
 
 /// Each `result` [width] gets the sum of the rows of its parts [count, width]. Sums of width 0 are passed over.

@@ -52,6 +52,13 @@ amax_kernel(Quantize p, GateFunction function) {
   note_amax(p.target, largest);
 }
 
+/// One byte of each of four rows.
+KEEL_DEVICE uint32_t column_of(const uint2 (&rows)[4], int column) {
+  const auto word = [&](int row) { return column < 4 ? rows[row].x : rows[row].y; };
+  const uint32_t pair = (column % 4) | (4 + column % 4) << 4;
+  return byte_permute(byte_permute(word(0), word(1), pair), byte_permute(word(2), word(3), pair), 0x5410);
+}
+
 template <Of What>
 struct QuantizeShape {
   static constexpr bool kE5m2 = What == Of::gradient || What == Of::gated_gradient;

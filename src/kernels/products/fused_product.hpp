@@ -23,7 +23,7 @@ struct FusedProduct {
   int rows = 0;
   int columns = 0;
   Factors terms[2];
-  const float* scales[2] = {};  ///< Of a single term's factors in FP8. Its depth and strides count pairs of values.
+  const float* scales[2] = {};  ///< Of a single term's factors in E4M3. Its depth and strides count pairs of values.
 };
 
 /// Whether this GPU has the kernels below, and a result of that size fills it so many times.
@@ -36,13 +36,8 @@ void gated_product(const FusedProduct& product, bool gelu, uint16_t* input, uint
 /// activation again.
 void gated_gradient_product(const FusedProduct& product, bool gelu, uint16_t* input, uint16_t* out, Stream stream);
 
-// The same two of factors in FP8, whose `right` is always [columns, depth]. `input` is in bf16.
-
-/// `out` has rows and no columns.
+/// gated_product() of factors in E4M3. `input` is in bf16 and required, and `out` has rows and no columns.
 void gated_fp8_product(const FusedProduct& product, bool gelu, uint16_t* input, const Fp8Target& out, Stream stream);
-/// `left` is in E5M2. The `gradient` has both layouts, the activation `again` only columns, and neither is wide.
-void gated_gradient_fp8_product(const FusedProduct& product, bool gelu, uint16_t* input, const Fp8Target& gradient,
-                                const Fp8Target& again, Stream stream);
 
 /// Either pass for the exact GELU, whose `input` is as wide as its `out`.
 void gelu_product(const FusedProduct& product, bool is_backward, uint16_t* input, uint16_t* out, Stream stream);

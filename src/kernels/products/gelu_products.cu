@@ -17,7 +17,6 @@ template <Element E, bool Backward>
 struct GeluEpilogue : hopper::PlainEpilogue<E> {
   static constexpr int kAtOnce = 3;
   static constexpr hopper::Factors kFactors = Backward ? hopper::Factors::backward : hopper::Factors::forward;
-  static constexpr bool kTakesHelp = true;
 
   KEEL_DEVICE void prepare(hopper::TilePlace tile, int warp) const {
     const int column = kProductTileColumns * tile.across + 64 * (lane_index() % 4);
@@ -27,11 +26,10 @@ struct GeluEpilogue : hopper::PlainEpilogue<E> {
   }
 
   KEEL_DEVICE void operator()(Tile<kProductTileColumns> result, hopper::TilePlace tile, int warp) const {
-    const int warps = hopper::kEpilogueWarps + (tile.is_last ? 8 : 0);
     const int column = kProductTileColumns * tile.across + 8 * lane_index();
     const int end = column < width ? min(hopper::kProductTileRows, rows - tile.row) : 0;
-    for (int first = warp; first < end; first += kAtOnce * warps) {
-      const auto row = [&](int i) { return first + warps * i; };
+    for (int first = warp; first < end; first += kAtOnce * hopper::kEpilogueWarps) {
+      const auto row = [&](int i) { return first + hopper::kEpilogueWarps * i; };
       const auto place = [&](uint16_t* all, int i) {
         return reinterpret_cast<uint4*>(all + int64_t{tile.row + row(i)} * width + column);
       };

@@ -1,5 +1,5 @@
-// Persistent thread blocks take tiles of 128 x 256 of all the results in turn, the deepest products first. As in
-// product_pipeline.cuh, two blocks lie below each other and share their loads of the right factor.
+// Persistent thread blocks take tiles of 128 x 256 of all the results in turn, the deepest products first.
+// One warp loads, and two warpgroups multiply.
 
 #include <algorithm>
 #include <vector>
@@ -15,7 +15,7 @@ struct MappedProduct {
   TensorMap right;
   GroupedProducts::Product sizes;
   int tiles_across;
-  int end_tile;  ///< In pairs, counted over this product and those before it.
+  int end_tile;  ///< Counted over this product and those before it.
 };
 
 struct MappedProducts {
@@ -26,11 +26,10 @@ struct MappedProducts {
   template <typename Visit>
   KEEL_DEVICE void for_own_tiles(const Visit& visit) const {
     int index = 0;
-    for (int tile = block_index() / 2; tile < tiles; tile += block_count() / 2) {
+    for (int tile = block_index(); tile < tiles; tile += block_count()) {
       while (at[index].end_tile <= tile) ++index;
       const int own = at[index].end_tile - 1 - tile;
-      visit(at[index], own / at[index].tiles_across * 256 + block_index() % 2 * 128,
-            own % at[index].tiles_across * 256);
+      visit(at[index], own / at[index].tiles_across * 128, own % at[index].tiles_across * 256);
     }
   }
 };
@@ -63,11 +62,11 @@ KEEL_DEVICE void multiply_grouped_tile(const GroupedProducts::Product& p, int fi
     }
     wgmma_commit();
     wgmma_wait<1>();
-    if (done > 0) S::pipe().release_in_pair(use - 1);
+    if (done > 0) S::pipe().release(use - 1);
   }
   wgmma_wait<0>();
   fence_operand(sums);
-  S::pipe().release_in_pair(use - 1);
+  S::pipe().release(use - 1);
   // Two lanes swap halves of two pieces, so that each has a run of four values.
   const bool is_odd = lane_index() % 2 == 1;
   const int column = first_column + (is_odd ? 8 : 0) + (first_held_column() & 4);
@@ -92,9 +91,9 @@ KEEL_KERNEL(9 * 32, 1)
 grouped_products_kernel(KEEL_GRID_CONSTANT MappedProducts all) {
   if constexpr (kHopper) {
     using S = GroupedStages;
-    if (thread_index() == 0) S::pipe().init(2 * 8);
+    if (thread_index() == 0) S::pipe().init(8);
     fence_proxy_async();
-    sync_cluster();
+    sync_block();
     const int warp = shuffle(warp_index(), 0);
     unsigned use = 0;
     if (warp < 8) {
@@ -108,14 +107,10 @@ grouped_products_kernel(KEEL_GRID_CONSTANT MappedProducts all) {
         S::pipe().wait_empty(use);
         S::pipe().fill(use, S::kStageBytes, [&](int barrier) {
           S::left(use).load(p.left, k, 0, barrier, row);
-          KEEL_UNROLLED (int i = 0; i < 128; i += 64) {
-            const int own = block_index() % 2 * 128 + i;
-            tma_load_for_pair(S::right(use).at(0, own / 8), p.right, k, column + own, barrier);
-          }
+          S::right(use).load(p.right, k, 0, barrier, column);
         });
       }
     });
-    S::pipe().drain(use);
   }
 }
 
@@ -133,16 +128,14 @@ void grouped_products(const GroupedProducts& problem, Stream stream) {
   for (int i = 0; i < problem.count; ++i) {
     const GroupedProducts::Product& p = sorted[i];
     const auto across = static_cast<int>(divide_up(p.columns, 256));
-    all.tiles += across * static_cast<int>(divide_up(p.rows, 256));
+    all.tiles += across * static_cast<int>(divide_up(p.rows, 128));
     all.at[i] = {hopper::make_tensor_map(p.left, p.depth, 1, p.rows, 64, 1),
                  hopper::make_tensor_map(p.right, p.depth, 1, p.columns, 64, 1), p, across, all.tiles};
   }
   with_element(problem.element, [&](auto element) {
-    const auto kernel = hopper::grouped_products_kernel<decltype(element)::value>;
-    Grid grid{.blocks = 2, .threads = 9 * 32, .shared_bytes = hopper::GroupedStages::kSharedBytes, .cluster = 2};
-    static const int kPairs = resident_clusters("grouped_products", kernel, grid);
-    grid.blocks = int64_t{2} * std::min(kPairs, all.tiles);
-    launch("grouped_products", kernel, grid, stream, all);
+    launch("grouped_products", hopper::grouped_products_kernel<decltype(element)::value>,
+           {std::min(all.tiles, device_info().multiprocessors), 9 * 32, hopper::GroupedStages::kSharedBytes}, stream,
+           all);
   });
 }
 

@@ -16,12 +16,11 @@ inline constexpr int kEpilogueWarps = 7;
 
 struct TilePlace {
   int row;
-  int across;    ///< Counted in tiles.
-  bool is_last;  ///< Of this thread block's.
+  int across;  ///< Counted in tiles.
 };
 
-/// The right one is [columns, depth], except in a backward pass in 16 bits.
-enum class Factors { forward, backward, e4m3, e5m2_by_e4m3 };
+/// The right one is [columns, depth], except in a backward pass.
+enum class Factors { forward, backward, e4m3 };
 
 /// An epilogue adds `operator()(result, tile, warp)` to this, and overrides what differs. In an unnamed namespace, nvcc
 /// would call its members unused on GPUs other than Hopper.
@@ -30,7 +29,6 @@ struct PlainEpilogue {
   static constexpr Element kElement = E;
   static constexpr Factors kFactors = Factors::forward;
   static constexpr bool kPairsHalves = false;  ///< A tile has the same 128 columns of both halves of the result.
-  static constexpr bool kTakesHelp = false;    ///< In the last tile, the 8 multiplying warps join the others.
 
   /// It runs before the tile is ready.
   KEEL_DEVICE void prepare(TilePlace /*tile*/, int /*warp*/) const {}
@@ -52,8 +50,7 @@ struct TileOrder {
       const int first = pair / (band * across) * band;
       const int height = min(band, down - first);
       const int within = pair - first * across;
-      visit(TilePlace{(2 * (first + within % height) + block_index() % 2) * kProductTileRows, within / height,
-                      pair + block_count() / 2 >= down * across},
+      visit(TilePlace{(2 * (first + within % height) + block_index() % 2) * kProductTileRows, within / height},
             count++);
     }
   }
@@ -114,22 +111,23 @@ KEEL_DEVICE void load_factors(const ProductMaps& maps, const TileOrder& order) {
       }
     }
   });
-  S::pipe().drain(use);
+  // This block must outlive the other one's last arrivals.
+  for (int stage = 0; stage < S::kDepth; ++stage) S::pipe().wait_empty(use + stage);
 }
 
 template <typename Epilogue>
-KEEL_DEVICE void multiply_tiles(const ProductMaps& maps, const TileOrder& order, const Epilogue& epilogue, int warp) {
+KEEL_DEVICE void multiply_tiles(const ProductMaps& maps, const TileOrder& order, int consumer) {
   using S = ProductStages;
   constexpr Element kE = Epilogue::kElement;
   constexpr bool kBackward = Epilogue::kFactors == Factors::backward;
-  constexpr bool kFp8 = Epilogue::kFactors >= Factors::e4m3;
-  const int consumer = warp / 4;
+  constexpr bool kFp8 = Epilogue::kFactors == Factors::e4m3;
+  const auto release = [](unsigned use) {
+    if (lane_index() < 2) mbarrier_arrive_at(lane_index(), S::pipe().filled(use) + 8);
+  };
   unsigned use = 0;
-  TilePlace last{};
-  unsigned last_count = 0;
   float sums[1][kProductTileColumns / 8][4] = {};
   const float scale = kFp8 ? *maps.scales[0] * *maps.scales[1] : 1;
-  order.for_own_tiles([&](TilePlace tile, unsigned count) {
+  order.for_own_tiles([&](TilePlace, unsigned count) {
     for (int step = 0; step < maps.steps[0] + maps.steps[1]; ++step, ++use) {
       S::pipe().wait_full(use);
       wgmma_fence();
@@ -139,7 +137,7 @@ KEEL_DEVICE void multiply_tiles(const ProductMaps& maps, const TileOrder& order,
                                            : Panels<kProductTileColumns, 64>{S::right(use)}.operand(n, k);
           const uint64_t left = S::left(use).operand(64 * consumer, k);
           if constexpr (kFp8) {
-            fp8_wgmma<Epilogue::kFactors == Factors::e5m2_by_e4m3>(sums[0] + n / 8, left, right, step > 0 || k > 0);
+            fp8_wgmma(sums[0] + n / 8, left, right, step > 0 || k > 0);
           } else {
             product_wgmma<kE, kBackward>(sums[0] + n / 8, left, right, step > 0 || k > 0);
           }
@@ -147,11 +145,11 @@ KEEL_DEVICE void multiply_tiles(const ProductMaps& maps, const TileOrder& order,
       }
       wgmma_commit();
       wgmma_wait<1>();
-      if (step > 0) S::pipe().release_in_pair(use - 1);
+      if (step > 0) release(use - 1);
     }
     wgmma_wait<0>();
     fence_operand(sums);
-    S::pipe().release_in_pair(use - 1);
+    release(use - 1);
     mbarrier_wait(S::kResultEmpty, (count + 1) & 1);
     KEEL_UNROLLED (int n = 0; n < kProductTileColumns / 8; n += 2) {
       uint32_t pairs[4];
@@ -162,13 +160,7 @@ KEEL_DEVICE void multiply_tiles(const ProductMaps& maps, const TileOrder& order,
       stmatrix(S::result().at(16 * warp_index() + (lane_index() & 15), n + (lane_index() >> 4)), pairs);
     }
     mbarrier_arrive(S::kResultFull);
-    last = tile;
-    last_count = count;
   });
-  if constexpr (Epilogue::kTakesHelp) {
-    mbarrier_wait(S::kResultFull, last_count & 1);
-    epilogue(S::result(), last, kEpilogueWarps + warp);
-  }
 }
 
 template <typename Epilogue>
@@ -187,7 +179,7 @@ fused_product_kernel(KEEL_GRID_CONSTANT ProductMaps maps, TileOrder order, Epilo
     const int warp = shuffle(warp_index(), 0);
     if (warp < 8) {
       alloc_registers<168>();
-      multiply_tiles(maps, order, epilogue, warp);
+      multiply_tiles<Epilogue>(maps, order, warp / 4);
     } else {
       dealloc_registers<88>();
       if (warp == 8 + kEpilogueWarps) return load_factors<Epilogue::kFactors == Factors::backward>(maps, order);

@@ -19,8 +19,9 @@ void bench_steps(bench::Bench& bench) {
       // A rollout ends with its formulas. With their padding counted as part of them, it goes the whole way.
       step.batch.at("lengths").fill_(step.batch.at("inputs").size(1));
       const double ms = bench.step_ms(std::ref(step));
-      bench.report(
-          run::Metrics().set("bench", name).set("batch", batch).set("step_ms", ms).set("peak_gib", bench.peak_gib()));
+      run::Metrics line;
+      line.set("bench", name).set("batch", batch).set("step_ms", ms).set("queued_ms", step.queued_ms(bench));
+      bench.report(line.set("peak_gib", bench.peak_gib()));
       bench.profile(std::ref(step));
     }
   }

@@ -210,8 +210,10 @@ train::LossOutput LmTask::forward(const nn::Batch& batch, const nn::Pass& pass) 
     const Preferences pairs(model_, batch, config_.beta, pass);
     return {pairs.losses.sum() / batch.at("pairs"), sums_of(batch, pairs.token_losses.sum(), pairs.sums)};
   }
-  const at::Tensor nats = model_.summed_loss(states(batch, pass), batch.at("labels"), batch.at("counted"), pass);
-  return {nats / batch.at("tokens"), sums_of(batch, nats)};
+  nn::Pass of_head = pass;
+  of_head.loss_slope = batch.at("tokens").reciprocal();
+  const at::Tensor nats = model_.summed_loss(states(batch, pass), batch.at("labels"), batch.at("counted"), of_head);
+  return {nats * of_head.loss_slope, sums_of(batch, nats)};
 }
 
 train::Sums LmTask::evaluate(const nn::Batch& batch, const nn::Pass& pass) const {

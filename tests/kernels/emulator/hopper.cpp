@@ -1,7 +1,6 @@
 #include "hopper.hpp"
 
 #include <c10/util/Float8_e4m3fn.h>
-#include <c10/util/Float8_e5m2.h>
 
 #include <bit>
 #include <utility>
@@ -21,9 +20,7 @@ std::array<float, 16> terms(const Product& product, uint64_t descriptor, bool tr
     const int address = field(0) + row / 8 * field(32) + row % 8 * 128 + column / 64 * field(16) + column % 64 * 2;
     const char* pair = shared_memory(swizzled(address), 2);
     values[k] = product.fp8_byte < 0 ? from_16_bits(product.element, *reinterpret_cast<const uint16_t*>(pair))
-                : product.left_in_e5m2 && descriptor == product.left
-                    ? static_cast<float>(std::bit_cast<c10::Float8_e5m2>(pair[product.fp8_byte]))
-                    : static_cast<float>(std::bit_cast<c10::Float8_e4m3fn>(pair[product.fp8_byte]));
+                                     : static_cast<float>(std::bit_cast<c10::Float8_e4m3fn>(pair[product.fp8_byte]));
   }
   return values;
 }

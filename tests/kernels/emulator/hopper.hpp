@@ -19,7 +19,6 @@ struct Product {
   std::array<std::array<float, 16>, 2> left_rows;  ///< The thread's two.
   bool left_transposed = false;
   int fp8_byte = -1;  ///< Unless it is negative, the terms are this byte of each pair, in E4M3.
-  bool left_in_e5m2 = false;
 };
 
 void start_product(const Product& product);

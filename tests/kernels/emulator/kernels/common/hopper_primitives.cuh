@@ -55,10 +55,8 @@ void product_wgmma(float (*c)[4], uint64_t a, uint64_t b, bool add) {
   emulator::start_product({E, 16, add, Transposed, c, b, a});
 }
 
-template <bool E5m2>
-void fp8_wgmma(float (*c)[4], uint64_t a, uint64_t b, bool add) {
-  for (const int byte : {0, 1})
-    emulator::start_product({{}, 16, add || byte > 0, false, c, b, a, {}, false, byte, E5m2});
+inline void fp8_wgmma(float (*c)[4], uint64_t a, uint64_t b, bool add) {
+  for (const int byte : {0, 1}) emulator::start_product({{}, 16, add || byte > 0, false, c, b, a, {}, false, byte});
 }
 
 template <Element E, int N, bool Add, bool Transposed>
