@@ -35,7 +35,7 @@ void StackConfig::require_support(ops::Backend backend, bool packed_documents) c
   if (const char* obstacle = ops::cudnn_obstacle(heads, packed_documents))
     return log::info("full attention runs on keel's kernel: ", obstacle);
   log::info("full attention runs on cuDNN",
-            ops::outruns_cudnn(heads, INT32_MAX) ? ", and in large batches on keel's kernel" : "");
+            ops::outruns_cudnn(heads, 1024, 1024) ? ", and for many short rows on keel's kernel" : "");
 }
 
 Stack::Stack(Parameters& parameters, const std::string& name, const std::string& norm_name, const StackConfig& config)

@@ -11,8 +11,6 @@
 namespace keel::ops {
 namespace {
 
-constexpr int64_t kLeastLengthPastCudnn = 512;
-
 HeadShape head_shape(const at::Tensor& q, const KeyValue& keys) {
   return {q.size(1), keys.k.size(1), q.size(2), keys.v.size(2)};
 }
@@ -179,9 +177,11 @@ const char* cudnn_obstacle(const HeadShape& heads, bool packed) {
                         {sample(heads.kv_heads, heads.key_size), sample(heads.kv_heads, heads.value_size)}, 1, packed);
 }
 
-bool outruns_cudnn(const HeadShape& heads, int64_t tokens) {
-  return heads.key_size == heads.value_size && heads.heads / heads.kv_heads <= kernels::kMaxGroup &&
-         kernels::outruns_cudnn(static_cast<int>(heads.key_size), tokens * heads.kv_heads);
+// cuDNN's backward pass has three more passes over memory, which matter less the longer the rows are.
+bool outruns_cudnn(const HeadShape& heads, int64_t batch, int64_t length) {
+  return length >= 512 && length <= 4096 && heads.key_size == heads.value_size &&
+         heads.heads / heads.kv_heads <= kernels::kMaxGroup &&
+         kernels::outruns_cudnn(static_cast<int>(heads.key_size), batch * length * heads.kv_heads);
 }
 
 at::Tensor full_attention(const at::Tensor& q, const KeyValue& keys, const Documents& documents, Backend backend) {
@@ -189,7 +189,7 @@ at::Tensor full_attention(const at::Tensor& q, const KeyValue& keys, const Docum
     require_contract("full_attention", q, {keys}, documents);
     // A single token is its own cache; cuDNN refuses that length.
     const bool packed_or_cached = documents.is_packed() || documents.is_cached() || documents.length() == 1;
-    const bool is_faster = documents.length() >= kLeastLengthPastCudnn && outruns_cudnn(head_shape(q, keys), q.size(0));
+    const bool is_faster = outruns_cudnn(head_shape(q, keys), documents.batch(), documents.length());
     if (!is_faster && cudnn_obstacle(q, keys, documents.batch(), packed_or_cached) == nullptr)
       return cudnn_attention(q, keys, documents);
   }

@@ -65,7 +65,7 @@ at::Tensor full_attention(const at::Tensor& q, const KeyValue& keys, const Docum
 
 /// What cuDNN, as LibTorch offers it, lacks for such a call on the current GPU. Null if it lacks nothing.
 const char* cudnn_obstacle(const HeadShape& heads, bool packed);
-bool outruns_cudnn(const HeadShape& heads, int64_t tokens);
+bool outruns_cudnn(const HeadShape& heads, int64_t batch, int64_t length);
 
 /// Compressed key i of a document is visible from its token i * stride + span - 1 on. See compression.hpp for its row.
 at::Tensor compressed_attention(const at::Tensor& q, const KeyValue& keys, const SparseShape& shape,

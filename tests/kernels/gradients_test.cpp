@@ -49,6 +49,16 @@ TEST_P(GradientKernels, ProductsWriteIntoTheBucketsOverMicroBatchesHoweverOftenA
   });
 }
 
+TEST_P(GradientKernels, ARecomputedPartGivesItsGradientsOnce) {
+  nn::Parameters parameters(device, 1);
+  const nn::Mlp inner(parameters, "inner", {16, 24, 16});
+  const nn::Linear outer(parameters, "outer", 16, 8);
+  expect_exact_gradients(parameters, at::randn({30, 16}, device), [&](const at::Tensor& x, const nn::Pass& pass) {
+    const auto part = [&inner, pass](const ops::Tensors& own) { return ops::Tensors{inner(own[0], pass)}; };
+    return ops::upcast(outer(ops::checkpoint(part, {x}, parameters.trainable_under("inner"))[0], pass)).square().sum();
+  });
+}
+
 TEST_P(GradientKernels, ASmallEmbeddingSumsTheRowsOfEachId) {
   nn::Parameters parameters(device, 1);
   const at::Tensor table = parameters.add("table", {13, 24}, {.std = 1}, nn::Kind::embedding);

@@ -1,6 +1,5 @@
 #include <c10/util/ScopeExit.h>
 
-#include "distributed/gradients.hpp"
 #include "kernels/fixture.hpp"
 #include "models/transformer/causal_lm.hpp"
 #include "ops/autocast.hpp"

@@ -85,7 +85,7 @@ struct Attention {
 /// Whether the thread blocks of this GPU's kernels share the work out as they go.
 bool draws_runs(const Attention& attention);
 
-/// Whether full attention with so many keys, over all heads, is faster here than on cuDNN.
+/// Whether full attention in short rows with so many keys, over all heads, is faster here than on cuDNN.
 bool outruns_cudnn(int key_size, int64_t keys);
 
 /// Writes `out`, `lse` and, with a gate, mixed (+)= gate * out.
