@@ -57,7 +57,7 @@ struct QueryGradients {
       await_value(turn_of(g, work, tile), work.turn());
       const auto* sum = reinterpret_cast<const float4*>(sum_of(g, work, tile)) + thread;
       KEEL_UNROLLED (int n = 0; n < T::kSize / 8; ++n) {
-        const float4 four = load_streaming(sum + 128 * n);
+        const float4 four = load_streaming(sum + int64_t{128} * n);
         dq[0][n][0] = four.x, dq[0][n][1] = four.y, dq[0][n][2] = four.z, dq[0][n][3] = four.w;
       }
     }

@@ -12,6 +12,7 @@ struct GatedFp8Epilogue : hopper::PlainEpilogue<Element::bf16> {
   static constexpr hopper::Factors kFactors = hopper::Factors::e4m3;
   static constexpr bool kPairsHalves = true;
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): the kernel knows the derived type.
   [[nodiscard]] KEEL_DEVICE bool is_needless() const { return measures && has_limit(target); }
 
   KEEL_DEVICE void operator()(Tile<kProductTileColumns> result, hopper::TilePlace tile, int warp) const {

@@ -80,8 +80,8 @@ KEEL_DEVICE void multiply_grouped_tile(const GroupedProducts::Product& p, int fi
       if (row >= p.rows || column + 8 * n >= p.columns) continue;
       const float4 run =
           is_odd ? float4{first, second, own(1, 0), own(1, 1)} : float4{own(0, 0), own(0, 1), first, second};
-      const float4 before = p.adds ? target[2 * n] : float4{};
-      target[2 * n] = {before.x + run.x, before.y + run.y, before.z + run.z, before.w + run.w};
+      const float4 before = p.adds ? target[int64_t{2} * n] : float4{};
+      target[int64_t{2} * n] = {before.x + run.x, before.y + run.y, before.z + run.z, before.w + run.w};
     }
   }
 }
