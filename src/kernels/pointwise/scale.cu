@@ -6,7 +6,7 @@
 namespace keel::kernels {
 namespace {
 
-KEEL_KERNEL(256, 1) scale_kernel(float* values, int64_t size, const float* given) {
+KEEL_KERNEL(256, 4) scale_kernel(float* values, int64_t size, const float* given) {
   const float factor = *given;
   if (factor == 1) return;
   const int64_t first = int64_t{256} * block_index() + thread_index();
