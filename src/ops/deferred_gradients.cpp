@@ -32,9 +32,9 @@ void add_sum(kernels::PartSums& problem, size_t index, const GradientSum& sum, c
 
 }  // namespace
 
-DeferredGradients::DeferredGradients(Claim claim) : claim_(std::move(claim)), outer_(std::exchange(collector, this)) {}
+DeferredGradients::DeferredGradients(Claim claim) : claim_(std::move(claim)) { collector = this; }
 
-DeferredGradients::~DeferredGradients() { collector = outer_; }
+DeferredGradients::~DeferredGradients() { collector = nullptr; }
 
 bool DeferredGradients::takes_product(const at::Tensor& parameter, const at::Tensor& d_y, const at::Tensor& x) {
   return collector != nullptr && is_small_matrix(d_y) && is_small_matrix(x) && x.element_size() == 2 &&

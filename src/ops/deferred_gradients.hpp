@@ -7,6 +7,7 @@ namespace keel::ops {
 
 /// In a small model, each parameter's gradient takes about as long as its launch, and nothing in the backward pass
 /// waits for it. While this lives, the thread's small gradients are collected, and then computed many to a launch.
+/// A thread has one at a time.
 class DeferredGradients : NonCopyable {
  public:
   /// Where a parameter's gradient goes. Without values, it must go through autograd.
@@ -37,7 +38,6 @@ class DeferredGradients : NonCopyable {
             const at::Tensor& right);
 
   Claim claim_;
-  DeferredGradients* outer_;
   std::vector<Deferred> products_;
   std::vector<Deferred> sums_;
   size_t held_bytes_ = 0;

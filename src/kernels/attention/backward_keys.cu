@@ -24,7 +24,7 @@ template <typename S, KeyGradients Which>
 KEEL_KERNEL(128, 2)
 backward_keys_kernel(Attention a, AttentionGradients g, int slots) {
   using Product = Products<S::kElement, 4, S::kKeySize>;
-  const BandWork work(a, g, 64, slots, S::kRows);
+  const BandWork work(a, g, slots, S::kRows);
   if (work.rounds == 0) return;
   const Tile<S::kKeySize> keys{0};
   const Tile<S::kValueSize> values{keys.from_row(64).start};

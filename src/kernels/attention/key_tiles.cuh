@@ -41,9 +41,9 @@ KEEL_DEVICE void load_key_tile(const Attention& a, const KeyTile& keys) {
 
 /// The queries of a Band that a thread block pairs with its keys, in rounds of `step` tokens.
 struct BandWork {
-  /// Of `size` keys, of which there are `slots` tiles per head.
-  KEEL_DEVICE BandWork(const Attention& a, const AttentionGradients& g, int size, int slots, int query_rows)
-      : keys(find_keys(a, size, block_index() % slots, block_index() / slots % a.kv_heads)),
+  /// Of 64 keys, of which there are `slots` tiles per head.
+  KEEL_DEVICE BandWork(const Attention& a, const AttentionGradients& g, int slots, int query_rows)
+      : keys(find_keys(a, 64, block_index() % slots, block_index() / slots % a.kv_heads)),
         part(g.parts - 1 - block_index() / slots / a.kv_heads),
         step(query_rows / a.group) {
     const int64_t past_last_query =
@@ -55,7 +55,7 @@ struct BandWork {
     rounds = keys.count <= 0 ? 0 : (max(end - begin, 0) + step - 1) / step;
     // Under a window, neighbouring blocks read the same queries. They all begin at a multiple of the range's length and
     // wrap round, so they read them at the same time, and all but one find them in the cache.
-    const int period = a.band.window + size;
+    const int period = a.band.window + 64;
     const int skipped = (period - first_query % period) % period / step;
     first_round = g.parts == 1 && skipped < rounds ? skipped : 0;
   }
