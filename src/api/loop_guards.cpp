@@ -7,6 +7,7 @@
 #include "guards/amp.hpp"
 #include "guards/size_probe.hpp"
 #include "guards/tokens.hpp"
+#include "ops/checks.hpp"
 
 namespace keel::operators {
 namespace {
@@ -90,7 +91,7 @@ std::vector<guards::Event> LoopGuards::judge(const at::Tensor& loss, const at::T
   if (scale.defined()) step_.load_state("loss_scale", scale);
   const at::Tensor value = loss.detach().reshape({}).to(at::kFloat);
   const guards::Decision decision =
-      step_.end_step(step_checks, value, guards::norms_of(gradients),
+      step_.end_step(step_checks, value, ops::norms(gradients, ops::Backend::reference),
                      precision::loss_scale(step_checks, is_unscaled ? std::nullopt : loss_scale_, device));
   step_.clear_stop();  // The caller decides whether to go on.
 

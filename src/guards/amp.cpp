@@ -16,10 +16,14 @@ std::string describe_autocast(const ops::AutocastState& state) {
 }
 
 /// Bits are compared, so that a NaN equals itself and is left to its own guard.
-void check_cast(Checks& checks, Action action, const nn::Parameter& weight, const at::Tensor& cast, const char* what) {
+void check_cast(Checks& checks, Action action, const nn::Parameter& weight, const ops::Operand& cast,
+                const char* what) {
   const auto part = [](const at::Tensor& x) { return x.detach().flatten().slice(0, 0, kProbeValues); };
-  const ops::Difference stale = ops::first_difference(
-      part(cast).view(at::kShort), part(weight.value).to(cast.dtype()).view(at::kShort), checks.backend());
+  const at::Tensor found = part(cast.rows.defined() ? cast.rows : cast.wide);
+  at::Tensor expected = part(weight.value);
+  if (cast.rows.defined()) expected = expected.to(at::kBFloat16).to(at::kFloat) / cast.scale;
+  const ops::Difference stale =
+      ops::first_difference(found.view(at::kShort), expected.to(found.dtype()).view(at::kShort), checks.backend());
   checks.add("stale_cast", action, stale.exists, {}, [what, name = weight.name](Record::Values) {
     return concat(what, " of ", name, " is older than the weight, so the loss would stay flat while the weights move");
   });
@@ -55,7 +59,7 @@ CastProbe::CastProbe(Checks& checks, const GuardConfig& config, const std::vecto
   name_ = probe->name;
   const at::Tensor cast = at::autocast::cached_cast(autocast.dtype, probe->value, autocast.device);
   cast_.emplace(cast.getIntrusivePtr());
-  check_cast(checks, action_, *probe, cast, "autocast's cached copy");
+  check_cast(checks, action_, *probe, {cast}, "autocast's cached copy");
 }
 
 void CastProbe::check_cleared(Checks& checks) const {
@@ -67,11 +71,14 @@ void CastProbe::check_cleared(Checks& checks) const {
 }
 
 void check_copies(Checks& checks, const GuardConfig& config, const std::vector<nn::Parameter>& weights) {
-  const auto probe = std::ranges::find_if(weights, [](const nn::Parameter& w) {
-    return w.weight && w.weight->copy().defined() && !w.weight->is_copy_only();
-  });
-  if (config.stale_cast == Action::off || probe == weights.end()) return;
-  check_cast(checks, config.stale_cast, *probe, probe->weight->copy(), "the optimizer's 16-bit copy");
+  for (const bool in_fp8 : {false, true}) {
+    const auto probe = std::ranges::find_if(weights, [&](const nn::Parameter& w) {
+      return w.weight && w.weight->has_copy() && w.weight->copy().rows.defined() == in_fp8;
+    });
+    if (config.stale_cast == Action::off || probe == weights.end()) continue;
+    check_cast(checks, config.stale_cast, *probe, probe->weight->copy(),
+               in_fp8 ? "the optimizer's FP8 copy" : "the optimizer's 16-bit copy");
+  }
 }
 
 void check_gradients_exist(Checks& checks, const GuardConfig& config, const std::vector<nn::Parameter>& weights,

@@ -7,8 +7,6 @@
 
 namespace keel::guards {
 
-at::Tensor norms_of(const ops::Tensors& gradients) { return at::stack(at::_foreach_norm(gradients)).to(at::kFloat); }
-
 StepGuards::StepGuards(std::vector<nn::Parameter> parameters, const GuardConfig& config, Monitors monitors,
                        GradientCheck check_gradients)
     : parameters_(std::move(parameters)),

@@ -12,9 +12,6 @@ struct Decision {
   at::Tensor gradient_norms;  ///< Of each parameter.
 };
 
-/// fp32: that of each.
-at::Tensor norms_of(const ops::Tensors& gradients);
-
 /// What judges gradients that are not finite. `norms` has that of each of the `weights`.
 using GradientCheck = std::function<void(Checks&, const GuardConfig&, const at::Tensor& non_finite,
                                          const at::Tensor& norms, const std::vector<nn::Parameter>& weights)>;

@@ -6,6 +6,7 @@
 #include "kernels/attention/short.hpp"
 #include "kernels/checks/checks.hpp"
 #include "kernels/nsa/selection.hpp"
+#include "kernels/optimizer/optimizer.hpp"
 #include "kernels/pointwise/pointwise.hpp"
 #include "kernels/products/fused_product.hpp"
 #include "kernels/products/grouped_products.hpp"
@@ -45,6 +46,9 @@ void roll_out(const Rollout&, Stream) { absent(); }
 void add_norm_forward(const AddNorm&, Stream) { absent(); }
 void add_norm_backward(const AddNorm&, const AddNormGradients&, Stream) { absent(); }
 void adamw(const AdamWStep&, Stream) { absent(); }
+void adamw_with_fp8_copies(const AdamWStep&, const Fp8Copies&, Stream) { absent(); }
+void write_fp8_copies(const Fp8Copies&, Stream) { absent(); }
+void norms(const Norms&, Stream) { absent(); }
 void cross_entropy(const Logits&, Stream) { absent(); }
 void span_means(const SpanMeans&, Stream) { absent(); }
 void matvec(const Matvec&, Stream) { absent(); }

@@ -21,6 +21,7 @@ const at::Tensor& Batch::at(const std::string& name) const {
 }
 
 Batch Batch::slice(int64_t first, int64_t count) const {
+  if (first == 0 && count >= rows) return *this;
   Batch part{std::min(count, rows - first)};
   for (const auto& [name, tensor] : fields)
     part[name] = tensor.dim() == 0 ? tensor : tensor.narrow(0, first, part.rows);

@@ -21,8 +21,9 @@ Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, 
       weight_(parameters.add_matrix(name + ".weight", {outputs, inputs}, {0, options.gain / std::sqrt(inputs)},
                                     options.kind, options.trainable, !options.adapted_parts.empty())) {
   if (options.bias)
-    bias_ = parameters.add(name + ".bias", {outputs}, options.bias_init,
-                           options.kind == Kind::matrix ? Kind::bias : options.kind, options.trainable);
+    bias_ = parameters.weight_of(parameters.add(name + ".bias", {outputs}, options.bias_init,
+                                                options.kind == Kind::matrix ? Kind::bias : options.kind,
+                                                options.trainable));
   const LoraConfig& lora = parameters.lora();
   const int64_t parts = std::ssize(options.adapted_parts);
   weight_->allows_fp8 = parts > 0;
@@ -58,7 +59,8 @@ at::Tensor Linear::operator()(const at::Tensor& x, const Pass& pass, ops::Epilog
 ops::LinearMap Linear::map(int64_t rows, const Pass& pass) const {
   count_flops(rows, weight_->stored().size(0), pass);
   ops::LinearMap map = weight_->map(pass);
-  map.bias = bias_;
+  map.bias = stored_bias();
+  if (bias_) map.narrow_bias = bias_->read(pass);
   map.adapter = adapter_;
   if (adapter_) map.narrow_a = adapter_a_->read(pass);
   return map;
@@ -89,7 +91,9 @@ bool Linear::decodes(const at::Tensor& x, const Pass& pass) {
 }
 
 ops::TokenMap Linear::for_token(const Pass& pass) const {
-  return {weight_->read(pass), bias_, {adapter_ ? adapter_a_->read(pass) : at::Tensor(), adapter_.b, adapter_.scales}};
+  return {weight_->read(pass),
+          stored_bias(),
+          {adapter_ ? adapter_a_->read(pass) : at::Tensor(), adapter_.b, adapter_.scales}};
 }
 
 }  // namespace keel::nn

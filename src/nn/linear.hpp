@@ -48,11 +48,12 @@ class Linear {
   [[nodiscard]] Weight& weight() const { return *weight_; }
 
  private:
+  [[nodiscard]] at::Tensor stored_bias() const { return bias_ ? bias_->stored() : at::Tensor(); }
   void count_flops(int64_t rows, int64_t outputs, const Pass& pass) const;
 
   std::string name_;
   std::shared_ptr<Weight> weight_;
-  at::Tensor bias_;
+  std::shared_ptr<Weight> bias_;
   ops::LowRank adapter_;
   std::shared_ptr<Weight> adapter_a_;
   double dropout_ = 0;

@@ -33,7 +33,7 @@ struct Parameter {
   Kind kind = Kind::matrix;
   bool trainable = true;
   bool in_base = false;            ///< Under LoRA, all but the adapters. Checkpoints leave such a parameter out.
-  std::shared_ptr<Weight> weight;  ///< If a linear map multiplies by it.
+  std::shared_ptr<Weight> weight;  ///< If it is the matrix or the bias of a linear map.
   bool is_in_host_memory = false;
 };
 

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 #include <torch/csrc/autograd/variable.h>
 
+#include "ops/adamw.hpp"
 #include "ops/autocast.hpp"
 #include "ops/autograd.hpp"
 #include "ops/cross_entropy.hpp"
@@ -15,30 +16,36 @@ bool Weight::is_mixed(const Pass& pass) const {
 
 at::Tensor Weight::read(const Pass& pass) {
   if (nf4) return nf4->expanded(pass.backend);
-  if (is_copy_only_) return copy_;
+  if (is_copy_only_) return copy_.wide;
   if (is_stored_in_fp8()) return quantized_.rows.to(at::kFloat).mul_(quantized_.scale).to(pass.dtype);
   if (trained_rows_) stored_.index_copy_(0, trained_rows_->ids, trained_rows_->values.detach().to(stored_.dtype()));
   if (!is_mixed(pass) || stored_.scalar_type() == pass.dtype) return stored_;
-  if (!copy_.defined() || copy_.scalar_type() != pass.dtype) copy_into(at::empty_like(stored_, pass.dtype));
+  if (copy_.rows.defined()) return stored_.detach().to(pass.dtype);
+  if (!copy_.wide.defined() || copy_.wide.scalar_type() != pass.dtype) copy_into(at::empty_like(stored_, pass.dtype));
   refresh_copies({this});
-  return copy_;
+  return copy_.wide;
 }
 
 void Weight::refresh_copies(const std::vector<Weight*>& weights) {
-  ops::Tensors copies;
+  std::vector<ops::Operand> copies;
   ops::Tensors originals;
   for (Weight* weight : weights) {
     const int64_t version = weight->stored_._version();
-    if (!weight->copy_.defined() || weight->is_copy_only_ || std::exchange(weight->copied_version_, version) == version)
-      continue;
+    if (!weight->has_copy() || std::exchange(weight->copied_version_, version) == version) continue;
     copies.push_back(weight->copy_);
-    originals.push_back(weight->stored_.detach());
+    originals.push_back(weight->stored_);
   }
-  if (!copies.empty()) at::_foreach_copy_(copies, originals);
+  ops::write_copies(copies, originals);
 }
 
 void Weight::copy_into(const at::Tensor& room) {
-  copy_ = room;
+  copy_ = {room};
+  invalidate_copy();
+}
+
+void Weight::copy_in_fp8() {
+  ops::require_fp8_shape(stored_.sizes());
+  copy_ = ops::allocate_operand(stored_, stored_.size(1), {.rows = true, .columns = true});
   invalidate_copy();
 }
 
@@ -50,7 +57,7 @@ void Weight::keep_only_the_copy() {
 
 at::Tensor Weight::differentiable_values() const {
   if (!is_copy_only_) return stored_;
-  const auto forward = [&](ops::Tensors&) { return ops::Tensors{ops::upcast(copy_)}; };
+  const auto forward = [&](ops::Tensors&) { return ops::Tensors{ops::upcast(copy_.wide)}; };
   return ops::differentiable({stored_}, forward, [](const ops::Tensors&, const ops::Tensors& d) { return d; })[0];
 }
 
@@ -62,6 +69,13 @@ void Weight::store_in_fp8(ops::Backend backend) {
   stored_.set_data(at::zeros({}, stored_.options()).expand_as(stored_));
 }
 
+ops::Operand Weight::for_fp8(const Pass& pass) {
+  if (is_stored_in_fp8()) return quantized_;
+  if (!copy_.rows.defined()) return {read(pass).detach().to(at::kBFloat16)};
+  refresh_copies({this});
+  return copy_;
+}
+
 ops::LinearMap Weight::map(const Pass& pass) {
   ops::LinearMap map{.weight = stored_, .borrow = borrow_gradient};
   if (nf4) {
@@ -70,8 +84,7 @@ ops::LinearMap Weight::map(const Pass& pass) {
     return map;
   }
   if (fp8 && pass.training) {
-    const ops::Operand own = is_stored_in_fp8() ? quantized_ : ops::Operand{read(pass).detach().to(at::kBFloat16)};
-    map.products = ops::fp8_products(own, *fp8, pass.backend);
+    map.products = ops::fp8_products(for_fp8(pass), *fp8, pass.backend);
     return map;
   }
   const at::Tensor values = read(pass);

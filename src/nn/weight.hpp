@@ -15,15 +15,16 @@ struct TrainedRows {
 
 /// A matrix [outputs, inputs]: what is stored, what a product reads of it, and where its gradient goes.
 ///
-/// It is stored in fp32, or if it is frozen perhaps in 16 bits. On the kernels, products read a 16-bit copy of an fp32
-/// matrix. AdamW's kernel keeps that copy current, so no step has to cast its weights.
+/// It is stored in fp32, or if it is frozen perhaps in 16 bits. On the kernels, products read a copy of an fp32 matrix,
+/// in 16 bits or in FP8. AdamW's kernel keeps that copy current, so no step has to cast its weights. A bias is kept
+/// alike.
 class Weight : NonCopyable {
  public:
   explicit Weight(at::Tensor stored) : stored_(std::move(stored)) {}
 
   [[nodiscard]] const at::Tensor& stored() const { return stored_; }
   /// That, or the copy that has taken its place.
-  [[nodiscard]] const at::Tensor& values() const { return is_copy_only_ ? copy_ : stored_; }
+  [[nodiscard]] const at::Tensor& values() const { return is_copy_only_ ? copy_.wide : stored_; }
   /// The matrix as this pass multiplies by it, without a gradient. A graph may hold on to it.
   at::Tensor read(const Pass& pass);
 
@@ -41,8 +42,10 @@ class Weight : NonCopyable {
   void train_rows(std::optional<TrainedRows> trained);
   [[nodiscard]] const std::optional<TrainedRows>& trained_rows() const { return trained_rows_; }
 
-  /// Undefined until a product has read it. It may be stale.
-  [[nodiscard]] const at::Tensor& copy() const { return copy_; }
+  /// In 16 bits, it is undefined until a product has read it. It may be stale.
+  [[nodiscard]] const ops::Operand& copy() const { return copy_; }
+  /// Beside the stored tensor, and not in its place.
+  [[nodiscard]] bool has_copy() const { return (copy_.wide.defined() || copy_.rows.defined()) && !is_copy_only_; }
   /// The copy is cast again once the stored tensor's version has risen. LibTorch raises that in nearly every in-place
   /// operation, but not in collectives, nor in _foreach_zero_ on a GPU; call this after those.
   void invalidate_copy() { copied_version_ = -1; }
@@ -51,6 +54,9 @@ class Weight : NonCopyable {
 
   /// Casts into `room` from now on.
   void copy_into(const at::Tensor& room);
+  /// From now on the copy is the two layouts that FP8's products read, which take the same memory. Any other pass casts
+  /// the matrix for itself.
+  void copy_in_fp8();
   /// Where the ranks have divided the fp32 matrix among them. stored() keeps only its shape, and still gets gradients.
   void keep_only_the_copy();
   [[nodiscard]] bool is_copy_only() const { return is_copy_only_; }
@@ -67,13 +73,14 @@ class Weight : NonCopyable {
 
  private:
   [[nodiscard]] bool is_mixed(const Pass& pass) const;
+  ops::Operand for_fp8(const Pass& pass);
   /// values(), with a gradient for stored().
   [[nodiscard]] at::Tensor differentiable_values() const;
   [[nodiscard]] at::Tensor trainable_rows(const at::Tensor& ids) const;
 
   at::Tensor stored_;
   ops::Operand quantized_;
-  at::Tensor copy_;
+  ops::Operand copy_;
   int64_t copied_version_ = -1;
   bool is_copy_only_ = false;
   std::shared_ptr<const ops::Products> split_;

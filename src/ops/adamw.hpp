@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/backend.hpp"
+#include "ops/operand.hpp"
 
 namespace keel::ops {
 
@@ -10,7 +10,7 @@ struct AdamWStep {
   Tensors gradients;  ///< Times `divisor`.
   Tensors first_moments;
   Tensors second_moments;
-  Tensors copies;  ///< In 16 bits, or undefined. Those that are defined get the new values.
+  std::vector<Operand> copies;  ///< As write_copies() takes them, or empty. They are current, and stay so.
 
   // fp32 scalars on the device.
   at::Tensor divisor;
@@ -23,6 +23,9 @@ struct AdamWStep {
   double epsilon;
   double weight_decay;
 };
+
+/// Each copy is in 16 bits, or in both layouts of FP8. Those get what operand() gives a weight in bf16, from a kernel.
+void write_copies(const std::vector<Operand>& copies, const Tensors& values);
 
 /// The kernel writes past autograd, so the values keep their versions.
 void adamw(const AdamWStep& step, Backend backend);

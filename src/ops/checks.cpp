@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "kernels/checks/checks.hpp"
+#include "kernels/optimizer/optimizer.hpp"
 #include "ops/kernel_arguments.hpp"
 
 namespace keel::ops {
@@ -40,6 +41,24 @@ Spike find_spike(const at::Tensor& value, const at::Tensor& peak, const at::Tens
                        pointer<bool>(exists), pointer<float>(next)},
                       stream_of(peak));
   return {exists, next[0], next[1], next[2]};
+}
+
+at::Tensor norms(const Tensors& tensors, Backend backend) {
+  if (backend != Backend::cuda || !std::ranges::all_of(tensors, [](const auto& x) { return x.dtype() == at::kFloat; }))
+    return at::stack(at::_foreach_norm(tensors)).to(at::kFloat);
+  at::Tensor results = tensors[0].new_empty({std::ssize(tensors)});
+  for (size_t first = 0; first < tensors.size(); first += kernels::kMaxNormedTensors) {
+    kernels::Norms problem{.results = pointer<float>(results) + first};
+    Tensors kept;
+    int64_t parts = 0;
+    for (size_t i = first; i < std::min(first + kernels::kMaxNormedTensors, tensors.size()); ++i) {
+      problem.tensors[problem.count++] = {pointer<float>(kept.emplace_back(dense(tensors[i]))), tensors[i].numel()};
+      parts += tensors[i].numel() / kernels::kValuesOfNormPart + 1;
+    }
+    problem.parts = pointer<float>(kept.emplace_back(results.new_empty({parts})));
+    kernels::norms(problem, stream_of(results));
+  }
+  return results;
 }
 
 }  // namespace keel::ops

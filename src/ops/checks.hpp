@@ -26,4 +26,7 @@ struct Spike {
 Spike find_spike(const at::Tensor& value, const at::Tensor& peak, const at::Tensor& floor, double factor,
                  Backend backend);
 
+/// The Euclidean norm of each, in one fp32 tensor.
+at::Tensor norms(const Tensors& tensors, Backend backend);
+
 }  // namespace keel::ops

@@ -1,7 +1,6 @@
 #include "ops/linear.hpp"
 
 #include <ATen/ATen.h>
-#include <ATen/autocast_mode.h>
 
 #include "ops/autocast.hpp"
 #include "ops/autograd.hpp"
@@ -48,9 +47,7 @@ bool fuses(const LinearMap& map, int64_t rows, int64_t axis, Gating gating) {
 class MapPasses {
  public:
   MapPasses(LinearMap map, int64_t rows) : map_(std::move(map)), rows_(rows) {
-    if (const at::Tensor& bias = map_.bias; bias.defined())
-      bias_ = at::GradMode::is_enabled() ? bias.detach().to(dtype())
-                                         : at::autocast::cached_cast(dtype(), bias, bias.device().type());
+    if (map_.bias.defined()) bias_ = (map_.narrow_bias.defined() ? map_.narrow_bias : map_.bias).detach().to(dtype());
     if (!map_.adapter) return;
     const auto& [a, b, scales] = map_.adapter;
     a_ = (map_.narrow_a.defined() ? map_.narrow_a : a).detach().to(dtype());

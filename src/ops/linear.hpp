@@ -28,6 +28,7 @@ struct LinearMap {
   std::shared_ptr<const Products> products;  ///< Without them, the map is computed in plain ATen.
   BorrowGradient borrow;
   at::Tensor narrow_a;            ///< The adapter's `a` in the products' type, if that is at hand.
+  at::Tensor narrow_bias;         ///< Likewise.
   bool is_output_unread = false;  ///< The pass runs only for the sake of its backward pass.
 };
 

@@ -2,7 +2,6 @@
 
 #include <ATen/ATen.h>
 
-#include "kernels/pointwise/pointwise.hpp"
 #include "ops/kernel_arguments.hpp"
 
 namespace keel::ops {
@@ -10,12 +9,13 @@ namespace {
 
 using Of = kernels::Quantize::Of;
 
+constexpr int32_t kExponentBits = 0x7f80'0000;
+
 bool has_fp8(const Forms& forms) { return forms.rows || forms.columns; }
 c10::ScalarType format_of(const Forms& forms) { return forms.is_gradient ? at::kFloat8_e5m2 : at::kFloat8_e4m3fn; }
 
-void require_fp8_shape(const at::Tensor& x, int64_t width) {
-  require(x.size(0) % 16 == 0 && width % 16 == 0,
-          "fp8 needs widths, and a number of tokens in a micro-batch, that are multiples of 16; found ", x.sizes());
+void require_fp8_input(const at::Tensor& x, int64_t width) {
+  require_fp8_shape({x.size(0), width});
   require(x.scalar_type() == at::kBFloat16, "fp8: expected bf16, found ", x.scalar_type());
 }
 
@@ -25,12 +25,18 @@ Operand reference_fp8(const at::Tensor& x, const Forms& forms) {
   const float largest = forms.is_gradient ? kernels::kLargestE5m2 : kernels::kLargestE4m3;
   amax.copy_(amax.fmax(wide.abs().max()));
   const at::Tensor limit = given_limit.defined() ? at::where(given_limit > 0, given_limit, amax) : amax;
-  const at::Tensor factor = at::full_like(limit, largest) / limit.clamp_min(kernels::kLeastFp8Limit);
+  at::Tensor factor = at::full_like(limit, largest) / limit.clamp_min(kernels::kLeastFp8Limit);
+  if (!given_limit.defined()) factor = (factor.view(at::kInt) & kExponentBits).view(at::kFloat);
   const at::Tensor values = (wide * factor + wide * 0).clamp(-largest, largest).to(format_of(forms));
   return {x, values, forms.columns ? values.t().contiguous() : at::Tensor(), factor.reciprocal()};
 }
 
 }  // namespace
+
+void require_fp8_shape(at::IntArrayRef shape) {
+  require(shape[0] % 16 == 0 && shape[1] % 16 == 0,
+          "fp8 needs widths, and a number of tokens in a micro-batch, that are multiples of 16; found ", shape);
+}
 
 Operand allocate_operand(const at::Tensor& like, int64_t width, const Forms& forms, const at::Tensor& wide) {
   const at::TensorOptions narrow = like.options().dtype(format_of(forms));
@@ -52,7 +58,7 @@ Operand operand(const at::Tensor& x, Gating gating, const Forms& forms, Backend 
   if (gating != Gating::none && backend != Backend::cuda)
     return operand(gated(x, gating, backend), Gating::none, forms, backend);
   const int64_t width = x.size(1) / (gating == Gating::none ? 1 : 2);
-  require_fp8_shape(x, width);
+  require_fp8_input(x, width);
   if (backend == Backend::reference) return reference_fp8(x, forms);
   const at::Tensor input = dense(x);
   Operand result = allocate_operand(x, width, forms, gating == Gating::none ? x : at::Tensor());
@@ -80,7 +86,7 @@ std::pair<Operand, Operand> gated_operands(const at::Tensor& x, Gating gating, c
                                            const Forms& of_gradient, const Forms& of_activation) {
   const at::Tensor again = of_activation.wide ? d_gated : at::Tensor();
   if (!has_fp8(of_gradient)) return {{gated_backward(x, gating, d_gated, again)}, {again}};
-  require_fp8_shape(x, d_gated.size(1));
+  require_fp8_input(x, d_gated.size(1));
   Operand gradient = allocate_operand(x, x.size(1), of_gradient, of_gradient.wide ? x : at::Tensor());
   Operand activation = allocate_operand(x, d_gated.size(1), of_activation, again);
   kernels::quantize(

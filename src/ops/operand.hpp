@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/pointwise/pointwise.hpp"
+#include "kernels/pointwise/fp8.hpp"
 #include "ops/pointwise.hpp"
 
 // What goes into a matrix product: a matrix in 16 bits, or in FP8 with one scale (Micikevicius et al., 2022).
@@ -8,8 +8,10 @@ namespace keel::ops {
 
 /// What sets one tensor's scale. Both are fp32 scalars on the device.
 struct Fp8Range {
-  at::Tensor limit;  ///< The magnitude that FP8's largest value stands for. If it is 0 or undefined, `amax` is.
-  at::Tensor amax;   ///< It is raised to the tensor's largest magnitude.
+  /// The magnitude that FP8's largest value stands for. If it is 0, `amax` is. If it is undefined, as for a weight, the
+  /// scale is the least power of two that holds `amax`.
+  at::Tensor limit;
+  at::Tensor amax;  ///< It is raised to the tensor's largest magnitude.
 };
 
 /// A matrix in the forms that were asked for. FP8's products need it with the summed dimension last.
@@ -37,6 +39,8 @@ Operand operand(const at::Tensor& x, Gating gating, const Forms& forms, Backend 
 /// has no `rows`. Both are contiguous, and are overwritten. It needs the kernels.
 std::pair<Operand, Operand> gated_operands(const at::Tensor& x, Gating gating, const at::Tensor& d_gated,
                                            const Forms& of_gradient, const Forms& of_activation);
+
+void require_fp8_shape(at::IntArrayRef shape);
 
 /// Room for a kernel to write an operand with the rows of `like`. A `wide` form that is given is used.
 Operand allocate_operand(const at::Tensor& like, int64_t width, const Forms& forms, const at::Tensor& wide = {});

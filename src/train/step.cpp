@@ -10,6 +10,7 @@
 #include "guards/non_finite.hpp"
 #include "guards/size_probe.hpp"
 #include "nn/pieces.hpp"
+#include "ops/checks.hpp"
 #include "platform/phase.hpp"
 #include "precision/fp8_scales.hpp"
 #include "train/recovery.hpp"
@@ -105,7 +106,12 @@ Step::Step(Task& task, const Runtime& runtime, const TrainConfig& config, const 
           runtime.backend() == ops::Backend::cuda && !runtime.options().detect_anomaly) {
   if (shards_) std::ranges::copy(nn::weights_of(shards_->own()), std::back_inserter(weights_));
   config_.fp8 &= !runtime.options().no_amp;
-  if (config_.fp8) require_fp8_support(task.parameters(), runtime);
+  if (!config_.fp8) return;
+  require_fp8_support(task.parameters(), runtime);
+  for (nn::Weight* weight : weights_) {
+    if (weight->allows_fp8 && !weight->is_copy_only() && runtime.backend() != ops::Backend::reference)
+      weight->copy_in_fp8();
+  }
 }
 
 nn::Batch Step::host_batch(int64_t step, const run::Rollbacks& rollbacks) const {
@@ -150,7 +156,8 @@ IssuedStep Step::issue(const nn::Batch& batch, int64_t counted_rows, bool first_
       output.fp8->check(*checks, guards_.config(), [&](const at::Tensor& x) {
         if (group_.is_launched()) group_.all_reduce(x);
       });
-    const at::Tensor norms = shards_ ? shards_->norms(output.gradients) : guards::norms_of(output.gradients);
+    const at::Tensor norms =
+        shards_ ? shards_->norms(output.gradients) : ops::norms(output.gradients, runtime_.backend());
     return guards_.end_step(*checks, output.loss, norms, output.scale, [&] {
       if (group_.is_launched()) output.control_flag = all_reduce_flags(*checks, batch);
     });

@@ -45,5 +45,16 @@ TEST_P(GuardKernels, FindSpikesAsTheReferenceDoes) {
   EXPECT_EQ(spikes, 4);  // 50 wherever there is a spread, and 6 above a peak of 2 that has faded.
 }
 
+TEST_P(GuardKernels, NormsAreThoseOfEachTensorAndKeepWhatIsNotFinite) {
+  ops::Tensors tensors{at::randn({(emulated() ? 3 : 2100) * 8192 + 5}, device).slice(0, 1),
+                       at::randn({9, 7}, device).t()};
+  for (int size = 0; size < 130; ++size) tensors.push_back(at::randn({size}, device));
+  tensors[20][3] = NAN;
+  tensors[131][128] = -INFINITY;
+  ops::Tensors exact;
+  for (const at::Tensor& tensor : tensors) exact.push_back(tensor.to(at::kDouble).norm().to(at::kFloat));
+  EXPECT_TRUE(ops::norms(tensors, ops::Backend::cuda).allclose(at::stack(exact), 1e-6, 0, /*equal_nan=*/true));
+}
+
 }  // namespace
 }  // namespace keel::testing

@@ -1,6 +1,9 @@
+#include "guards/amp.hpp"
 #include "kernels/fixture.hpp"
+#include "nn/weight.hpp"
+#include "ops/autocast.hpp"
 #include "ops/autograd.hpp"
-#include "ops/linear.hpp"
+#include "optim/optimizer.hpp"
 
 namespace keel::testing {
 namespace {
@@ -52,6 +55,63 @@ TEST_P(Fp8Kernels, AGatedActivationAndItsGradientAreWrittenInFp8AndMeasured) {
         expect_same_bytes(found, ops::operand(found.wide, ops::Gating::none, forms, ops::Backend::reference), forms);
     }
   }
+}
+
+void expect_current_copy(const nn::Weight& weight) {
+  const at::Tensor values = weight.stored().detach().to(at::kBFloat16);
+  const ops::Forms forms{false, true, true, {{}, at::zeros({}, values.device())}};
+  expect_same_bytes(weight.copy(), ops::operand(values, ops::Gating::none, forms, ops::Backend::reference), forms);
+}
+
+TEST_P(Fp8Kernels, AWeightsCopyFollowsFromItsValuesAloneAfterAnyStep) {
+  for (const optim::Algorithm algorithm : {optim::Algorithm::adamw, optim::Algorithm::muon}) {
+    const auto trained = [&](bool in_fp8) {
+      nn::Parameters parameters(device, 1);
+      parameters.add("plain", {5, 7}, {0, 1}, nn::Kind::matrix);
+      parameters.add_matrix("zeros", {16, 16}, {}, nn::Kind::matrix, true, true);
+      for (const auto& [rows, width] : sizes<std::pair<int, int>>({{48, 272}, {1072, 16}}, {{4112, 3088}}))
+        parameters.add_matrix(concat(rows), {rows, width}, {0, 1}, nn::Kind::matrix, true, true);
+      for (int i = 0; i < (algorithm == optim::Algorithm::adamw ? 64 : 0); ++i)
+        parameters.add_matrix(concat("small", i), {16, 32}, {0, 0.1 * i}, nn::Kind::matrix, true, true);
+      const std::vector<nn::Weight*> weights = in_fp8 ? nn::weights_of(parameters.all()) : std::vector<nn::Weight*>();
+      for (nn::Weight* weight : weights) weight->copy_in_fp8();
+      nn::Weight::refresh_copies(weights);
+      optim::Optimizer optimizer(parameters.trainable(), {.algorithm = algorithm}, device, ops::Backend::cuda);
+      const at::Tensor one = at::ones({}, device);
+      platform::seed(device, 1);
+      // The scales stay, the step is rejected, they rise, and one falls.
+      for (const double lr : {1e-3, double{NAN}, 7.0, -1.0}) {
+        ops::Tensors gradients;
+        for (const at::Tensor& value : parameters.trainable_under("")) gradients.push_back(at::randn_like(value));
+        if (lr < 0) parameters.all().back().value.detach().div_(100);
+        optimizer.step(gradients, one, one, one * lr, (one * lr).isnan());
+        for (const nn::Weight* weight : weights) expect_current_copy(*weight);
+      }
+      return parameters.state_dict();
+    };
+    const nn::TensorMap expected = trained(false);
+    for (const auto& [name, tensor] : trained(true)) EXPECT_TRUE(close(tensor, expected.at(name), 1e-6)) << name;
+  }
+}
+
+TEST_P(Fp8Kernels, AStaleCopyIsNamedAndOtherPassesReadTheExactWeight) {
+  nn::Parameters parameters(device, 1);
+  const auto weight = parameters.add_matrix("map", {32, 48}, {0, 1}, nn::Kind::matrix, true, true);
+  weight->copy_in_fp8();
+  nn::Weight::refresh_copies({weight.get()});
+  const auto events = [&] {
+    nn::TensorMap state;
+    guards::Checks checks(device, state, ops::Backend::cuda);
+    guards::check_copies(checks, {}, parameters.all());
+    const at::Tensor packed = checks.record().pack().cpu();
+    return checks.events({packed.data_ptr<double>(), static_cast<size_t>(packed.numel())});
+  };
+  EXPECT_TRUE(events().empty());
+  weight->stored().variable_data().mul_(1.01);  // It has a version of its own.
+  ASSERT_EQ(events().size(), 1);
+  EXPECT_TRUE(events()[0].message.starts_with("the optimizer's FP8 copy of map is older"));
+  const ops::Autocast autocast({device.type(), at::kBFloat16, true});
+  EXPECT_TRUE(weight->read({ops::Backend::cuda, at::kBFloat16}).equal(weight->stored().to(at::kBFloat16)));
 }
 
 TEST_P(Fp8Kernels, Fp8ProductsAddToAGradientAndToAnAdaptersTerm) {

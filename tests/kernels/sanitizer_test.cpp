@@ -3,6 +3,7 @@
 
 #include "kernels/fixture.hpp"
 #include "ops/adamw.hpp"
+#include "ops/checks.hpp"
 #include "ops/compression.hpp"
 #include "ops/cross_entropy.hpp"
 #include "ops/pointwise.hpp"
@@ -116,12 +117,20 @@ TEST_P(Sanitizer, Bidirectional) {
 }
 
 TEST_P(Sanitizer, AdamW) {
-  const auto random = [&] { return ops::Tensors{at::rand({2051}, device), at::rand({1}, device)}; };
-  const ops::Tensors copies{at::empty({2051}, at::dtype(at::kHalf).device(device)), {}};
+  const auto random = [&] {
+    return ops::Tensors{at::rand({2051}, device), at::rand({1}, device), at::rand({48, 272}, device)};
+  };
+  const ops::Tensors values = random();
+  const std::vector<ops::Operand> copies{{at::empty({2051}, at::dtype(at::kHalf).device(device))},
+                                         {},
+                                         ops::allocate_operand(values[2], 272, {.rows = true, .columns = true})};
+  ops::write_copies(copies, values);
   const at::Tensor one = at::ones({}, device);
-  ops::adamw({random(), random(), random(), random(), copies, one, one, one, 0 * one, 0.9, 0.99, 1e-8, 0.1},
+  ops::adamw({values, random(), random(), random(), copies, one, 9 * one, one, 0 * one, 0.9, 0.99, 1e-8, 0.1},
              ops::Backend::cuda);
-  EXPECT_TRUE(copies[0].isfinite().all().item<bool>());
+  const ops::Tensors results{ops::upcast(copies[0].wide), copies[2].rows.to(at::kFloat),
+                             copies[2].columns.to(at::kFloat)};
+  EXPECT_TRUE(ops::norms(results, ops::Backend::cuda).isfinite().all().item<bool>());
 }
 
 TEST_P(Sanitizer, Rollout) {

@@ -23,7 +23,6 @@ class KeyWalk {
  public:
   using Queries = Panels<T::kRows, T::kSize>;
   using Keys = Panels<64, T::kSize>;
-  using Fragments = uint32_t[T::kSize / 16][4];
   using Stages = Pipeline<T::kSize == 64 ? 8 : 4>;
 
   static constexpr int kScratch = Queries::kBytes;
@@ -74,50 +73,58 @@ class KeyWalk {
     query_pipe().fill(runs_, 0, [](int) {});
   }
 
-  /// A consumer calls this, then reads the run's queries, and then calls walk().
+  /// A consumer calls this, and then walk().
   KEEL_DEVICE Run next_run() const {
     query_pipe().wait_full(runs_);
     return shared<Run>(kRun);
   }
 
-  static KEEL_DEVICE void read_queries(Fragments& fragments) {
-    KEEL_UNROLLED (int k = 0; k < T::kSize / 16; ++k) {
-      ldmatrix<false>(fragments[k],
-                      Queries{0}.at(16 * warp_index() + (lane_index() & 15), 2 * k + (lane_index() >> 4)));
-    }
-  }
-
-  /// For each tile: `score(keys, values)` starts products; `softmax(pending, mask)` waits for all but the last
-  /// `pending` commits; `settle()` follows once those have ended too; `sum(keys, values)` starts one last commit.
-  template <typename Score, typename Softmax, typename Settle, typename Sum>
-  KEEL_DEVICE void walk(const Run& run, const Score& score, const Softmax& softmax, const Settle& settle,
-                        const Sum& sum) {
+  /// Adds all of the run's tiles to `softmax` and `out`.
+  KEEL_DEVICE void walk(const Run& run, OnlineSoftmax<1>& softmax, float (&out)[1][T::kSize / 8][4]) {
+    uint32_t q[T::kSize / 16][4];
+    KEEL_UNROLLED (int k = 0; k < T::kSize / 16; ++k)
+      ldmatrix<false>(q[k], Queries{0}.at(16 * warp_index() + (lane_index() & 15), 2 * k + (lane_index() >> 4)));
     query_pipe().release(runs_++);
     const RunRows rows(a_, run.tokens);
     const int last[2] = {rows.last_key_of(held_row<T::kWarps>(0)), rows.last_key_of(held_row<T::kWarps>(1))};
     int key = run.first_key;
-    const auto mask = [&](float (&scores)[1][8][4]) {
+    float scores[1][8][4];
+    uint32_t probs[1][4][4];
+    const auto start_scores = [&] {
+      key_pipe().wait_full(tiles_);
+      start_transposed<T::kElement>(scores, [&](int k) -> auto& { return q[k / 16]; }, keys(tiles_));
+    };
+    const auto exponentiate = [&] {
+      fence_operand(scores);
       if (key + 63 > run.least_last_key || run.greatest_last_key - key >= a_.band.window)
         mask_keys(scores, {last[0] - key, last[1] - key}, a_.band.window);
+      softmax.exponentiate(scores);
+      fence_operand(scores);
+    };
+    const auto rescale = [&] {
+      fence_operand(out);
+      softmax.rescale(out);
+      to_fragments<T::kElement>(probs, scores);
     };
 
-    key_pipe().wait_full(tiles_);
-    score(keys(tiles_), values(tiles_));
-    softmax(std::integral_constant<int, 0>{}, mask);
-    settle();
+    start_scores();
+    wgmma_wait<0>();
+    exponentiate();
+    rescale();
     while ((key += 64) <= run.greatest_last_key) {
       const unsigned before = tiles_++;
-      key_pipe().wait_full(tiles_);
-      score(keys(tiles_), values(tiles_));
-      sum(keys(before), values(before));
-      softmax(std::integral_constant<int, 1>{}, mask);
+      start_scores();
+      start_sum<T::kElement>(out, probs, values(before));
+      wgmma_wait<1>();
+      exponentiate();
       wgmma_wait<0>();
       key_pipe().release(before);
-      settle();
+      rescale();
     }
-    sum(keys(tiles_), values(tiles_));
+    start_sum<T::kElement>(out, probs, values(tiles_));
     wgmma_wait<0>();
     key_pipe().release(tiles_++);
+    fence_operand(out);
   }
 
  private:

@@ -3,7 +3,7 @@
 // What every kernel that writes an Fp8Target does.
 
 #include "kernels/common/values.cuh"
-#include "kernels/pointwise/pointwise.hpp"
+#include "kernels/pointwise/fp8.hpp"
 
 namespace keel::kernels {
 
@@ -21,8 +21,9 @@ KEEL_DEVICE bool has_limit(const Fp8Target& target) { return target.limit != nul
 
 /// One thread of the grid `writes_scale`.
 KEEL_DEVICE float factor_of(const Fp8Target& target, bool e5m2, bool writes_scale) {
-  const float factor =
+  float factor =
       (e5m2 ? kLargestE5m2 : kLargestE4m3) / fmaxf(has_limit(target) ? *target.limit : *target.amax, kLeastFp8Limit);
+  if (target.limit == nullptr && factor > 0) factor = ldexpf(1, ilogbf(factor));
   if (writes_scale) *target.scale = 1 / factor;
   return factor;
 }
@@ -34,6 +35,12 @@ KEEL_DEVICE uint2 to_fp8(Vec8 x, float factor) {
   float (&v)[8] = x.at;
   KEEL_UNROLLED (float& value : v) value = value * factor + value * 0;  // Infinity becomes NaN, not the largest value.
   return {pack_fp8<E5m2>(v[0], v[1], v[2], v[3]), pack_fp8<E5m2>(v[4], v[5], v[6], v[7])};
+}
+
+/// One byte of each of four rows.
+KEEL_DEVICE uint32_t column_of(const uint32_t (&rows)[4], int column) {
+  const uint32_t pair = column | (4 + column) << 4;
+  return byte_permute(byte_permute(rows[0], rows[1], pair), byte_permute(rows[2], rows[3], pair), 0x5410);
 }
 
 }  // namespace keel::kernels

@@ -52,11 +52,9 @@ amax_kernel(Quantize p, GateFunction function) {
   note_amax(p.target, largest);
 }
 
-/// One byte of each of four rows.
-KEEL_DEVICE uint32_t column_of(const uint2 (&rows)[4], int column) {
+KEEL_DEVICE uint32_t column_of_eight(const uint2 (&rows)[4], int column) {
   const auto word = [&](int row) { return column < 4 ? rows[row].x : rows[row].y; };
-  const uint32_t pair = (column % 4) | (4 + column % 4) << 4;
-  return byte_permute(byte_permute(word(0), word(1), pair), byte_permute(word(2), word(3), pair), 0x5410);
+  return column_of({word(0), word(1), word(2), word(3)}, column % 4);
 }
 
 template <Of What>
@@ -102,7 +100,7 @@ quantize_kernel(Quantize p, GateFunction function) {
       if (target_of(index).columns == nullptr) continue;
       KEEL_UNROLLED (int c = 0; c < 8; ++c) {
         uint8_t* down = target_of(index).columns + (index % 2 * p.width + column + c) * p.rows + row;
-        *reinterpret_cast<uint2*>(down) = {column_of(bytes[index][0], c), column_of(bytes[index][1], c)};
+        *reinterpret_cast<uint2*>(down) = {column_of_eight(bytes[index][0], c), column_of_eight(bytes[index][1], c)};
       }
     }
   }

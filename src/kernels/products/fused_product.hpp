@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "kernels/pointwise/pointwise.hpp"
+#include "kernels/pointwise/fp8.hpp"
 
 // Matrix products on Hopper, with the memory-bound step that follows them as an epilogue. The product is rounded to 16
 // bits first, so the result is that of the separate steps.

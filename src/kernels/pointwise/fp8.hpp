@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/common/launch.hpp"
+
+namespace keel::kernels {
+
+inline constexpr float kLargestE4m3 = 448;
+inline constexpr float kLargestE5m2 = 57'344;
+inline constexpr float kLeastFp8Limit = 1e-12F;  ///< The product of two scales must not underflow.
+
+/// Where a matrix goes, in any of three forms. ops/operand.hpp explains the scalars.
+struct Fp8Target {
+  uint16_t* wide = nullptr;  ///< bf16
+  uint8_t* rows = nullptr;
+  uint8_t* columns = nullptr;  ///< The transpose.
+  const float* limit = nullptr;
+  float* amax = nullptr;
+  float* scale = nullptr;
+};
+
+/// Converts bf16 [rows, width] to FP8, or forms such a matrix on the way. Both sizes are multiples of 16.
+struct Quantize {
+  enum class Of {
+    values,         ///< `input` in E4M3.
+    gradient,       ///< `input` in E5M2.
+    gated,          ///< A Glu's result in E4M3. `input` is twice as wide.
+    gated_gradient  ///< With `d_out`: the gradient of that input in E5M2, and the result `again`.
+  };
+
+  Of of = Of::values;
+  bool gelu = false;
+  int64_t rows = 0;
+  int width = 0;
+  const uint16_t* input = nullptr;
+  const uint16_t* d_out = nullptr;
+  Fp8Target target;
+  Fp8Target again;
+  bool is_measured = false;  ///< The target's `amax` is known.
+};
+
+void quantize(const Quantize& problem, Stream stream);
+
+}  // namespace keel::kernels
