@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include <cmath>
+#include <map>
 
 namespace keel::guards {
 namespace {
@@ -18,6 +19,17 @@ double logit_size(Record::Values norms, int64_t query_heads, int64_t heads) {
 }
 
 }  // namespace
+
+void measure_logits(std::vector<nn::LogitReading>& logits) {
+  std::map<std::vector<int64_t>, std::vector<at::Tensor*>> by_shape;
+  for (nn::LogitReading& reading : logits) by_shape[reading.heads.sizes().vec()].push_back(&reading.heads);
+  for (const auto& [shape, alike] : by_shape) {
+    ops::Tensors samples;
+    for (const at::Tensor* sample : alike) samples.push_back(*sample);
+    const at::Tensor norms = at::linalg_vector_norm(at::stack(samples), 2, 3, false, at::kFloat);
+    for (int64_t i = 0; i < norms.size(0); ++i) *alike[i] = norms[i];
+  }
+}
 
 std::function<Sizes(const Record&, Record::Values)> probe_sizes(Record& record,
                                                                 const std::vector<nn::Parameter>& parameters,
@@ -41,7 +53,7 @@ std::function<Sizes(const Record&, Record::Values)> probe_sizes(Record& record,
   std::vector<std::tuple<size_t, int64_t, int64_t>> logit_slots;
   for (const nn::LogitReading& reading : logits) {
     layers->push_back(reading.module);
-    logit_slots.emplace_back(record.add(reading.head_norms), reading.query_heads, reading.head_norms.size(1));
+    logit_slots.emplace_back(record.add(reading.heads), reading.query_heads, reading.heads.size(1));
   }
 
   return [=, gradient_slot = record.add(gradient_norms)](const Record& packed_by, Record::Values packed) {

@@ -38,16 +38,18 @@ Block::Block(Parameters& parameters, const std::string& name, size_t index, cons
 
 void Block::operator()(Residual& stream, const PositionInfo& positions, const KvCache* cache, const Memory* memory,
                        const Pass& pass) const {
-  const auto add = [&](at::Tensor update, const std::optional<Norm>& norm = std::nullopt) {
+  const auto add = [&](at::Tensor update, const std::optional<Norm>& norm = std::nullopt,
+                       const Linear* last = nullptr) {
     if (norm) {
       Residual alone{ops::upcast(update), {}};
       update = (*norm)(alone, pass);
     }
     stream.update = at::dropout(update, shape_.dropout, pass.training);
+    if (last != nullptr && !norm && shape_.dropout == 0) stream.gradient_forms = last->gradient_forms(pass);
   };
   if (const auto* causal = std::get_if<SelfAttention>(&attention_)) {
     add((*causal)(attention_norm_, stream, positions, cache != nullptr ? &cache->layer(index_) : nullptr, pass),
-        attention_post_norm_);
+        attention_post_norm_, &causal->last_map());
   } else {
     const auto& attention = std::get<MultiheadAttention>(attention_);
     const at::Tensor normed = attention_norm_(stream, pass);
@@ -63,7 +65,9 @@ void Block::operator()(Residual& stream, const PositionInfo& positions, const Kv
         : decoding     ? cross_->attention.decode(normed, keys, memory->decode_layout, pass)
                        : cross_->attention(normed, keys, positions.documents->batch(), {}, pass));
   }
-  if (feed_forward_) add(feed_forward_->layers(feed_forward_->norm, stream, pass), feed_forward_->post_norm);
+  if (feed_forward_)
+    add(feed_forward_->layers(feed_forward_->norm, stream, pass), feed_forward_->post_norm,
+        &feed_forward_->layers.last_map());
 }
 
 void Block::checkpointed(Residual& stream, const PositionInfo& positions, const Pass& pass,

@@ -23,9 +23,9 @@ Norm::Norm(Parameters& parameters, const std::string& name, int64_t width, doubl
   if (kind == NormKind::layer) bias_ = parameters.add(name + ".bias", {width}, {}, Kind::bias);
 }
 
-at::Tensor Norm::operator()(Residual& stream, const Pass& pass) const {
-  const ops::Normed result =
-      ops::add_norm(stream.sum, stream.update, weight_, epsilon_, pass.dtype, pass.backend, bias_);
+at::Tensor Norm::operator()(Residual& stream, const Pass& pass, const ops::Forms& forms) const {
+  const ops::Normed result = ops::add_norm(stream.sum, stream.update, weight_, epsilon_, pass.dtype, pass.backend,
+                                           bias_, {forms, stream.gradient_forms});
   stream = {result.sum, {}};
   return pass.observe(name_, result.normed);
 }
@@ -37,7 +37,7 @@ Norm::Projected Norm::project(Residual& stream, const Linear& linear, const Pass
     stream = {input.sum, {}};
     return {input.normed, output};
   }
-  const at::Tensor normed = (*this)(stream, pass);
+  const at::Tensor normed = (*this)(stream, pass, linear.input_forms(pass));
   return {normed, ops::gated(linear(normed, pass), gating, pass.backend)};
 }
 
@@ -62,7 +62,7 @@ at::Tensor FeedForward::operator()(const Norm& norm, Residual& stream, const Pas
                                                                 : none;
   if (gating != none && !pass.forward_hook && !Linear::decodes(stream.sum, pass) && !up_.drops(pass) &&
       !down_.drops(pass)) {
-    const at::Tensor x = norm(stream, pass);
+    const at::Tensor x = norm(stream, pass, up_.input_forms(pass));
     const ops::LinearMap up = up_.map(x.size(0), pass);
     ops::LinearMap down = down_.map(x.size(0), pass);
     down.is_output_unread = pass.is_output_unread && pass.backend == ops::Backend::cuda;

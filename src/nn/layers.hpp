@@ -22,6 +22,7 @@ struct Residual {
 
   at::Tensor sum;
   at::Tensor update;
+  ops::Forms gradient_forms;  ///< Those of the linear map whose output the update is, if nothing else reads that.
 };
 
 enum class NormKind { rms, layer };
@@ -29,8 +30,8 @@ enum class NormKind { rms, layer };
 class Norm {
  public:
   Norm(Parameters& parameters, const std::string& name, int64_t width, double epsilon, NormKind kind = NormKind::rms);
-  /// Adds the pending update to `stream`, and returns the norm of the sum.
-  at::Tensor operator()(Residual& stream, const Pass& pass) const;
+  /// Adds the pending update to `stream`, and returns the norm of the sum. That is handed over in `forms`.
+  at::Tensor operator()(Residual& stream, const Pass& pass, const ops::Forms& forms = {}) const;
 
   struct Projected {
     at::Tensor normed;
@@ -90,6 +91,7 @@ class FeedForward {
   FeedForward(Parameters& parameters, const std::string& name, const BlockShape& shape);
   /// Of the `norm` of `stream`.
   at::Tensor operator()(const Norm& norm, Residual& stream, const Pass& pass) const;
+  [[nodiscard]] const Linear& last_map() const { return down_; }
   [[nodiscard]] ops::Tensors matrices() const { return {up_.weight().values(), down_.weight().values()}; }
 
  private:

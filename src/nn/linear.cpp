@@ -1,6 +1,7 @@
 #include "nn/linear.hpp"
 
 #include <ATen/ATen.h>
+#include <torch/csrc/autograd/anomaly_mode.h>
 
 #include <cmath>
 
@@ -64,6 +65,15 @@ ops::LinearMap Linear::map(int64_t rows, const Pass& pass) const {
   map.adapter = adapter_;
   if (adapter_) map.narrow_a = adapter_a_->read(pass);
   return map;
+}
+
+// Hooks, checks and anomaly detection look at what lies between the kernels.
+ops::Forms Linear::handed_over(bool is_gradient, const Pass& pass) const {
+  if (!weight_->fp8 || !pass.training || pass.backend != ops::Backend::cuda || pass.forward_hook ||
+      torch::autograd::AnomalyMode::is_enabled())
+    return {};
+  return {!is_gradient || adapter_ || bias_, true, false, is_gradient ? weight_->fp8->d_output : weight_->fp8->input,
+          is_gradient};
 }
 
 at::Tensor Linear::cross_entropy(const at::Tensor& x, const at::Tensor& labels, int64_t classes,

@@ -35,6 +35,10 @@ class Linear {
   /// For a product with `rows` rows, which is counted here.
   [[nodiscard]] ops::LinearMap map(int64_t rows, const Pass& pass) const;
 
+  /// The forms in which a kernel may hand over this map's input, or its output's gradient; see ops::hand_over().
+  [[nodiscard]] ops::Forms input_forms(const Pass& pass) const { return handed_over(false, pass); }
+  [[nodiscard]] ops::Forms gradient_forms(const Pass& pass) const { return handed_over(true, pass); }
+
   /// Those of the Weight.
   [[nodiscard]] at::Tensor cross_entropy(const at::Tensor& x, const at::Tensor& labels, int64_t classes,
                                          const Pass& pass) const;
@@ -49,6 +53,7 @@ class Linear {
 
  private:
   [[nodiscard]] at::Tensor stored_bias() const { return bias_ ? bias_->stored() : at::Tensor(); }
+  [[nodiscard]] ops::Forms handed_over(bool is_gradient, const Pass& pass) const;
   void count_flops(int64_t rows, int64_t outputs, const Pass& pass) const;
 
   std::string name_;

@@ -20,7 +20,9 @@ struct GateReading {
 /// The size of one attention layer's logits, which is at most the product of a query's norm and a key's.
 struct LogitReading {
   std::string module;
-  at::Tensor head_norms;  ///< fp32 [a few tokens, heads]: of each query head, then of each key head.
+  /// [a few tokens, heads, size]: each query head, then each key head. guards::measure_logits() leaves only their
+  /// norms.
+  at::Tensor heads;
   int64_t query_heads;
 };
 

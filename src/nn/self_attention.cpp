@@ -114,11 +114,12 @@ at::Tensor SelfAttention::operator()(const Norm& norm, Residual& stream, const P
   const auto [x, projected] = norm.project(stream, project_, pass);
   std::optional<ops::CachePlace> place;
   if (cache != nullptr) place = {cache->tokens, positions.cache_rows};
-  const ops::Qkv qkv =
-      ops::split_heads(projected, projected_heads(config_), positions.angles, head_norms_, pass.backend, place);
+  const ops::Qkv qkv = ops::split_heads(projected, projected_heads(config_), positions.angles, head_norms_,
+                                        pass.backend, place, project_.gradient_forms(pass));
   if (pass.logits != nullptr) {
     const at::Tensor sample = qkv.queries_and_keys().slice(0, 0, kTokensForLogitSize);
-    pass.logits->push_back({name_, at::linalg_vector_norm(sample, 2, 2, false, at::kFloat), heads});
+    // A view costs no kernel, but keeps all tokens, as only a backward pass would.
+    pass.logits->push_back({name_, at::GradMode::is_enabled() ? sample : sample.clone(), heads});
   }
   const at::Tensor q = config_.scale > 0 ? qkv.q * (config_.scale * std::sqrt(key_size)) : qkv.q;
   const ops::KeyValue& keys = cache != nullptr ? cache->tokens : qkv.keys;

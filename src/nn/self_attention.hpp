@@ -59,6 +59,7 @@ class SelfAttention {
   /// Of the `norm` of `stream`.
   at::Tensor operator()(const Norm& norm, Residual& stream, const PositionInfo& positions, const LayerKvCache* cache,
                         const Pass& pass) const;
+  [[nodiscard]] const Linear& last_map() const { return out_; }
   [[nodiscard]] ops::Tensors matrices() const { return {project_.weight().values(), out_.weight().values()}; }
 
  private:

@@ -12,7 +12,6 @@ using Of = kernels::Quantize::Of;
 constexpr int32_t kExponentBits = 0x7f80'0000;
 
 bool has_fp8(const Forms& forms) { return forms.rows || forms.columns; }
-c10::ScalarType format_of(const Forms& forms) { return forms.is_gradient ? at::kFloat8_e5m2 : at::kFloat8_e4m3fn; }
 
 void require_fp8_input(const at::Tensor& x, int64_t width) {
   require_fp8_shape({x.size(0), width});
@@ -20,7 +19,8 @@ void require_fp8_input(const at::Tensor& x, int64_t width) {
 }
 
 Operand reference_fp8(const at::Tensor& x, const Forms& forms) {
-  const auto& [given_limit, amax] = forms.range;
+  const at::Tensor& given_limit = forms.range.limit;
+  const at::Tensor& amax = forms.range.amax;
   const at::Tensor wide = upcast(x);
   const float largest = forms.is_gradient ? kernels::kLargestE5m2 : kernels::kLargestE4m3;
   amax.copy_(amax.fmax(wide.abs().max()));
@@ -33,24 +33,6 @@ Operand reference_fp8(const at::Tensor& x, const Forms& forms) {
 
 }  // namespace
 
-void require_fp8_shape(at::IntArrayRef shape) {
-  require(shape[0] % 16 == 0 && shape[1] % 16 == 0,
-          "fp8 needs widths, and a number of tokens in a micro-batch, that are multiples of 16; found ", shape);
-}
-
-Operand allocate_operand(const at::Tensor& like, int64_t width, const Forms& forms, const at::Tensor& wide) {
-  const at::TensorOptions narrow = like.options().dtype(format_of(forms));
-  return {!forms.wide || wide.defined() ? wide : at::empty({like.size(0), width}, like.options()),
-          forms.rows ? at::empty({like.size(0), width}, narrow) : at::Tensor(),
-          forms.columns ? at::empty({width, like.size(0)}, narrow) : at::Tensor(),
-          at::empty({}, like.options().dtype(at::kFloat))};
-}
-
-kernels::Fp8Target target_of(const Operand& operand, const Fp8Range& range) {
-  return {bits_of(operand.wide),       pointer<uint8_t>(operand.rows), pointer<uint8_t>(operand.columns),
-          pointer<float>(range.limit), pointer<float>(range.amax),     pointer<float>(operand.scale)};
-}
-
 Operand operand(const at::Tensor& x, Gating gating, const Forms& forms, Backend backend) {
   const at::NoGradGuard no_gradients;
   if (!has_fp8(forms)) return {gated(x, gating, backend)};
@@ -61,7 +43,11 @@ Operand operand(const at::Tensor& x, Gating gating, const Forms& forms, Backend 
   require_fp8_input(x, width);
   if (backend == Backend::reference) return reference_fp8(x, forms);
   const at::Tensor input = dense(x);
-  Operand result = allocate_operand(x, width, forms, gating == Gating::none ? x : at::Tensor());
+  const at::Tensor rows = take_over(x, forms.range);
+  Forms lacking = forms;
+  lacking.rows &= !rows.defined();
+  Operand result = allocate_operand(x, width, lacking, gating == Gating::none ? x : at::Tensor());
+  if (rows.defined()) result.rows = rows;
   const Of of = gating != Gating::none ? Of::gated : forms.is_gradient ? Of::gradient : Of::values;
   kernels::quantize({of,
                      gating == Gating::geglu,
@@ -71,7 +57,8 @@ Operand operand(const at::Tensor& x, Gating gating, const Forms& forms, Backend 
                      nullptr,
                      target_of(result, forms.range),
                      {},
-                     forms.is_measured},
+                     forms.is_measured || rows.defined(),
+                     rows.defined()},
                     stream_of(x));
   const auto listed = [&](const Operand& own) {
     return Tensors{forms.rows ? own.rows : own.columns, forms.columns ? own.columns : own.rows, own.scale};

@@ -13,7 +13,8 @@ namespace {
 constexpr int64_t kResidentThreads = int64_t{132} * 1024;  // On an H100.
 
 /// Of residual, weight, then the bias if it is `centered`, and perhaps an update: normed and, with an update, the sum.
-Tensors add_norm_kernel(Tensors inputs, bool centered, double epsilon, c10::ScalarType dtype) {
+Tensors add_norm_kernel(Tensors inputs, bool centered, double epsilon, c10::ScalarType dtype,
+                        const NormHandovers& handovers) {
   for (at::Tensor& input : inputs) input = dense(input);
   const at::Tensor& residual = inputs[0];
   const bool adds = inputs.size() == (centered ? 4 : 3);
@@ -43,6 +44,7 @@ Tensors add_norm_kernel(Tensors inputs, bool centered, double epsilon, c10::Scal
     problem.update = adds ? bits_of(inputs.back()) : nullptr;
     problem.bias = centered ? pointer<float>(inputs[2]) : nullptr;
     problem.normed = bits_of(normed);
+    problem.early_rows = hand_over(normed, handovers.normed);
     kernels::add_norm_forward(problem, stream_of(residual));
     Tensors outputs = adds ? Tensors{normed, saved[0]} : Tensors{normed};
     if (keeps_output) saved[0] = normed;
@@ -57,10 +59,11 @@ Tensors add_norm_kernel(Tensors inputs, bool centered, double epsilon, c10::Scal
     const int64_t blocks = kResidentThreads / ((sum.size(1) + 255) / 256 * 32);
     const at::Tensor parts =
         at::empty({std::clamp<int64_t>(sum.size(0) / 2, 1, blocks), sum.size(1)}, d_residual.options());
-    kernels::add_norm_backward(problem_of(saved),
-                               {pointer<float>(d_sum), bits_of(d_normed), pointer<float>(d_residual), bits_of(d_update),
-                                pointer<float>(parts), static_cast<int>(parts.size(0))},
-                               stream_of(sum));
+    kernels::add_norm_backward(
+        problem_of(saved),
+        {pointer<float>(d_sum), bits_of(d_normed), pointer<float>(d_residual), bits_of(d_update), pointer<float>(parts),
+         static_cast<int>(parts.size(0)), hand_over(d_update, handovers.d_update)},
+        stream_of(sum));
     Tensors result{d_residual, is_trained ? sum_parts(parts, saved[1]) : at::Tensor()};
     if (centered) result.push_back(d_normed.sum(0, false, at::kFloat));
     if (adds) result.push_back(d_update);
@@ -108,7 +111,7 @@ void require_kernel_width(const char* name, int64_t width, bool is_normed) {
 }
 
 Normed add_norm(const at::Tensor& residual, const at::Tensor& update, const at::Tensor& weight, double epsilon,
-                c10::ScalarType dtype, Backend backend, const at::Tensor& bias) {
+                c10::ScalarType dtype, Backend backend, const at::Tensor& bias, const NormHandovers& handovers) {
   require(residual.dim() == 2 && weight.sizes() == residual.sizes().slice(1) &&
               (!update.defined() || update.sizes() == residual.sizes()) &&
               (!bias.defined() || (bias.sizes() == weight.sizes() && bias.dtype() == weight.dtype())),
@@ -124,7 +127,7 @@ Normed add_norm(const at::Tensor& residual, const at::Tensor& update, const at::
     if (backend == Backend::reference) normed = normed.to(dtype);
     return update.defined() ? Tensors{normed, sum} : Tensors{normed};
   };
-  const auto kernel = [&](const Tensors& x) { return add_norm_kernel(x, bias.defined(), epsilon, dtype); };
+  const auto kernel = [&](const Tensors& x) { return add_norm_kernel(x, bias.defined(), epsilon, dtype, handovers); };
   const Tensors outputs = dispatch("add_norm", backend, inputs, kernel, reference);
   return {update.defined() ? outputs[1] : residual, outputs[0]};
 }

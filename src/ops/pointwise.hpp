@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/backend.hpp"
+#include "ops/forms.hpp"
 
 namespace keel::ops {
 
@@ -9,10 +10,17 @@ struct Normed {
   at::Tensor normed;  ///< weight * sum / rms(sum), in `dtype`.
 };
 
+/// The forms in which the kernels hand_over() the result and the update's gradient.
+struct NormHandovers {
+  Forms normed;
+  Forms d_update;
+};
+
 /// The residual addition and the norm after it: an RMS norm or, with a `bias`, a layer norm. `residual` is fp32
 /// [rows, width]; `update` may be undefined.
 Normed add_norm(const at::Tensor& residual, const at::Tensor& update, const at::Tensor& weight, double epsilon,
-                c10::ScalarType dtype, Backend backend, const at::Tensor& bias = {});
+                c10::ScalarType dtype, Backend backend, const at::Tensor& bias = {},
+                const NormHandovers& handovers = {});
 
 enum class Gating { none, swiglu, geglu, gelu };
 

@@ -32,7 +32,7 @@ at::Tensor slowed_share(const Rope& rope, const at::Tensor& frequencies) {
 
 /// Of the projection and perhaps the two norms' weights: q, k and v.
 Tensors rope_kernel(Tensors inputs, const HeadShape& heads, const at::Tensor& angles, double epsilon,
-                    const kernels::CacheWrite& cache) {
+                    const kernels::CacheWrite& cache, const Forms& of_gradient) {
   for (at::Tensor& input : inputs) input = dense(input);
   const bool has_norms = inputs.size() > 1;
   const int64_t rows = inputs[0].size(0);
@@ -66,10 +66,11 @@ Tensors rope_kernel(Tensors inputs, const HeadShape& heads, const at::Tensor& an
     const int64_t parts =
         std::max(std::min<int64_t>(rows * width / 8192, kernels::most_rope_parts()), width / 4096 + 1);
     const at::Tensor d_norms = at::empty({has_norms ? parts : 0, 2, heads.key_size}, angles.options());
-    kernels::rope_backward(problem_of(saved),
-                           {rows_of(d[0]), rows_of(d[1]), rows_of(d[2]), as_int(heads.kv_heads * heads.value_size),
-                            bits_of(d_projection), pointer<float>(d_norms), as_int(parts)},
-                           stream_of(d_projection));
+    kernels::rope_backward(
+        problem_of(saved),
+        {rows_of(d[0]), rows_of(d[1]), rows_of(d[2]), as_int(heads.kv_heads * heads.value_size), bits_of(d_projection),
+         pointer<float>(d_norms), as_int(parts), hand_over(d_projection, of_gradient)},
+        stream_of(d_projection));
     if (!has_norms) return Tensors{d_projection};
     const at::Tensor sums = sum_parts(d_norms);
     return Tensors{d_projection, sums[0], sums[1]};
@@ -99,7 +100,7 @@ KeyValue store_in_cache(const CachePlace& place, const KeyValue& fresh) {
 }
 
 Qkv split_heads(const at::Tensor& projection, const HeadShape& heads, const at::Tensor& angles, const HeadNorms& norms,
-                Backend backend, const std::optional<CachePlace>& place) {
+                Backend backend, const std::optional<CachePlace>& place, const Forms& of_gradient) {
   if (place && (backend == Backend::reference || !angles.defined())) {
     Qkv qkv = split_heads(projection, heads, angles, norms, backend);
     store_in_cache(*place, qkv.keys);
@@ -143,7 +144,9 @@ Qkv split_heads(const at::Tensor& projection, const HeadShape& heads, const at::
             "split_heads: the cache ", k.sizes(), " does not suit these heads");
     cache = {pointer<int64_t>(place->rows), k.size(0), rows_of(k), rows_of(v)};
   }
-  const auto kernel = [&](const Tensors& x) { return rope_kernel(x, heads, dense(angles), norms.epsilon, cache); };
+  const auto kernel = [&](const Tensors& x) {
+    return rope_kernel(x, heads, dense(angles), norms.epsilon, cache, of_gradient);
+  };
   const Tensors outputs = dispatch(
       "rope", backend, norms.queries.defined() ? Tensors{projection, norms.queries, norms.keys} : Tensors{projection},
       kernel, reference);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/attention.hpp"
+#include "ops/forms.hpp"
 
 // Rotary position embedding (RoPE), pairing value i of a head with value i + size / 2 as Llama does.
 namespace keel::ops {
@@ -61,7 +62,8 @@ KeyValue store_in_cache(const CachePlace& place, const KeyValue& fresh);
 
 /// Cuts a `projection` [tokens, width] into its heads. If there are `angles`, queries and keys go through the `norms`,
 /// if there are any, and then through RoPE. With a `place`, the keys and values are also stored there.
+/// RoPE's kernel hands over the projection's gradient in the forms `of_gradient`.
 Qkv split_heads(const at::Tensor& projection, const HeadShape& heads, const at::Tensor& angles, const HeadNorms& norms,
-                Backend backend, const std::optional<CachePlace>& place = std::nullopt);
+                Backend backend, const std::optional<CachePlace>& place = std::nullopt, const Forms& of_gradient = {});
 
 }  // namespace keel::ops

@@ -20,12 +20,14 @@ Fp8Scales::Fp8Scales(guards::Checks& checks, const std::vector<nn::Parameter>& w
   history_ = checks.state("fp8_amax_history", {2, std::ssize(matrices)});
   limits_ = at::stack({history_[0] * kInputMargin, history_[1] * kGradientMargin});
   amax_ = at::zeros({3, std::ssize(matrices)}, history_.options());
+  const auto delayed = [&](int64_t row, int64_t i) {
+    return ops::Fp8Range{limits_[row][i], amax_[row][i], std::make_shared<ops::Operand>()};
+  };
   for (int64_t i = 0; i < std::ssize(matrices); ++i) {
     names_.push_back(matrices[i].name);
     nn::Weight* weight = matrices[i].weight.get();
     if (weight == nullptr || !weight->allows_fp8) continue;
-    weights_.emplace_back(weight)->fp8 = {
-        {limits_[0][i], amax_[0][i]}, {{}, amax_[2][i]}, {limits_[1][i], amax_[1][i]}};
+    weights_.emplace_back(weight)->fp8 = {delayed(0, i), {{}, amax_[2][i]}, delayed(1, i)};
   }
 }
 

@@ -225,6 +225,7 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
       guards::check_copies(checks, policies, guards_.parameters());
       if (shards_) guards::check_copies(checks, policies, shards_->own());
       total.monitored = guards_.check_monitors(checks);
+      guards::measure_logits(total.logits);
     }
 
     ops::Tensors gradients = platform::in_phase("backward", [&] {

@@ -1,9 +1,12 @@
+#include <torch/csrc/autograd/anomaly_mode.h>
+
 #include "guards/amp.hpp"
 #include "kernels/fixture.hpp"
-#include "nn/weight.hpp"
+#include "models/transformer/causal_lm.hpp"
 #include "ops/autocast.hpp"
 #include "ops/autograd.hpp"
 #include "optim/optimizer.hpp"
+#include "precision/fp8_scales.hpp"
 
 namespace keel::testing {
 namespace {
@@ -112,6 +115,53 @@ TEST_P(Fp8Kernels, AStaleCopyIsNamedAndOtherPassesReadTheExactWeight) {
   EXPECT_TRUE(events()[0].message.starts_with("the optimizer's FP8 copy of map is older"));
   const ops::Autocast autocast({device.type(), at::kBFloat16, true});
   EXPECT_TRUE(weight->read({ops::Backend::cuda, at::kBFloat16}).equal(weight->stored().to(at::kBFloat16)));
+}
+
+TEST_P(Fp8Kernels, RowsThatAreHandedOverGiveTheBitsOfASeparateConversion) {
+  if (!emulated() && gpu::properties(device).capability < 89) GTEST_SKIP() << "needs FP8";
+  const platform::NumericMode poisoned(false, true);
+  for (const char* rest : {"family: qwen3}", "family: qwen2}", "family: gpt2}", "family: qwen3}, lora: {rank: 8}"}) {
+    Config config = Config::parse(
+        concat("{model: {attention: window, layers: 2, width: 64, heads: 2, feed_forward: 80, ", rest, "}"), "test");
+    const auto shape = models::CausalLmConfig::read(config, 24);
+    nn::Parameters parameters(device, 1);
+    if (shape.lora.rank > 0) parameters.use_lora(shape.lora, at::kBFloat16);
+    const models::CausalLm model(parameters, shape, 250);
+    const ops::Tensors trained = parameters.trainable_under("");
+    for (const at::Tensor& weight : trained) weight.detach().normal_(0, 0.3);
+    const at::Tensor tokens = at::randint(250, {2, 24}, at::dtype(at::kLong).device(device));
+    // The first step has no limits, and the second has those that the first has left.
+    const auto two_steps = [&](bool hands_over) {
+      const std::unique_ptr<torch::autograd::DetectAnomalyGuard> watched(
+          hands_over ? nullptr : new torch::autograd::DetectAnomalyGuard);
+      nn::TensorMap state;
+      ops::Tensors results;
+      for (int step = 0; step < 2; ++step) {
+        guards::Checks checks(device, state);
+        const precision::Fp8Scales scales(checks, parameters.all());
+        const ops::Autocast autocast({device.type(), at::kBFloat16, true});
+        const at::Tensor states = model.states(tokens, plain(2, 24), {ops::Backend::cuda, at::kBFloat16, true});
+        for (const at::Tensor& gradient : ops::gradients({states}, trained, {states.detach().flip(0)})) {
+          if (gradient.defined()) results.push_back(gradient);
+        }
+        scales.check(checks, {}, [](const at::Tensor&) {});
+        checks.commit(tokens[0][0] < 0, tokens[0][0] < 0);
+        results.push_back(state.at("fp8_amax_history").clone());
+      }
+      return results;
+    };
+    const ops::Tensors expected = two_steps(false);
+    const ops::Tensors found = two_steps(true);
+    for (size_t i = 0; i < found.size(); ++i) EXPECT_TRUE(found[i].equal(expected[i])) << rest << " " << i;
+  }
+}
+
+TEST_P(Fp8Kernels, AGradientThatWasHandedOverCannotBeAddedTo) {
+  const at::Tensor matrix = at::zeros({16, 16}, at::dtype(at::kBFloat16).device(device));
+  const ops::Forms forms{.rows = true,
+                         .range = {at::ones({}, device), at::zeros({}, device), std::make_shared<ops::Operand>()}};
+  std::ignore = ops::hand_over(matrix, forms);
+  EXPECT_THROW(ops::operand(matrix + 1, ops::Gating::none, forms, ops::Backend::cuda), std::logic_error);
 }
 
 TEST_P(Fp8Kernels, Fp8ProductsAddToAGradientAndToAnAdaptersTerm) {

@@ -1,6 +1,6 @@
 // A thread block takes one row at a time, and each thread holds eight of its values. So a row is read once.
 
-#include "kernels/common/values.cuh"
+#include "kernels/pointwise/fp8.cuh"
 #include "kernels/pointwise/pointwise.hpp"
 
 namespace keel::kernels {
@@ -50,12 +50,13 @@ class RowPart {
 
 template <Element E, bool Centered>
 KEEL_KERNEL(kMaxNormWidth / 8, 2)
-add_norm_kernel(AddNorm p) {
+add_norm_kernel(KEEL_GRID_CONSTANT AddNorm p) {
   let_next_kernel_start();
   await_previous_kernel();
   RowPart part(p.width);
   const int64_t at = int64_t{block_index()} * p.width + part.column;
   Vec8 x = load(p.residual + at);
+  EarlyRows<E, false> normed(p.early_rows);
   if (p.update != nullptr) {
     add_scaled(x, 1, load<E>(p.update + at));
     if (part.exists) store(p.sum + at, x);
@@ -70,16 +71,18 @@ add_norm_kernel(AddNorm p) {
   if (thread_index() == 0) p.inverse_rms[block_index()] = inverse_rms;
   KEEL_UNROLLED (int i = 0; i < 8; ++i) x.at[i] *= inverse_rms * weight.at[i];
   if constexpr (Centered) add_scaled(x, 1, load(p.bias + part.column));
-  if (part.exists) store<E>(p.normed + at, x);
+  if (part.exists) normed.write(p.normed, at, narrow<E>(x));
+  normed.finish();
 }
 
 /// Each thread sums the weight's gradient over the block's rows.
 template <Element E, bool Centered>
 KEEL_KERNEL(1024, 1)
-add_norm_backward_kernel(AddNorm p, AddNormGradients g) {
+add_norm_backward_kernel(AddNorm p, KEEL_GRID_CONSTANT AddNormGradients g) {
   RowPart part(p.width);
   const Vec8 weight = load_norm_weight<kFromOutput<E, Centered>>(p.weight + part.column);
   Vec8 d_weight{};
+  EarlyRows<E, true> d_update(g.early_rows);
   for (int64_t row = block_index(); row < p.rows; row += block_count()) {
     const int64_t at = row * p.width + part.column;
     Vec8 gradient = g.d_sum != nullptr ? load(g.d_sum + at) : Vec8{};
@@ -97,8 +100,9 @@ add_norm_backward_kernel(AddNorm p, AddNormGradients g) {
     add_scaled(d_unit, -along, unit);
     add_scaled(gradient, inverse_rms, d_unit);
     if (part.exists) store(g.d_residual + at, gradient);
-    if (part.exists && g.d_update != nullptr) store<E>(g.d_update + at, gradient);
+    if (part.exists && g.d_update != nullptr) d_update.write(g.d_update, at, narrow<E>(gradient));
   }
+  d_update.finish();
   if (part.exists) store(g.d_weight_parts + int64_t{block_index()} * p.width + part.column, d_weight);
 }
 

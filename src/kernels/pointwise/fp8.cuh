@@ -37,6 +37,34 @@ KEEL_DEVICE uint2 to_fp8(Vec8 x, float factor) {
   return {pack_fp8<E5m2>(v[0], v[1], v[2], v[3]), pack_fp8<E5m2>(v[4], v[5], v[6], v[7])};
 }
 
+/// For a kernel that forms a matrix in 16 bits, and whose `target` has rows or is empty. Without a limit there is no
+/// scale yet, so the rows are left to quantize(). That also writes the scale and the columns.
+template <Element E, bool E5m2>
+class EarlyRows {
+ public:
+  KEEL_DEVICE explicit EarlyRows(const Fp8Target& target)
+      : target_(target), factor_(is_used() && has_limit(target) ? factor_of(target, E5m2, false) : 0) {}
+
+  KEEL_DEVICE void write(uint16_t* matrix, int64_t at, const uint4& bits) {
+    if (factor_ == 0 || target_.wide != nullptr) *reinterpret_cast<uint4*>(matrix + at) = bits;
+    if (!is_used()) return;
+    largest_ = largest_magnitude(largest_, widen<E>(bits));
+    if (factor_ != 0) *reinterpret_cast<uint2*>(target_.rows + at) = to_fp8<E5m2>(widen<E>(bits), factor_);
+  }
+
+  /// By whole warps.
+  KEEL_DEVICE void finish() const {
+    if (is_used()) note_amax(target_, largest_);
+  }
+
+ private:
+  [[nodiscard]] KEEL_DEVICE bool is_used() const { return E == Element::bf16 && target_.rows != nullptr; }
+
+  const Fp8Target& target_;
+  float factor_;
+  float largest_ = 0;
+};
+
 /// One byte of each of four rows.
 KEEL_DEVICE uint32_t column_of(const uint32_t (&rows)[4], int column) {
   const uint32_t pair = column | (4 + column) << 4;

@@ -10,7 +10,7 @@ inline constexpr float kLargestE4m3 = 448;
 inline constexpr float kLargestE5m2 = 57'344;
 inline constexpr float kLeastFp8Limit = 1e-12F;  ///< The product of two scales must not underflow.
 
-/// Where a matrix goes, in any of three forms. ops/operand.hpp explains the scalars.
+/// Where a matrix goes, in any of three forms. ops/forms.hpp explains the scalars.
 struct Fp8Target {
   uint16_t* wide = nullptr;  ///< bf16
   uint8_t* rows = nullptr;
@@ -38,6 +38,7 @@ struct Quantize {
   Fp8Target target;
   Fp8Target again;
   bool is_measured = false;  ///< The target's `amax` is known.
+  bool has_rows = false;     ///< If the target has a limit, its rows are written already, and `input` need not be.
 };
 
 void quantize(const Quantize& problem, Stream stream);

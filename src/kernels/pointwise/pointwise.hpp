@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "kernels/common/launch.hpp"
+#include "kernels/pointwise/fp8.hpp"
 
 // The memory-bound steps of a transformer block, each fused into one pass. Arrays are contiguous unless they are
 // Rows, and widths are multiples of 8.
@@ -27,6 +27,7 @@ struct AddNorm {
   uint16_t* normed = nullptr;
   float* inverse_rms = nullptr;  ///< [rows]
   float* mean = nullptr;         ///< [rows], in a layer norm.
+  Fp8Target early_rows;          ///< Of `normed`, as ops::hand_over() gives it. Optional.
 };
 
 /// Whether the backward pass reads `normed` and not `sum`, which then need not be kept. That takes bf16's range.
@@ -41,6 +42,7 @@ struct AddNormGradients {
   uint16_t* d_update = nullptr;     ///< Optional.
   float* d_weight_parts = nullptr;  ///< [parts, width], to be summed.
   int parts = 0;
+  Fp8Target early_rows;  ///< Of `d_update`. Optional.
 };
 
 void add_norm_forward(const AddNorm& norm, Stream stream);
@@ -124,6 +126,7 @@ struct RopeGradients {
   uint16_t* d_projection = nullptr;
   float* d_norm_parts = nullptr;  ///< With norms: [parts, 2, size], to be summed.
   int parts = 0;                  ///< At least one for each 4,096 values of a row's heads.
+  Fp8Target early_rows;           ///< Of `d_projection`. Optional.
 };
 
 /// If `rows` is set, each token's keys and values are also stored in that row of a cache.

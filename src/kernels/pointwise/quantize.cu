@@ -52,9 +52,15 @@ amax_kernel(Quantize p, GateFunction function) {
   note_amax(p.target, largest);
 }
 
-KEEL_DEVICE uint32_t column_of_eight(const uint2 (&rows)[4], int column) {
-  const auto word = [&](int row) { return column < 4 ? rows[row].x : rows[row].y; };
-  return column_of({word(0), word(1), word(2), word(3)}, column % 4);
+/// Eight rows of eight bytes, transposed.
+KEEL_DEVICE void write_columns(uint8_t* first, int64_t stride, const uint2 (&rows)[2][4]) {
+  KEEL_UNROLLED (int c = 0; c < 8; ++c) {
+    const auto four = [&](const uint2(&own)[4]) {
+      const auto word = [&](int row) { return c < 4 ? own[row].x : own[row].y; };
+      return column_of({word(0), word(1), word(2), word(3)}, c % 4);
+    };
+    *reinterpret_cast<uint2*>(first + c * stride) = {four(rows[0]), four(rows[1])};
+  }
 }
 
 template <Of What>
@@ -79,6 +85,14 @@ quantize_kernel(Quantize p, GateFunction function) {
   const float factor_again = p.again.columns != nullptr ? factor_of(p.again, false, is_first) : 0;
   const auto target_of = [&](int index) -> const Fp8Target& { return index == 2 ? p.again : p.target; };
 
+  if (What < Of::gated && p.has_rows && has_limit(p.target) && factor != 0) {
+    if (p.target.columns == nullptr || row >= p.rows || column >= p.width) return;
+    uint2 bytes[2][4];
+    KEEL_UNROLLED (int i = 0; i < S::kRows; ++i)
+      bytes[i / 4][i % 4] = *reinterpret_cast<const uint2*>(p.target.rows + (row + i) * p.width + column);
+    return write_columns(p.target.columns + column * p.rows + row, p.rows, bytes);
+  }
+
   float largest = 0;
   if (row < p.rows && column < p.width) {
     uint2 bytes[S::kResults][S::kRows / 4][4] = {};
@@ -97,11 +111,8 @@ quantize_kernel(Quantize p, GateFunction function) {
       });
     }
     KEEL_UNROLLED (int index = 0; index < S::kResults; ++index) {
-      if (target_of(index).columns == nullptr) continue;
-      KEEL_UNROLLED (int c = 0; c < 8; ++c) {
-        uint8_t* down = target_of(index).columns + (index % 2 * p.width + column + c) * p.rows + row;
-        *reinterpret_cast<uint2*>(down) = {column_of_eight(bytes[index][0], c), column_of_eight(bytes[index][1], c)};
-      }
+      if (uint8_t* columns = target_of(index).columns)
+        write_columns(columns + (index % 2 * p.width + column) * p.rows + row, p.rows, bytes[index]);
     }
   }
   note_amax(p.target, largest);

@@ -1,6 +1,6 @@
 // A thread rotates eight pairs, so a head takes size / 16 neighbouring lanes.
 
-#include "kernels/common/values.cuh"
+#include "kernels/pointwise/fp8.cuh"
 #include "kernels/pointwise/pointwise.hpp"
 
 namespace keel::kernels {
@@ -41,12 +41,9 @@ struct HeadPart {
     return {{load(start + column), load(start + column + apart)}};
   }
 
-  template <Element E>
-  KEEL_DEVICE void store_head(uint16_t* rows, int64_t stride, const Pairs& x) const {
-    if (!exists) return;
-    uint16_t* first = rows + row * stride + (2 * apart * head + column);
-    store<E>(first, x.half[0]);
-    store<E>(first + apart, x.half[1]);
+  /// Of a `half` of the head, in rows of that `width`.
+  [[nodiscard]] KEEL_DEVICE int64_t place(int64_t width, int half) const {
+    return row * width + ((2 * head + half) * apart + column);
   }
 
   /// The mean over the whole head of a * b.
@@ -91,7 +88,9 @@ rope_kernel(Rope p, uint16_t* output, CacheWrite cache) {
     KEEL_UNROLLED (int i = 0; i < 16; ++i) value_of(x, i) *= inverse_rms * value_of(weight, i);
   }
   x = rotated(x, angles, 1);
-  part.store_head<E>(output, int64_t{p.heads} * p.size, x);
+  KEEL_UNROLLED (int i = 0; i < 2; ++i) {
+    if (part.exists) store<E>(output + part.place(int64_t{p.heads} * p.size, i), x.half[i]);
+  }
   if (cache.rows == nullptr || !part.is_key || !part.exists) return;
 
   const int64_t row = cache.rows[part.row];
@@ -108,7 +107,7 @@ rope_kernel(Rope p, uint16_t* output, CacheWrite cache) {
 /// A thread keeps its head and columns from row to row, and with norms sums the weight's gradient for them.
 template <Element E>
 KEEL_KERNEL(kRopeThreads, 2)
-rope_backward_kernel(Rope p, RopeGradients g) {
+rope_backward_kernel(Rope p, KEEL_GRID_CONSTANT RopeGradients g) {
   const int64_t width = int64_t{p.heads} * p.size + g.value_width;
   const int row_threads = p.heads * (p.size / 16);
   const int rows_at_once = block_count() * kRopeThreads / row_threads;
@@ -118,6 +117,7 @@ rope_backward_kernel(Rope p, RopeGradients g) {
   const int own_head = part.head - (part.is_key ? p.query_heads : 0);
   const int value_column = 8 * (number % row_threads);
   Pairs d_weight{};
+  EarlyRows<E, true> result(g.early_rows);
   for (int first = 0; first < p.rows; first += rows_at_once) {
     const int row = first + number / row_threads;
     part.exists = row < min(first + rows_at_once, p.rows);
@@ -145,12 +145,14 @@ rope_backward_kernel(Rope p, RopeGradients g) {
       const float along = part.mean_product(d, x);
       KEEL_UNROLLED (int i = 0; i < 16; ++i) value_of(d, i) = inverse_rms * (value_of(d, i) - value_of(x, i) * along);
     }
-    part.store_head<E>(g.d_projection, width, d);
-    for (int column = value_column; part.exists && column < g.value_width; column += 8 * row_threads) {
-      *reinterpret_cast<uint4*>(g.d_projection + (part.row + 1) * width - g.value_width + column) =
-          column == value_column ? value_bits : load_bits(d_values + column);
+    if (!part.exists) continue;
+    KEEL_UNROLLED (int i = 0; i < 2; ++i) result.write(g.d_projection, part.place(width, i), narrow<E>(d.half[i]));
+    for (int column = value_column; column < g.value_width; column += 8 * row_threads) {
+      result.write(g.d_projection, (part.row + 1) * width - g.value_width + column,
+                   column == value_column ? value_bits : load_bits(d_values + column));
     }
   }
+  result.finish();
 
   if (p.norms[0] == nullptr) return;
   const int lanes = p.size / 16;

@@ -1,4 +1,5 @@
-// Persistent thread blocks take tiles of 128 x 256 of all the results in turn, the deepest products first.
+// Persistent thread blocks take tiles of 128 x 256. The deepest products come first, and each goes to the run of blocks
+// that has the least work so far.
 // One warp loads, and two warpgroups multiply.
 
 #include <algorithm>
@@ -15,21 +16,21 @@ struct MappedProduct {
   TensorMap right;
   GroupedProducts::Product sizes;
   int tiles_across;
-  int end_tile;  ///< Counted over this product and those before it.
+  int tiles;  ///< Fewer than the grid has blocks.
+  int first_block;
 };
 
 struct MappedProducts {
   MappedProduct at[kMaxGroupedProducts];
-  int tiles;
+  int count;
 
   /// Calls `visit(product, row, column)`.
   template <typename Visit>
   KEEL_DEVICE void for_own_tiles(const Visit& visit) const {
-    int index = 0;
-    for (int tile = block_index(); tile < tiles; tile += block_count()) {
-      while (at[index].end_tile <= tile) ++index;
-      const int own = at[index].end_tile - 1 - tile;
-      visit(at[index], own / at[index].tiles_across * 128, own % at[index].tiles_across * 256);
+    for (int index = 0; index < count; ++index) {
+      const MappedProduct& p = at[index];
+      const int own = block_index() - p.first_block + (block_index() < p.first_block ? block_count() : 0);
+      if (own < p.tiles) visit(p, own / p.tiles_across * 128, own % p.tiles_across * 256);
     }
   }
 };
@@ -114,6 +115,21 @@ grouped_products_kernel(KEEL_GRID_CONSTANT MappedProducts all) {
   }
 }
 
+constexpr int kTileOverhead = 400;  // Starting and storing a tile take as long as so much depth.
+
+/// Adds `work` to the `count` neighbouring blocks that have the least, and returns the first of them.
+inline int deal_out(std::vector<int>& loads, int count, int work) {
+  const auto blocks = static_cast<int>(loads.size());
+  std::vector<std::pair<int, int>> runs(blocks);  // The largest load of each, and the sum.
+  for (int first = 0; first < blocks; ++first) {
+    for (int i = first; i < first + count; ++i)
+      runs[first] = {std::max(runs[first].first, loads[i % blocks]), runs[first].second + loads[i % blocks]};
+  }
+  const auto first = static_cast<int>(std::min_element(runs.begin(), runs.end()) - runs.begin());
+  for (int i = first; i < first + count; ++i) loads[i % blocks] += work;
+  return first;
+}
+
 }  // namespace hopper
 
 bool groups_product(int64_t rows, int64_t columns) {
@@ -124,18 +140,22 @@ bool groups_product(int64_t rows, int64_t columns) {
 void grouped_products(const GroupedProducts& problem, Stream stream) {
   std::vector<GroupedProducts::Product> sorted(problem.products, problem.products + problem.count);
   std::sort(sorted.begin(), sorted.end(), [](const auto& a, const auto& b) { return a.depth > b.depth; });
-  hopper::MappedProducts all{};
+  hopper::MappedProducts all{{}, problem.count};
+  std::vector<int> loads(device_info().multiprocessors);
   for (int i = 0; i < problem.count; ++i) {
     const GroupedProducts::Product& p = sorted[i];
     const auto across = static_cast<int>(divide_up(p.columns, 256));
-    all.tiles += across * static_cast<int>(divide_up(p.rows, 128));
+    const int tiles = across * static_cast<int>(divide_up(p.rows, 128));
     all.at[i] = {hopper::make_tensor_map(p.left, p.depth, 1, p.rows, 64, 1),
-                 hopper::make_tensor_map(p.right, p.depth, 1, p.columns, 64, 1), p, across, all.tiles};
+                 hopper::make_tensor_map(p.right, p.depth, 1, p.columns, 64, 1),
+                 p,
+                 across,
+                 tiles,
+                 hopper::deal_out(loads, tiles, p.depth + hopper::kTileOverhead)};
   }
   with_element(problem.element, [&](auto element) {
     launch("grouped_products", hopper::grouped_products_kernel<decltype(element)::value>,
-           {std::min(all.tiles, device_info().multiprocessors), 9 * 32, hopper::GroupedStages::kSharedBytes}, stream,
-           all);
+           {device_info().multiprocessors, 9 * 32, hopper::GroupedStages::kSharedBytes}, stream, all);
   });
 }
 

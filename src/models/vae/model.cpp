@@ -47,24 +47,25 @@ FormulaEncoder::FormulaEncoder(nn::Parameters& parameters, const VaeModelConfig&
                    {chem::kMagpieCount + chem::kElementCount, config.composition_width, config.composition_width,
                     config.composition_width, config.composition_latent}),
       log_variance_(parameters, "encoder.log_variance", (config.max_elements + 1) * width_of(config), config.latent,
-                    {.gain = 0.1, .bias = true, .bias_init = {.mean = -4}}) {}
+                    {.gain = 0.1, .bias = true, .bias_init = {.mean = -4}}),
+      symbols_(at::arange(kDigitSymbols, elements_.options().dtype(at::kLong))),
+      frequencies_(at::arange(kFrequencies, elements_.options()).exp2() * (std::numbers::pi / 2)) {}
 
 Posterior FormulaEncoder::operator()(const nn::Batch& batch, const at::Tensor& standardized_magpie,
                                      const nn::Pass& pass) const {
   const at::Tensor& elements = batch.at("elements");
   const int64_t rows = elements.size(0);
-  const at::Tensor digits = (batch.at("digits").unsqueeze(3) == at::arange(kDigitSymbols, elements.options()))
-                                .flatten(2)
-                                .to(elements_.scalar_type());
-  const at::Tensor angles =
-      batch.at("fractions").unsqueeze(2) * (at::arange(kFrequencies, digits.options()).exp2() * (std::numbers::pi / 2));
+  at::Tensor digits = elements_.new_empty({rows, elements.size(1), config_.max_digits, kDigitSymbols});
+  at::eq_out(digits, batch.at("digits").unsqueeze(3), symbols_);
+  const at::Tensor angles = batch.at("fractions").unsqueeze(2) * frequencies_;
   const at::Tensor terms = ops::small_embedding(elements_, elements, pass.backend) +
-                           amounts_(at::cat({digits, angles.sin(), angles.cos()}, 2), pass);
+                           amounts_(at::cat({digits.flatten(2), angles.sin(), angles.cos()}, 2), pass);
 
   const at::Tensor present = at::constant_pad_nd(elements, {1, 0}, 1) > 0;
   const at::Tensor slots =
       pass.observe("encoder.embedding", (at::constant_pad_nd(terms, {0, 0, 1, 0}) + slots_).flatten(0, 1));
-  const at::Tensor all = (body_(slots, {{.key_mask = present}}, pass) * present.view({-1, 1})).view({rows, -1});
+  const at::Tensor states = body_(slots, {{.key_mask = present}}, pass);
+  const at::Tensor all = (states * present.view({-1, 1}).to(states.dtype())).view({rows, -1});
   const at::Tensor of_composition = composition_units(batch, standardized_magpie, pass);
   return ops::bounded_posterior(at::cat({mean_(all, pass), of_composition}, 1), log_variance_(all, pass),
                                 config_.log_variance_limit, batch.contains("noise") ? batch.at("noise") : at::Tensor(),

@@ -31,6 +31,8 @@ class FormulaEncoder {
   nn::Linear mean_;
   nn::Mlp composition_;
   nn::Linear log_variance_;
+  at::Tensor symbols_;
+  at::Tensor frequencies_;
 };
 
 /// Decodes a formula, from nothing but the latent and its own prefix.
