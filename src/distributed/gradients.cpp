@@ -46,11 +46,13 @@ at::Tensor Gradients::view(size_t index) {
     bucket.values = at::empty({layout_.sizes[number]}, value.options());
     if (group_.is_launched() && bucket.values.numel() > value.numel()) bucket.values.zero_();  // Padding is summed too.
   }
-  return bucket.values.narrow(0, offset, value.numel()).view(value.sizes());
+  const at::Tensor room = bucket.values.narrow(0, offset, value.numel());
+  return (places_[index].is_narrow ? room.view(at::kBFloat16).narrow(0, 0, value.numel()) : room).view(value.sizes());
 }
 
 ops::GradientSum Gradients::lend(size_t index) {
   if (!pass_ || std::exchange(places_[index].is_lent, true)) return {};
+  places_[index].is_deferred |= places_[index].is_narrow;
   return {view(index), !starts_buckets_};
 }
 
@@ -68,7 +70,7 @@ at::Tensor Gradients::receive(size_t index, const at::Tensor& gradient) {
   Bucket& bucket = buckets_[number];
   const bool fills_it = gradient.defined() && gradient.is_contiguous() && gradient.numel() == layout_.sizes[number] &&
                         std::cmp_greater_equal(gradient.nbytes(), layout_.usual_bytes);
-  if (fills_it && !bucket.values.defined()) bucket.values = gradient.view({-1});
+  if (fills_it && !places_[index].is_narrow && !bucket.values.defined()) bucket.values = gradient.view({-1});
   at::Tensor place = view(index);
   if (!gradient.defined()) {
     if (starts_buckets_ && !places_[index].is_deferred) place.zero_();
@@ -90,6 +92,7 @@ at::Tensor Gradients::receive(size_t index, const at::Tensor& gradient) {
   for (; sends_buckets_ && sent_ < buckets_.size() && buckets_[sent_].awaited == 0; ++sent_) {
     if (group_.is_launched()) send(sent_);
   }
+  if (gradient.defined() && places_[index].is_narrow) return gradient;
   // Autograd keeps the result to the end of the pass.
   return layout_.are_sharded ? place.new_empty({}).expand_as(place) : place;
 }
@@ -136,7 +139,12 @@ ops::Tensors Gradients::backward(const at::Tensor& loss, const at::Tensor& scale
   sends_buckets_ = is_last || layout_.are_sharded;
   sent_ = 0;
   for (size_t i = 0; i < buckets_.size(); ++i) buckets_[i].awaited = layout_.members[i].size();
-  for (Place& place : places_) place.is_lent = place.is_deferred = false;
+  for (size_t i = 0; i < places_.size(); ++i) {
+    const auto& weight = parameters_[i].weight;
+    places_[i] = {.hook = places_[i].hook,
+                  .is_narrow = is_first && is_last && !deferrable_.empty() && weight && weight->fp8 &&
+                               weight->copy().rows.defined()};
+  }
   loss.register_hook([this](const at::Tensor&) { pass_ = torch::autograd::get_current_graph_task_id(); });
   if (!deferrable_.empty()) deferred_.emplace([this](const at::Tensor& parameter) { return defer(parameter); });
   const auto ended = c10::make_scope_exit([&] {

@@ -16,6 +16,9 @@ namespace keel::distributed {
 /// as soon as it is full. A bucket exists only from its first gradient to the step's end, and so reuses the memory of
 /// activations.
 ///
+/// Where there is nothing to sum, the gradient of a product in FP8 stays in bf16, as any does under autocast. That is
+/// far finer than its factors, and spares three passes half their bytes.
+///
 /// A sharded bucket is sent in every micro-batch, and is gone soon after. Each rank keeps only its part of the sum.
 class Gradients : NonCopyable {
  public:
@@ -57,7 +60,8 @@ class Gradients : NonCopyable {
   struct Place {
     unsigned hook = 0;
     bool is_lent = false;  ///< In this pass. The gradient that arrives then includes those of earlier micro-batches.
-    bool is_deferred = false;  ///< It is lent, but to `deferred_`. What arrives is then only the rest.
+    bool is_deferred = false;  ///< It is lent, but past autograd. What arrives is then only the rest.
+    bool is_narrow = false;    ///< In bf16, in the first half of its room.
   };
 
   at::Tensor view(size_t index);

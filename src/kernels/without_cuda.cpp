@@ -46,7 +46,7 @@ void roll_out(const Rollout&, Stream) { absent(); }
 void add_norm_forward(const AddNorm&, Stream) { absent(); }
 void add_norm_backward(const AddNorm&, const AddNormGradients&, Stream) { absent(); }
 void adamw(const AdamWStep&, Stream) { absent(); }
-void adamw_with_fp8_copies(const AdamWStep&, const Fp8Copies&, Stream) { absent(); }
+void adamw_with_fp8_copies(const AdamWStep&, const Fp8Copies&, bool, Stream) { absent(); }
 void write_fp8_copies(const Fp8Copies&, Stream) { absent(); }
 void norms(const Norms&, Stream) { absent(); }
 void cross_entropy(const Logits&, Stream) { absent(); }

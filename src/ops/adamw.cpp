@@ -21,6 +21,12 @@ std::vector<Indices> launches_of(const std::vector<Operand>& copies, bool in_fp8
   return launches;
 }
 
+float* weight_pointer(const at::Tensor& value) {
+  require(value.scalar_type() == at::kFloat && value.is_contiguous() && is_aligned(value),
+          "adamw: the kernel takes contiguous fp32 weights, found ", value.scalar_type(), " ", value.sizes());
+  return pointer<float>(value);
+}
+
 /// `room` has two zeros for each of the `copies`.
 kernels::Fp8Copies fp8_copies_of(const std::vector<Operand>& copies, const Tensors& values, const Indices& indices,
                                  const at::Tensor& room) {
@@ -28,7 +34,7 @@ kernels::Fp8Copies fp8_copies_of(const std::vector<Operand>& copies, const Tenso
   for (size_t place = 0; const size_t i : indices) {
     kernels::Fp8Target target = target_of(copies[i], {});
     target.amax = pointer<float>(room) + 2 * i;
-    all.at[place++] = {pointer<float>(values[i]), as_int(values[i].size(0)), as_int(values[i].size(1)), target,
+    all.at[place++] = {weight_pointer(values[i]), as_int(values[i].size(0)), as_int(values[i].size(1)), target,
                        target.amax + 1};
   }
   return all;
@@ -42,7 +48,8 @@ void reference_adamw(const AdamWStep& s) {
 }
 
 /// `gradients` keeps the dense ones alive.
-kernels::AdamWStep problem_of(const AdamWStep& s, const Indices& indices, Tensors& gradients) {
+kernels::AdamWStep problem_of(const AdamWStep& s, const Indices& indices, c10::ScalarType of_gradients,
+                              Tensors& gradients) {
   kernels::AdamWStep problem{.first_rate = static_cast<float>(1 - s.beta1),
                              .second_rate = static_cast<float>(1 - s.beta2),
                              .epsilon = static_cast<float>(s.epsilon),
@@ -53,11 +60,10 @@ kernels::AdamWStep problem_of(const AdamWStep& s, const Indices& indices, Tensor
                              .rejected = pointer<float>(s.rejected)};
   for (size_t place = 0; const size_t i : indices) {
     const at::Tensor& value = s.values[i];
-    require(value.scalar_type() == at::kFloat && s.gradients[i].scalar_type() == at::kFloat && value.is_contiguous() &&
-                is_aligned(value),
-            "adamw: the kernel takes contiguous fp32 weights, found ", value.scalar_type(), " ", value.sizes());
+    require(s.gradients[i].scalar_type() == of_gradients, "adamw: expected a gradient in ", of_gradients, ", found ",
+            s.gradients[i].scalar_type());
     if (s.copies[i].wide.defined()) problem.element = element_of(s.copies[i].wide.scalar_type());
-    problem.tensors[place++] = {pointer<float>(value),
+    problem.tensors[place++] = {weight_pointer(value),
                                 pointer<float>(gradients.emplace_back(dense(s.gradients[i]))),
                                 pointer<float>(s.first_moments[i]),
                                 pointer<float>(s.second_moments[i]),
@@ -70,13 +76,14 @@ kernels::AdamWStep problem_of(const AdamWStep& s, const Indices& indices, Tensor
 void kernel_adamw(const AdamWStep& s) {
   for (const Indices& indices : launches_of(s.copies, false)) {
     Tensors gradients;
-    kernels::adamw(problem_of(s, indices, gradients), stream_of(s.lr));
+    kernels::adamw(problem_of(s, indices, at::kFloat, gradients), stream_of(s.lr));
   }
   for (const Indices& indices : launches_of(s.copies, true)) {
     Tensors gradients;
     const at::Tensor room = s.lr.new_zeros({2 * std::ssize(s.copies)});
-    kernels::adamw_with_fp8_copies(problem_of(s, indices, gradients), fp8_copies_of(s.copies, s.values, indices, room),
-                                   stream_of(room));
+    const bool is_narrow = s.gradients[indices[0]].dtype() == at::kBFloat16;
+    kernels::adamw_with_fp8_copies(problem_of(s, indices, is_narrow ? at::kBFloat16 : at::kFloat, gradients),
+                                   fp8_copies_of(s.copies, s.values, indices, room), is_narrow, stream_of(room));
   }
 }
 

@@ -7,7 +7,7 @@ namespace keel::ops {
 /// One step of AdamW (Loshchilov and Hutter, 2019). The lists have an fp32 tensor for each weight.
 struct AdamWStep {
   Tensors values;
-  Tensors gradients;  ///< Times `divisor`.
+  Tensors gradients;  ///< Times `divisor`. For the kernel, all with a copy in FP8 may be in bf16.
   Tensors first_moments;
   Tensors second_moments;
   std::vector<Operand> copies;  ///< As write_copies() takes them, or empty. They are current, and stay so.

@@ -177,10 +177,12 @@ const char* cudnn_obstacle(const HeadShape& heads, bool packed) {
                         {sample(heads.kv_heads, heads.key_size), sample(heads.kv_heads, heads.value_size)}, 1, packed);
 }
 
-// cuDNN's backward pass has three more passes over memory, which matter less the longer the rows are.
+// cuDNN's backward pass has three more passes over memory, which matter less the longer the rows and the larger the
+// groups are. Without groups, its forward pass wastes less on the diagonal.
 bool outruns_cudnn(const HeadShape& heads, int64_t batch, int64_t length) {
-  return length >= 512 && length <= 4096 && heads.key_size == heads.value_size &&
-         heads.heads / heads.kv_heads <= kernels::kMaxGroup &&
+  const int64_t group = heads.heads / heads.kv_heads;
+  return length >= 512 && length <= (group <= 4 ? 8192 : 4096) && heads.key_size == heads.value_size && group > 1 &&
+         group <= kernels::kMaxGroup &&
          kernels::outruns_cudnn(static_cast<int>(heads.key_size), batch * length * heads.kv_heads);
 }
 

@@ -44,16 +44,18 @@ Spike find_spike(const at::Tensor& value, const at::Tensor& peak, const at::Tens
 }
 
 at::Tensor norms(const Tensors& tensors, Backend backend) {
-  if (backend != Backend::cuda || !std::ranges::all_of(tensors, [](const auto& x) { return x.dtype() == at::kFloat; }))
-    return at::stack(at::_foreach_norm(tensors)).to(at::kFloat);
-  at::Tensor results = tensors[0].new_empty({std::ssize(tensors)});
+  if (backend != Backend::cuda) return at::stack(at::_foreach_norm(tensors)).to(at::kFloat);
+  at::Tensor results = tensors[0].new_empty({std::ssize(tensors)}, at::kFloat);
   for (size_t first = 0; first < tensors.size(); first += kernels::kMaxNormedTensors) {
     kernels::Norms problem{.results = pointer<float>(results) + first};
     Tensors kept;
     int64_t parts = 0;
     for (size_t i = first; i < std::min(first + kernels::kMaxNormedTensors, tensors.size()); ++i) {
-      problem.tensors[problem.count++] = {pointer<float>(kept.emplace_back(dense(tensors[i]))), tensors[i].numel()};
-      parts += tensors[i].numel() / kernels::kValuesOfNormPart + 1;
+      const bool holds_pairs = tensors[i].dtype() == at::kBFloat16 && tensors[i].numel() % 2 == 0;
+      const at::Tensor& own = kept.emplace_back(dense(holds_pairs ? tensors[i] : tensors[i].to(at::kFloat)));
+      const int64_t size = own.numel() / (holds_pairs ? 2 : 1);
+      problem.tensors[problem.count++] = {pointer<float>(own), size, holds_pairs};
+      parts += size / kernels::kValuesOfNormPart + 1;
     }
     problem.parts = pointer<float>(kept.emplace_back(results.new_empty({parts})));
     kernels::norms(problem, stream_of(results));

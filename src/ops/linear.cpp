@@ -139,7 +139,7 @@ class MapPasses {
     GradientSum sum = map_.borrow ? map_.borrow() : GradientSum();
     if (!sum.values.defined()) sum = {at::empty(map_.weight.sizes(), map_.weight.options().dtype(at::kFloat))};
     map_.products->d_weight(sum, d_y, x);
-    return sum.values;
+    return sum.values.dtype() == at::kFloat ? sum.values : at::Tensor();
   }
 
   LinearMap map_;

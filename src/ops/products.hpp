@@ -6,7 +6,8 @@
 
 namespace keel::ops {
 
-/// An fp32 buffer that a product writes a weight's gradient into, or `adds` it to.
+/// An fp32 buffer that a product writes a weight's gradient into, or `adds` it to. For FP8's products it may be in
+/// bf16, and autograd is then given no gradient.
 struct GradientSum {
   at::Tensor values;
   bool adds = false;

@@ -35,7 +35,7 @@ Muon::Muon(Group group, const OptimizerConfig& config, nn::TensorMap& state)
 
 void Muon::step(const Update& update) const {
   const at::Tensor rejected = update.rejected > 0;
-  const at::Tensor gradients = at::stack(group_.gradients(update)).div_(update.divisor);
+  const at::Tensor gradients = ops::upcast(at::stack(group_.gradients(update))).div_(update.divisor);
   at::Tensor momentum = momentum_;
   at::where_out(momentum, rejected, momentum, momentum.lerp(gradients, 1 - config_.momentum));
   const at::Tensor direction = orthogonalized(gradients.lerp_(momentum, config_.momentum).to(at::kBFloat16));

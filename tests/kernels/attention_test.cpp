@@ -119,11 +119,12 @@ TEST_P(AttentionKernels, WideHeadsInPackedDocuments) {
 // keys.
 TEST_P(AttentionKernels, WideHeadsOverManyTilesOfKeys) {
   const int64_t length = emulated() ? 420 : 5000;
-  for (const int64_t group : sizes<int64_t>({3}, {1, 2, 7, 32})) {
-    const int64_t size = emulated() || group == 7 ? 64 : 128;
-    for (const int64_t window : {int64_t{140}, length})
+  for (const int64_t group : sizes<int64_t>({3}, {1, 2, 3, 7, 32})) {
+    for (const int64_t window : {int64_t{140}, length}) {
+      const int64_t size = group == 7 || (emulated() && window == length) ? 64 : 128;
       expect_agreement(AttentionCase::window,
                        {{group, 1, size, size}, {.window = window}, plain(group == 32 ? 1 : 5, length), at::kBFloat16});
+    }
   }
 }
 

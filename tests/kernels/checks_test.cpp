@@ -49,6 +49,7 @@ TEST_P(GuardKernels, NormsAreThoseOfEachTensorAndKeepWhatIsNotFinite) {
   ops::Tensors tensors{at::randn({(emulated() ? 3 : 2100) * 8192 + 5}, device).slice(0, 1),
                        at::randn({9, 7}, device).t()};
   for (int size = 0; size < 130; ++size) tensors.push_back(at::randn({size}, device));
+  for (const int size : {7, 40002}) tensors.push_back(at::randn({size}, device).to(at::kBFloat16));
   tensors[20][3] = NAN;
   tensors[131][128] = -INFINITY;
   ops::Tensors exact;

@@ -1,5 +1,4 @@
-#include <torch/csrc/autograd/anomaly_mode.h>
-
+#include "distributed/gradients.hpp"
 #include "guards/amp.hpp"
 #include "kernels/fixture.hpp"
 #include "models/transformer/causal_lm.hpp"
@@ -82,10 +81,12 @@ TEST_P(Fp8Kernels, AWeightsCopyFollowsFromItsValuesAloneAfterAnyStep) {
       optim::Optimizer optimizer(parameters.trainable(), {.algorithm = algorithm}, device, ops::Backend::cuda);
       const at::Tensor one = at::ones({}, device);
       platform::seed(device, 1);
-      // The scales stay, the step is rejected, they rise, and one falls.
+      // The scales stay, the step is rejected, they rise with gradients in bf16, and one falls.
       for (const double lr : {1e-3, double{NAN}, 7.0, -1.0}) {
         ops::Tensors gradients;
         for (const at::Tensor& value : parameters.trainable_under("")) gradients.push_back(at::randn_like(value));
+        for (size_t i = 1; i < gradients.size() && lr > 1; ++i)
+          gradients[i] = gradients[i].to(at::kBFloat16).to(in_fp8 ? at::kBFloat16 : at::kFloat);
         if (lr < 0) parameters.all().back().value.detach().div_(100);
         optimizer.step(gradients, one, one, one * lr, (one * lr).isnan());
         for (const nn::Weight* weight : weights) expect_current_copy(*weight);
@@ -132,8 +133,7 @@ TEST_P(Fp8Kernels, RowsThatAreHandedOverGiveTheBitsOfASeparateConversion) {
     const at::Tensor tokens = at::randint(250, {2, 24}, at::dtype(at::kLong).device(device));
     // The first step has no limits, and the second has those that the first has left.
     const auto two_steps = [&](bool hands_over) {
-      const std::unique_ptr<torch::autograd::DetectAnomalyGuard> watched(
-          hands_over ? nullptr : new torch::autograd::DetectAnomalyGuard);
+      const ops::AnomalyDetection watched(!hands_over);
       nn::TensorMap state;
       ops::Tensors results;
       for (int step = 0; step < 2; ++step) {
@@ -153,6 +153,38 @@ TEST_P(Fp8Kernels, RowsThatAreHandedOverGiveTheBitsOfASeparateConversion) {
     const ops::Tensors expected = two_steps(false);
     const ops::Tensors found = two_steps(true);
     for (size_t i = 0; i < found.size(); ++i) EXPECT_TRUE(found[i].equal(expected[i])) << rest << " " << i;
+  }
+}
+
+TEST_P(Fp8Kernels, AGradientStaysInBf16UnlessMicroBatchesAreSummed) {
+  if (!emulated() && gpu::properties(device).capability < 89) GTEST_SKIP() << "needs FP8";
+  nn::Parameters parameters(device, 1);
+  const nn::Linear map(parameters, "map", 32, 32, {.bias = true, .adapted_parts = {32}});
+  map.weight().copy_in_fp8();
+  distributed::Gradients owner(distributed::ProcessGroup::alone(), parameters.all(), {parameters.all(), 1 << 20}, true);
+  const at::Tensor x = at::randn({48, 32}, at::dtype(at::kBFloat16).device(device));
+  const auto gradients = [&](int micro_batches, int uses, bool is_recomputed) {
+    const at::Tensor amax = at::zeros({3}, device);
+    map.weight().fp8 = {{at::full({}, 32, device), amax[0]}, {{}, amax[1]}, {at::full({}, 64, device), amax[2]}};
+    const auto forward = [&](ops::Tensors y) {
+      const ops::Autocast autocast({device.type(), at::kBFloat16, true});
+      for (int i = 0; i < uses; ++i) y[0] = map(y[0], {ops::Backend::cuda, at::kBFloat16, true});
+      return y;
+    };
+    for (int i = 0; i < micro_batches; ++i) {
+      const ops::Tensors y =
+          is_recomputed ? ops::checkpoint(forward, {x}, parameters.trainable_under(""), {}) : forward({x});
+      const at::Tensor loss = (ops::upcast(y[0]) * x).sum();
+      EXPECT_TRUE(owner.backward(loss, at::ones_like(loss), i == 0, i + 1 == micro_batches)[0].defined());
+    }
+    return owner.finish().gradients;
+  };
+  for (const auto& [uses, is_recomputed] : {std::pair{1, false}, {2, false}, {1, true}}) {
+    const ops::Tensors once = gradients(1, uses, is_recomputed);
+    const ops::Tensors twice = gradients(2, uses, is_recomputed);
+    EXPECT_EQ(once[0].scalar_type(), at::kBFloat16);
+    EXPECT_EQ(twice[0].scalar_type(), at::kFloat);
+    for (size_t i = 0; i < 2; ++i) EXPECT_TRUE(close(2 * once[i], twice[i], 0x1p-8)) << uses << is_recomputed << i;
   }
 }
 

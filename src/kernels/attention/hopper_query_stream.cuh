@@ -11,7 +11,7 @@ namespace keel::kernels::hopper {
 inline constexpr int kHeldKeys = 128;
 
 /// A document's queries are cut into tiles of 64 (token, head) pairs, which a piece of work visits one a round, from
-/// the last to the first. Under a window it begins in between and wraps round.
+/// the last to the first. Under a window it may begin in between and wrap round.
 struct KeyWork {
   KeyTile keys;
   int part;
@@ -56,13 +56,15 @@ KEEL_DEVICE KeyWork find_work(const Attention& a, const AttentionGradients& g, i
   const int first_tile = max(first == 0 ? 0 : first_query(first) / step, part * part_tiles);
   const int rounds = exists ? min(tiles_that_see_before(first + kHeldKeys), (part + 1) * part_tiles) - first_tile : 0;
   // Neighbours under a window begin at a common multiple of their range's length. So they reach a tile at about the
-  // same time, and all but one find it in the cache.
+  // same time, and all but one find it in the cache. They then wait for each other's dQ, which costs small groups and
+  // narrow heads more than the cache saves them.
+  const bool wraps = a.key_size > 64 && a.group > 2;
   const int period = (band.window + kHeldKeys + step - 1) / step;
   return {{document, kv_head, first, min(kHeldKeys, document.keys - first)},
           part,
           first_tile,
           rounds,
-          min(period - first_tile % period, rounds),
+          wraps ? min(period - first_tile % period, rounds) : rounds,
           first == 0 ? 0 : tiles_that_see_before(first),
           first + kHeldKeys < document.keys ? first_query(first + kHeldKeys) / step : tiles,
           kv_head * (a.layout.tokens / step + a.layout.count) + document.start / step + piece.range};

@@ -10,6 +10,12 @@ constexpr int kAdamWThreads = 256;
 
 using AdamWEnds = BlockEnds<kMaxAdamWTensors>;
 
+KEEL_DEVICE Vec4 load_whole_run(const uint16_t* source) {
+  const uint2 bits = *reinterpret_cast<const uint2*>(source);
+  const float2 a = unpack<Element::bf16>(bits.x), b = unpack<Element::bf16>(bits.y);
+  return {{a.x, a.y, b.x, b.y}};
+}
+
 struct AdamWRule {
   KEEL_DEVICE explicit AdamWRule(const AdamWStep& p)
       : factor(1 / *p.divisor),
@@ -25,14 +31,15 @@ struct AdamWRule {
 
 /// Updates the runs at two `places`, which may pass the end unless they `are_whole`. `rule()` is called while they
 /// load.
-template <typename Rule>
+template <bool NarrowGradients, typename Rule>
 KEEL_DEVICE void update_runs(const AdamWStep& p, const AdamWStep::Tensor& t, const int64_t (&places)[2], bool are_whole,
                              const Rule& rule, Vec4 (&value)[2]) {
   const auto count = [&](int run) { return are_whole ? 4 : t.size - places[run]; };
   Vec4 gradient[2], first[2], second[2];
   KEEL_UNROLLED (int run = 0; run < 2; ++run) {
     value[run] = load_run(t.value + places[run], count(run));
-    gradient[run] = load_run(t.gradient + places[run], count(run));
+    gradient[run] = NarrowGradients ? load_whole_run(static_cast<const uint16_t*>(t.gradient) + places[run])
+                                    : load_run(static_cast<const float*>(t.gradient) + places[run], count(run));
     first[run] = load_run(t.first_moment + places[run], count(run));
     second[run] = load_run(t.second_moment + places[run], count(run));
   }
@@ -60,7 +67,7 @@ adamw_kernel(KEEL_GRID_CONSTANT AdamWStep p, KEEL_GRID_CONSTANT AdamWEnds ends) 
   const int64_t first = 4 * (int64_t{2} * kAdamWThreads * (block_index() - ends.first_block(index)) + thread_index());
   const int64_t places[2] = {first, first + int64_t{4} * kAdamWThreads};
   Vec4 value[2];
-  update_runs(p, t, places, false, [&] { return AdamWRule(p); }, value);
+  update_runs<false>(p, t, places, false, [&] { return AdamWRule(p); }, value);
   if (t.copy == nullptr) return;
   KEEL_UNROLLED (int run = 0; run < 2; ++run) {
     const float (&w)[4] = value[run].at;
@@ -75,7 +82,8 @@ adamw_kernel(KEEL_GRID_CONSTANT AdamWStep p, KEEL_GRID_CONSTANT AdamWEnds ends) 
   }
 }
 
-KEEL_KERNEL(kFp8TileThreads, 3)
+template <bool NarrowGradients>
+KEEL_KERNEL(kFp8TileThreads, 2)
 adamw_fp8_kernel(KEEL_GRID_CONSTANT AdamWStep p, KEEL_GRID_CONSTANT Fp8Copies copies,
                  KEEL_GRID_CONSTANT AdamWEnds ends) {
   if (*p.rejected != 0) return;
@@ -86,7 +94,7 @@ adamw_fp8_kernel(KEEL_GRID_CONSTANT AdamWStep p, KEEL_GRID_CONSTANT Fp8Copies co
   if (tile + thread_index() == 0) *copy.used_scale = scale;
   const AdamWRule rule(p);
   write_fp8_tile(copy, tile, 1 / scale, true, [&](const int64_t (&places)[2], Vec4(&runs)[2]) {
-    update_runs(p, p.tensors[index], places, true, [&] { return rule; }, runs);
+    update_runs<NarrowGradients>(p, p.tensors[index], places, true, [&] { return rule; }, runs);
   });
 }
 
@@ -100,9 +108,10 @@ void adamw(const AdamWStep& problem, Stream stream) {
   });
 }
 
-void adamw_with_fp8_copies(const AdamWStep& problem, const Fp8Copies& copies, Stream stream) {
+void adamw_with_fp8_copies(const AdamWStep& problem, const Fp8Copies& copies, bool narrow_gradients, Stream stream) {
   const auto ends = AdamWEnds::of([&](int i) { return fp8_tiles(copies.at[i]); });
-  launch("adamw_fp8", adamw_fp8_kernel, {ends.blocks(), kFp8TileThreads, 0}, stream, problem, copies, ends);
+  launch("adamw_fp8", narrow_gradients ? adamw_fp8_kernel<true> : adamw_fp8_kernel<false>,
+         {ends.blocks(), kFp8TileThreads, 0}, stream, problem, copies, ends);
   mend_fp8_copies(copies, stream);
 }
 

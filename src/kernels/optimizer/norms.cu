@@ -1,6 +1,8 @@
 // A thread block sums the squares of one part of a tensor, and a second kernel adds each tensor's parts in a fixed
 // order.
 
+#include <cstring>
+
 #include "kernels/optimizer/optimizer.hpp"
 #include "kernels/optimizer/tensor_list.cuh"
 
@@ -34,7 +36,12 @@ square_parts_kernel(KEEL_GRID_CONSTANT Norms p, KEEL_GRID_CONSTANT NormEnds ends
   }
   float sum = 0;
   KEEL_UNROLLED (const Vec4& run : runs) {
-    KEEL_UNROLLED (const float value : run.at) sum += value * value;
+    KEEL_UNROLLED (const float value : run.at) {
+      uint32_t bits = 0;
+      memcpy(&bits, &value, sizeof bits);
+      const float2 pair = t.holds_pairs ? unpack<Element::bf16>(bits) : float2{value, 0};
+      sum += pair.x * pair.x + pair.y * pair.y;
+    }
   }
   sum = block_total<kSquaringWarps>(sum);
   if (thread_index() == 0) p.parts[block_index()] = sum;

@@ -2,7 +2,7 @@
 
 #include "kernels/pointwise/fp8.hpp"
 
-// Passes over many fp32 tensors in one launch. Those are contiguous and aligned, and any of size 0 is passed over.
+// Passes over many tensors in one launch. Those are contiguous and aligned, and any of size 0 is passed over.
 namespace keel::kernels {
 
 inline constexpr int kMaxAdamWTensors = 64;
@@ -27,7 +27,7 @@ void write_fp8_copies(const Fp8Copies& copies, Stream stream);
 struct AdamWStep {
   struct Tensor {
     float* value = nullptr;
-    const float* gradient = nullptr;
+    const void* gradient = nullptr;
     float* first_moment = nullptr;
     float* second_moment = nullptr;
     uint16_t* copy = nullptr;  ///< Optional.
@@ -48,8 +48,9 @@ struct AdamWStep {
 
 void adamw(const AdamWStep& problem, Stream stream);
 
-/// The same where each tensor has one of the `copies`, which ends as write_fp8_copies() would leave it.
-void adamw_with_fp8_copies(const AdamWStep& problem, const Fp8Copies& copies, Stream stream);
+/// The same where each tensor has one of the `copies`, which ends as write_fp8_copies() would leave it. The
+/// gradients may then be in bf16.
+void adamw_with_fp8_copies(const AdamWStep& problem, const Fp8Copies& copies, bool narrow_gradients, Stream stream);
 
 inline constexpr int kMaxNormedTensors = 128;
 inline constexpr int kValuesOfNormPart = 8192;
@@ -59,6 +60,7 @@ struct Norms {
   struct Tensor {
     const float* values = nullptr;
     int64_t size = 0;
+    bool holds_pairs = false;  ///< Each of those is two values in bf16.
   };
 
   int count = 0;
