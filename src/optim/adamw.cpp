@@ -16,6 +16,7 @@ AdamW::AdamW(Group group, const OptimizerConfig& config, double weight_decay, nn
 
 void AdamW::step(const Update& update, ops::Backend backend) const {
   std::vector<ops::Operand> narrow;
+  narrow.reserve(group_.weights.size());
   for (const nn::Weight* weight : group_.weights) narrow.push_back(weight != nullptr ? weight->copy() : ops::Operand());
   ops::adamw({group_.values, group_.gradients(update), first_moments_, second_moments_, narrow, update.divisor,
               update.lr, update.count, update.rejected, config_.beta1, config_.beta2, config_.epsilon, weight_decay_},

@@ -28,7 +28,8 @@ square_parts_kernel(KEEL_GRID_CONSTANT Norms p, KEEL_GRID_CONSTANT NormEnds ends
   constexpr int kStride = 4 * 32 * kSquaringWarps;
   const int index = ends.own_tensor();
   const Norms::Tensor& t = p.tensors[index];
-  const int64_t first = int64_t{kValuesOfNormPart} * (block_index() - ends.first_block(index)) + 4 * thread_index();
+  const int64_t first =
+      int64_t{kValuesOfNormPart} * (block_index() - ends.first_block(index)) + int64_t{4} * thread_index();
   Vec4 runs[kValuesOfNormPart / kStride];
   KEEL_UNROLLED (int i = 0; i < kValuesOfNormPart / kStride; ++i) {
     const int64_t at = first + int64_t{kStride} * i;
