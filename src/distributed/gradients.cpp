@@ -28,7 +28,7 @@ Gradients::Gradients(ProcessGroup& group, std::vector<nn::Parameter> parameters,
       return gradient.defined() && pass_ == torch::autograd::get_current_graph_task_id() ? receive(i, gradient)
                                                                                          : gradient;
     });
-    if (defers && !group_.is_launched()) deferrable_[parameters_[i].value.unsafeGetTensorImpl()] = i;
+    if (defers && group_.world_size() == 1) deferrable_[parameters_[i].value.unsafeGetTensorImpl()] = i;
     if (parameters_[i].weight) parameters_[i].weight->borrow_gradient = [this, i] { return lend(i); };
   }
 }
@@ -98,6 +98,7 @@ at::Tensor Gradients::receive(size_t index, const at::Tensor& gradient) {
 }
 
 void Gradients::send(size_t index) {
+  if (deferred_) deferred_->flush();
   copy_in();
   const at::Tensor& values = buckets_[index].values;
   own_sums_.push_back(values.sum());
@@ -142,8 +143,8 @@ ops::Tensors Gradients::backward(const at::Tensor& loss, const at::Tensor& scale
   for (size_t i = 0; i < places_.size(); ++i) {
     const auto& weight = parameters_[i].weight;
     places_[i] = {.hook = places_[i].hook,
-                  .is_narrow = is_first && is_last && !deferrable_.empty() && weight && weight->fp8 &&
-                               weight->copy().rows.defined()};
+                  .is_narrow = is_first && is_last && !group_.is_launched() && !deferrable_.empty() && weight &&
+                               weight->fp8 && weight->copy().rows.defined()};
   }
   loss.register_hook([this](const at::Tensor&) { pass_ = torch::autograd::get_current_graph_task_id(); });
   if (!deferrable_.empty()) deferred_.emplace([this](const at::Tensor& parameter) { return defer(parameter); });

@@ -45,7 +45,8 @@ void Weight::copy_into(const at::Tensor& room) {
 
 void Weight::copy_in_fp8() {
   ops::require_fp8_shape(stored_.sizes());
-  copy_ = ops::allocate_operand(stored_, stored_.size(1), {.rows = true, .columns = true});
+  const at::Tensor both = stored_.new_empty({2, stored_.size(0), stored_.size(1)}, at::kFloat8_e4m3fn);
+  copy_ = {{}, both[0], both[1].view({stored_.size(1), -1}), stored_.new_empty({})};
   invalidate_copy();
 }
 
