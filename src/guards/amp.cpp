@@ -21,7 +21,7 @@ void check_cast(Checks& checks, Action action, const nn::Parameter& weight, cons
   const auto part = [](const at::Tensor& x) { return x.detach().flatten().slice(0, 0, kProbeValues); };
   const at::Tensor found = part(cast.rows.defined() ? cast.rows : cast.wide);
   at::Tensor expected = part(weight.value);
-  if (cast.rows.defined()) expected = expected.to(at::kBFloat16).to(at::kFloat) / cast.scale;
+  if (cast.rows.defined()) expected = expected.to(at::kBFloat16).to(at::kFloat) * cast.scale.reciprocal();
   const ops::Difference stale =
       ops::first_difference(found.view(at::kShort), expected.to(found.dtype()).view(at::kShort), checks.backend());
   checks.add("stale_cast", action, stale.exists, {}, [what, name = weight.name](Record::Values) {

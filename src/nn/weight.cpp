@@ -43,10 +43,10 @@ void Weight::copy_into(const at::Tensor& room) {
   invalidate_copy();
 }
 
-void Weight::copy_in_fp8() {
+void Weight::copy_in_fp8(const at::Tensor& step) {
   ops::require_fp8_shape(stored_.sizes());
   const at::Tensor both = stored_.new_empty({2, stored_.size(0), stored_.size(1)}, at::kFloat8_e4m3fn);
-  copy_ = {{}, both[0], both[1].view({stored_.size(1), -1}), stored_.new_empty({})};
+  copy_ = {{}, both[0], both[1].view({stored_.size(1), -1}), stored_.new_empty({}), step};
   invalidate_copy();
 }
 

@@ -55,8 +55,8 @@ class Weight : NonCopyable {
   /// Casts into `room` from now on.
   void copy_into(const at::Tensor& room);
   /// From now on the copy is the two layouts that FP8's products read, which take the same memory. Any other pass casts
-  /// the matrix for itself.
-  void copy_in_fp8();
+  /// the matrix for itself. `step` is that of an ops::Fp8Range, and changes only with the matrix.
+  void copy_in_fp8(const at::Tensor& step);
   /// Where the ranks have divided the fp32 matrix among them. stored() keeps only its shape, and still gets gradients.
   void keep_only_the_copy();
   [[nodiscard]] bool is_copy_only() const { return is_copy_only_; }

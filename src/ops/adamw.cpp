@@ -32,7 +32,7 @@ kernels::Fp8Copies fp8_copies_of(const std::vector<Operand>& copies, const Tenso
                                  const at::Tensor& room) {
   kernels::Fp8Copies all;
   for (size_t place = 0; const size_t i : indices) {
-    kernels::Fp8Target target = target_of(copies[i], {});
+    kernels::Fp8Target target = target_of(copies[i], {.step = copies[i].step});
     target.amax = pointer<float>(room) + 2 * i;
     all.at[place++] = {weight_pointer(values[i]), as_int(values[i].size(0)), as_int(values[i].size(1)), target,
                        target.amax + 1};

@@ -23,7 +23,8 @@ Operand allocate_operand(const at::Tensor& like, int64_t width, const Forms& for
 
 kernels::Fp8Target target_of(const Operand& operand, const Fp8Range& range) {
   return {bits_of(operand.wide),       pointer<uint8_t>(operand.rows), pointer<uint8_t>(operand.columns),
-          pointer<float>(range.limit), pointer<float>(range.amax),     pointer<float>(operand.scale)};
+          pointer<float>(range.limit), pointer<float>(range.amax),     pointer<float>(operand.scale),
+          pointer<int64_t>(range.step)};
 }
 
 kernels::Fp8Target hand_over(const at::Tensor& matrix, const Forms& forms) {

@@ -13,15 +13,19 @@ struct Operand {
   at::Tensor rows;     ///< In FP8, to be multiplied by `scale`.
   at::Tensor columns;  ///< Their transpose.
   at::Tensor scale;
+  at::Tensor step;  ///< In a trained weight's copy, as in an Fp8Range.
 };
 
-/// What sets one tensor's scale. The tensors are fp32 scalars on the device.
+/// What sets one tensor's scale. The tensors are scalars on the device.
 struct Fp8Range {
   /// The magnitude that FP8's largest value stands for. If it is 0, `amax` is. If it is undefined, as for a weight, the
   /// scale is the least power of two that holds `amax`.
   at::Tensor limit;
   at::Tensor amax;                       ///< It is raised to the tensor's largest magnitude.
   std::shared_ptr<Operand> handed_over;  ///< Optional; see hand_over().
+  /// Optional, int64: a trained weight's scale is stretched by a factor from 1 to 2 that changes with this. On a fixed
+  /// grid, the model would learn to make up for a rounding error that validation and exports do not have.
+  at::Tensor step;
 };
 
 struct Forms {

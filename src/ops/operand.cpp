@@ -9,8 +9,6 @@ namespace {
 
 using Of = kernels::Quantize::Of;
 
-constexpr int32_t kExponentBits = 0x7f80'0000;
-
 bool has_fp8(const Forms& forms) { return forms.rows || forms.columns; }
 
 void require_fp8_input(const at::Tensor& x, int64_t width) {
@@ -26,9 +24,15 @@ Operand reference_fp8(const at::Tensor& x, const Forms& forms) {
   amax.copy_(amax.fmax(wide.abs().max()));
   const at::Tensor limit = given_limit.defined() ? at::where(given_limit > 0, given_limit, amax) : amax;
   at::Tensor factor = at::full_like(limit, largest) / limit.clamp_min(kernels::kLeastFp8Limit);
-  if (!given_limit.defined()) factor = (factor.view(at::kInt) & kExponentBits).view(at::kFloat);
+  at::Tensor scale = factor.reciprocal();
+  if (!given_limit.defined()) {
+    scale = (factor.view(at::kInt) & kernels::kExponentBits).view(at::kFloat).reciprocal();
+    if (const at::Tensor& step = forms.range.step; step.defined())
+      scale *= 1 + (step * kernels::kDitherStride % kernels::kDitherLevels).to(at::kFloat) / kernels::kDitherLevels;
+    factor = scale.reciprocal();
+  }
   const at::Tensor values = (wide * factor + wide * 0).clamp(-largest, largest).to(format_of(forms));
-  return {x, values, forms.columns ? values.t().contiguous() : at::Tensor(), factor.reciprocal()};
+  return {x, values, forms.columns ? values.t().contiguous() : at::Tensor(), scale};
 }
 
 }  // namespace

@@ -17,6 +17,8 @@ class Optimizer {
   void step(const ops::Tensors& gradients, const at::Tensor& scale, const at::Tensor& norm, const at::Tensor& lr,
             const at::Tensor& rejected);
 
+  /// int64, on the device: of applied steps.
+  [[nodiscard]] const at::Tensor& count() const { return count_; }
   [[nodiscard]] const nn::TensorMap& state_dict() const { return state_; }
 
  private:
@@ -25,7 +27,7 @@ class Optimizer {
   std::vector<nn::Weight*> weights_;  // A step leaves their copies current.
   std::vector<AdamW> adamw_;
   std::vector<Muon> muon_;
-  at::Tensor count_;  // Of applied steps.
+  at::Tensor count_;
   nn::TensorMap state_;
 };
 

@@ -13,7 +13,7 @@ constexpr double kRankNorm = 8;  // Ranks can only sum, and this norm is close t
 
 }  // namespace
 
-Fp8Scales::Fp8Scales(guards::Checks& checks, const std::vector<nn::Parameter>& weights) {
+Fp8Scales::Fp8Scales(guards::Checks& checks, const std::vector<nn::Parameter>& weights, const at::Tensor& step) {
   std::vector<nn::Parameter> matrices;
   std::ranges::copy_if(weights, std::back_inserter(matrices),
                        [](const nn::Parameter& w) { return w.kind == nn::Kind::matrix; });
@@ -27,7 +27,7 @@ Fp8Scales::Fp8Scales(guards::Checks& checks, const std::vector<nn::Parameter>& w
     names_.push_back(matrices[i].name);
     nn::Weight* weight = matrices[i].weight.get();
     if (weight == nullptr || !weight->allows_fp8) continue;
-    weights_.emplace_back(weight)->fp8 = {delayed(0, i), {{}, amax_[2][i]}, delayed(1, i)};
+    weights_.emplace_back(weight)->fp8 = {delayed(0, i), {.amax = amax_[2][i], .step = step}, delayed(1, i)};
   }
 }
 

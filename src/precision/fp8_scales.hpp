@@ -10,8 +10,8 @@ namespace keel::precision {
 /// steps, so that a tensor is read only once. A tensor without such a history, and a weight, is measured first.
 class Fp8Scales : NonCopyable {
  public:
-  /// For its lifetime, those of the `weights` that allow it multiply in FP8.
-  Fp8Scales(guards::Checks& checks, const std::vector<nn::Parameter>& weights);
+  /// For its lifetime, those of the `weights` that allow it multiply in FP8. `step` is that of an ops::Fp8Range.
+  Fp8Scales(guards::Checks& checks, const std::vector<nn::Parameter>& weights, const at::Tensor& step);
   ~Fp8Scales();
 
   /// After the last backward pass: fp8_saturation, and the next step's history. `all_reduce` sums over the ranks.

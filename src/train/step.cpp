@@ -110,7 +110,7 @@ Step::Step(Task& task, const Runtime& runtime, const TrainConfig& config, const 
   require_fp8_support(task.parameters(), runtime);
   for (nn::Weight* weight : weights_) {
     if (weight->allows_fp8 && !weight->is_copy_only() && runtime.backend() != ops::Backend::reference)
-      weight->copy_in_fp8();
+      weight->copy_in_fp8(optimizer_.count());
   }
 }
 
@@ -189,7 +189,8 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
 
   Output total{.scale = precision::loss_scale(checks, loss_scale_, device)};
   quantize_base();
-  if (config_.fp8) total.fp8 = std::make_unique<precision::Fp8Scales>(checks, task_.parameters().all());
+  if (config_.fp8)
+    total.fp8 = std::make_unique<precision::Fp8Scales>(checks, task_.parameters().all(), optimizer_.count());
   const auto release = c10::make_scope_exit([&] {
     try {
       beside_.join();              // A capture that has failed could not be ended otherwise.

@@ -61,7 +61,7 @@ TEST_P(Fp8Kernels, AGatedActivationAndItsGradientAreWrittenInFp8AndMeasured) {
 
 void expect_current_copy(const nn::Weight& weight) {
   const at::Tensor values = weight.stored().detach().to(at::kBFloat16);
-  const ops::Forms forms{false, true, true, {{}, at::zeros({}, values.device())}};
+  const ops::Forms forms{false, true, true, {.amax = at::zeros({}, values.device()), .step = weight.copy().step}};
   expect_same_bytes(weight.copy(), ops::operand(values, ops::Gating::none, forms, ops::Backend::reference), forms);
 }
 
@@ -76,12 +76,12 @@ TEST_P(Fp8Kernels, AWeightsCopyFollowsFromItsValuesAloneAfterAnyStep) {
       for (int i = 0; i < (algorithm == optim::Algorithm::adamw ? 64 : 0); ++i)
         parameters.add_matrix(concat("small", i), {16, 32}, {0, 0.1 * i}, nn::Kind::matrix, true, true);
       const std::vector<nn::Weight*> weights = in_fp8 ? nn::weights_of(parameters.all()) : std::vector<nn::Weight*>();
-      for (nn::Weight* weight : weights) weight->copy_in_fp8();
-      nn::Weight::refresh_copies(weights);
       optim::Optimizer optimizer(parameters.trainable(), {.algorithm = algorithm}, device, ops::Backend::cuda);
+      for (nn::Weight* weight : weights) weight->copy_in_fp8(optimizer.count());
+      nn::Weight::refresh_copies(weights);
       const at::Tensor one = at::ones({}, device);
       platform::seed(device, 1);
-      // The scales stay, the step is rejected, they rise with gradients in bf16, and one falls.
+      // The powers of two stay, the step is rejected, they rise with gradients in bf16, and one falls.
       for (const double lr : {1e-3, double{NAN}, 7.0, -1.0}) {
         ops::Tensors gradients;
         for (const at::Tensor& value : parameters.trainable_under("")) gradients.push_back(at::randn_like(value));
@@ -98,10 +98,24 @@ TEST_P(Fp8Kernels, AWeightsCopyFollowsFromItsValuesAloneAfterAnyStep) {
   }
 }
 
+TEST_P(Fp8Kernels, AWeightsRoundingErrorAveragesOutOverTheSteps) {
+  const at::Tensor weight = at::randn({32, 48}, at::dtype(at::kBFloat16).device(device));
+  ops::Tensors rounded;
+  for (int step = 1000; step < 1040; ++step) {
+    const ops::Forms forms{
+        .rows = true,
+        .range = {.amax = at::zeros({}, device), .step = at::full({}, step, at::dtype(at::kLong).device(device))}};
+    const ops::Operand own = ops::operand(weight, ops::Gating::none, forms, ops::Backend::cuda);
+    expect_same_bytes(own, ops::operand(weight, ops::Gating::none, forms, ops::Backend::reference), forms);
+    EXPECT_TRUE(close(rounded.emplace_back(own.rows.to(at::kFloat) * own.scale), weight, 0.03));
+  }
+  EXPECT_TRUE(close(at::stack(rounded).mean(0), weight, 0.005));
+}
+
 TEST_P(Fp8Kernels, AStaleCopyIsNamedAndOtherPassesReadTheExactWeight) {
   nn::Parameters parameters(device, 1);
   const auto weight = parameters.add_matrix("map", {32, 48}, {0, 1}, nn::Kind::matrix, true, true);
-  weight->copy_in_fp8();
+  weight->copy_in_fp8(at::full({}, 3, at::dtype(at::kLong).device(device)));
   nn::Weight::refresh_copies({weight.get()});
   const auto events = [&] {
     nn::TensorMap state;
@@ -138,7 +152,7 @@ TEST_P(Fp8Kernels, RowsThatAreHandedOverGiveTheBitsOfASeparateConversion) {
       ops::Tensors results;
       for (int step = 0; step < 2; ++step) {
         guards::Checks checks(device, state);
-        const precision::Fp8Scales scales(checks, parameters.all());
+        const precision::Fp8Scales scales(checks, parameters.all(), {});
         const ops::Autocast autocast({device.type(), at::kBFloat16, true});
         const at::Tensor states = model.states(tokens, plain(2, 24), {ops::Backend::cuda, at::kBFloat16, true});
         for (const at::Tensor& gradient : ops::gradients({states}, trained, {states.detach().flip(0)})) {
@@ -160,7 +174,7 @@ TEST_P(Fp8Kernels, AGradientStaysInBf16UnlessMicroBatchesAreSummed) {
   if (!emulated() && gpu::properties(device).capability < 89) GTEST_SKIP() << "needs FP8";
   nn::Parameters parameters(device, 1);
   const nn::Linear map(parameters, "map", 32, 32, {.bias = true, .adapted_parts = {32}});
-  map.weight().copy_in_fp8();
+  map.weight().copy_in_fp8({});
   distributed::Gradients owner(distributed::ProcessGroup::alone(), parameters.all(), {parameters.all(), 1 << 20}, true);
   const at::Tensor x = at::randn({48, 32}, at::dtype(at::kBFloat16).device(device));
   const auto gradients = [&](int micro_batches, int uses, bool is_recomputed) {

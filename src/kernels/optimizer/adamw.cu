@@ -1,5 +1,5 @@
-// A scale must be known before the first FP8 value is written, but it follows from the new weights. So AdamW takes the
-// last one. That is a power of two and seldom changes; where it does, the matrix is converted again.
+// A scale must be known before the first FP8 value is written, but its power of two follows from the new weights. So
+// AdamW takes the last one, which seldom changes. Where it does, the matrix is converted again.
 
 #include "kernels/optimizer/fp8_tiles.cuh"
 
@@ -90,10 +90,10 @@ adamw_fp8_kernel(KEEL_GRID_CONSTANT AdamWStep p, KEEL_GRID_CONSTANT Fp8Copies co
   const int index = ends.own_tensor();
   const int tile = block_index() - ends.first_block(index);
   const Fp8Copy& copy = copies.at[index];
-  const float scale = *copy.target.scale;
-  if (tile + thread_index() == 0) *copy.used_scale = scale;
+  const float factor = 1 / dithered(copy.target, power_of_two_in(*copy.target.scale));
+  if (tile + thread_index() == 0) *copy.used_factor = factor;
   const AdamWRule rule(p);
-  write_fp8_tile(copy, tile, 1 / scale, true, [&](const int64_t (&places)[2], Vec4(&runs)[2]) {
+  write_fp8_tile(copy, tile, factor, true, [&](const int64_t (&places)[2], Vec4(&runs)[2]) {
     update_runs<NarrowGradients>(p, p.tensors[index], places, true, [&] { return rule; }, runs);
   });
 }

@@ -10,10 +10,10 @@ enum class CopyPass { measure, write, mend };
 KEEL_KERNEL(kFp8TileThreads, 4)
 fp8_copies_kernel(KEEL_GRID_CONSTANT Fp8Copies all, CopyPass pass) {
   const Fp8Copy& copy = all.at[block_index() / kBlocksOfCopy];
-  if (copy.rows == 0 || (pass == CopyPass::mend && *copy.used_scale == 0)) return;
+  if (copy.rows == 0 || (pass == CopyPass::mend && *copy.used_factor == 0)) return;
   const int first = block_index() % kBlocksOfCopy;
   const float factor = pass == CopyPass::measure ? 0 : factor_of(copy.target, false, first + thread_index() == 0);
-  if (pass == CopyPass::mend && 1 / factor == *copy.used_scale) return;
+  if (pass == CopyPass::mend && factor == *copy.used_factor) return;
   const int tiles = (copy.rows + 31) / 32 * ((copy.width + 255) / 256);
   for (int tile = first; tile < tiles; tile += kBlocksOfCopy) {
     write_fp8_tile(copy, tile, factor, pass != CopyPass::measure, [&](const int64_t (&places)[2], Vec4(&runs)[2]) {

@@ -12,8 +12,8 @@ struct Fp8Copy {
   const float* values = nullptr;
   int rows = 0;
   int width = 0;
-  Fp8Target target;             ///< Its amax starts at 0.
-  float* used_scale = nullptr;  ///< That of the bytes which AdamW has written. It starts at 0.
+  Fp8Target target;              ///< Its amax starts at 0.
+  float* used_factor = nullptr;  ///< That of the bytes which AdamW has written. It starts at 0.
 };
 
 struct Fp8Copies {

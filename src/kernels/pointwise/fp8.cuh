@@ -2,6 +2,8 @@
 
 // What every kernel that writes an Fp8Target does.
 
+#include <cstring>
+
 #include "kernels/common/values.cuh"
 #include "kernels/pointwise/fp8.hpp"
 
@@ -19,13 +21,31 @@ KEEL_DEVICE void note_amax(const Fp8Target& target, float largest) {
 
 KEEL_DEVICE bool has_limit(const Fp8Target& target) { return target.limit != nullptr && *target.limit > 0; }
 
+KEEL_DEVICE float power_of_two_in(float x) {
+  int32_t bits = 0;
+  memcpy(&bits, &x, sizeof bits);
+  bits &= kExponentBits;
+  memcpy(&x, &bits, sizeof bits);
+  return x;
+}
+
+/// A weight's scale, from its `power` of two.
+KEEL_DEVICE float dithered(const Fp8Target& target, float power) {
+  const int level = target.step != nullptr ? static_cast<int>(*target.step * kDitherStride % kDitherLevels) : 0;
+  return power * (1 + static_cast<float>(level) / kDitherLevels);
+}
+
 /// One thread of the grid `writes_scale`.
 KEEL_DEVICE float factor_of(const Fp8Target& target, bool e5m2, bool writes_scale) {
-  float factor =
+  const float factor =
       (e5m2 ? kLargestE5m2 : kLargestE4m3) / fmaxf(has_limit(target) ? *target.limit : *target.amax, kLeastFp8Limit);
-  if (target.limit == nullptr && factor > 0) factor = ldexpf(1, ilogbf(factor));
-  if (writes_scale) *target.scale = 1 / factor;
-  return factor;
+  if (target.limit != nullptr) {
+    if (writes_scale) *target.scale = 1 / factor;
+    return factor;
+  }
+  const float scale = dithered(target, 1 / power_of_two_in(factor));
+  if (writes_scale) *target.scale = scale;
+  return 1 / scale;
 }
 
 KEEL_DEVICE Vec8 rounded(const Vec8& x) { return widen<Element::bf16>(narrow<Element::bf16>(x)); }

@@ -9,6 +9,9 @@ namespace keel::kernels {
 inline constexpr float kLargestE4m3 = 448;
 inline constexpr float kLargestE5m2 = 57'344;
 inline constexpr float kLeastFp8Limit = 1e-12F;  ///< The product of two scales must not underflow.
+inline constexpr int32_t kExponentBits = 0x7f80'0000;
+inline constexpr int kDitherLevels = 256;
+inline constexpr int kDitherStride = 157;  ///< Near the golden section, so any few steps cover the levels evenly.
 
 /// Where a matrix goes, in any of three forms. ops/forms.hpp explains the scalars.
 struct Fp8Target {
@@ -18,6 +21,7 @@ struct Fp8Target {
   const float* limit = nullptr;
   float* amax = nullptr;
   float* scale = nullptr;
+  const int64_t* step = nullptr;
 };
 
 /// Converts bf16 [rows, width] to FP8, or forms such a matrix on the way. Both sizes are multiples of 16.
