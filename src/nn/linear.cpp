@@ -67,9 +67,9 @@ ops::LinearMap Linear::map(int64_t rows, const Pass& pass) const {
   return map;
 }
 
-// Hooks, checks and anomaly detection look at what lies between the kernels.
+// Hooks, checks and anomaly detection look at what lies between the kernels, and so does an adapter with dropout.
 ops::Forms Linear::handed_over(bool is_gradient, const Pass& pass) const {
-  if (!weight_->fp8 || !pass.training || pass.backend != ops::Backend::cuda || pass.forward_hook ||
+  if (!weight_->fp8 || !pass.training || pass.backend != ops::Backend::cuda || pass.forward_hook || drops(pass) ||
       torch::autograd::AnomalyMode::is_enabled())
     return {};
   return {!is_gradient || adapter_ || bias_, true, false, is_gradient ? weight_->fp8->d_output : weight_->fp8->input,

@@ -135,7 +135,8 @@ TEST_P(Fp8Kernels, AStaleCopyIsNamedAndOtherPassesReadTheExactWeight) {
 TEST_P(Fp8Kernels, RowsThatAreHandedOverGiveTheBitsOfASeparateConversion) {
   if (!emulated() && gpu::properties(device).capability < 89) GTEST_SKIP() << "needs FP8";
   const platform::NumericMode poisoned(false, true);
-  for (const char* rest : {"family: qwen3}", "family: qwen2}", "family: gpt2}", "family: qwen3}, lora: {rank: 8}"}) {
+  for (const char* rest : {"family: qwen3}", "family: qwen2}", "family: gpt2}", "family: gemma3}",
+                           "family: qwen3}, lora: {rank: 8}", "family: llama}, lora: {rank: 8, dropout: 0.1}"}) {
     Config config = Config::parse(
         concat("{model: {attention: window, layers: 2, width: 64, heads: 2, feed_forward: 80, ", rest, "}"), "test");
     const auto shape = models::CausalLmConfig::read(config, 24);
@@ -146,7 +147,8 @@ TEST_P(Fp8Kernels, RowsThatAreHandedOverGiveTheBitsOfASeparateConversion) {
     for (const at::Tensor& weight : trained) weight.detach().normal_(0, 0.3);
     const at::Tensor tokens = at::randint(250, {2, 24}, at::dtype(at::kLong).device(device));
     // The first step has no limits, and the second has those that the first has left.
-    const auto two_steps = [&](bool hands_over) {
+    const auto two_steps = [&](bool hands_over, nn::Activations way) {
+      platform::seed(device, 1);
       const ops::AnomalyDetection watched(!hands_over);
       nn::TensorMap state;
       ops::Tensors results;
@@ -154,7 +156,9 @@ TEST_P(Fp8Kernels, RowsThatAreHandedOverGiveTheBitsOfASeparateConversion) {
         guards::Checks checks(device, state);
         const precision::Fp8Scales scales(checks, parameters.all(), {});
         const ops::Autocast autocast({device.type(), at::kBFloat16, true});
-        const at::Tensor states = model.states(tokens, plain(2, 24), {ops::Backend::cuda, at::kBFloat16, true});
+        const at::Tensor states =
+            model.states(tokens, plain(2, 24),
+                         {.backend = ops::Backend::cuda, .dtype = at::kBFloat16, .training = true, .activations = way});
         for (const at::Tensor& gradient : ops::gradients({states}, trained, {states.detach().flip(0)})) {
           if (gradient.defined()) results.push_back(gradient);
         }
@@ -164,9 +168,11 @@ TEST_P(Fp8Kernels, RowsThatAreHandedOverGiveTheBitsOfASeparateConversion) {
       }
       return results;
     };
-    const ops::Tensors expected = two_steps(false);
-    const ops::Tensors found = two_steps(true);
-    for (size_t i = 0; i < found.size(); ++i) EXPECT_TRUE(found[i].equal(expected[i])) << rest << " " << i;
+    for (const nn::Activations way : {nn::Activations::kept, nn::Activations::recomputed}) {
+      const ops::Tensors expected = two_steps(false, way);
+      const ops::Tensors found = two_steps(true, way);
+      for (size_t i = 0; i < found.size(); ++i) EXPECT_TRUE(found[i].equal(expected[i])) << rest << " " << i;
+    }
   }
 }
 
