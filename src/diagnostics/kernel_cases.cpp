@@ -118,19 +118,9 @@ void check_pointwise(int64_t rows, int64_t width, const at::TensorOptions& optio
               kChecked);
   const auto random = [&] { return ops::Tensors{at::rand_like(residual), at::rand({width - 1}, residual.options())}; };
   const auto scalar = [&](double value) { return at::full({}, value, residual.options()); };
-  ops::adamw({random(),
-              random(),
-              random(),
-              random(),
-              {{}, {}},
-              scalar(3),
-              scalar(0.5),
-              scalar(2),
-              scalar(0),
-              0.9,
-              0.99,
-              1e-8,
-              0.1},
+  const std::vector<ops::Operand> no_copies(2);
+  ops::adamw({random(), random(), random(), random(), no_copies, scalar(3), scalar(0.5), scalar(2), scalar(0), 0.9,
+              0.99, 1e-8, 0.1},
              kChecked);
   for (const int64_t logits : {3 * width, width + 1}) {
     ops::cross_entropy(at::randn({rows, logits}, options) * 5, at::randint(width - 3, {rows}, options.dtype(at::kLong)),

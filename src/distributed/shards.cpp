@@ -4,6 +4,7 @@
 
 #include "nn/pieces.hpp"
 #include "nn/weight.hpp"
+#include "ops/checks.hpp"
 
 namespace keel::distributed {
 namespace {
@@ -82,7 +83,7 @@ ops::Tensors Shards::own_gradients(const ops::Tensors& parts) const {
 
 at::Tensor Shards::norms(const ops::Tensors& own) const {
   const at::Tensor squares = at::zeros({std::ssize(buckets_.places)}, wholes_.options().dtype(at::kDouble));
-  if (!own.empty()) squares.index_add_(0, wholes_, at::stack(at::_foreach_norm(own)).to(at::kDouble).square());
+  if (!own.empty()) squares.index_add_(0, wholes_, ops::norms(own, ops::Backend::reference).to(at::kDouble).square());
   group_.all_reduce(squares);
   return squares.sqrt().to(at::kFloat);
 }

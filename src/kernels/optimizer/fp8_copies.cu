@@ -14,7 +14,7 @@ fp8_copies_kernel(KEEL_GRID_CONSTANT Fp8Copies all, CopyPass pass) {
   const int first = block_index() % kBlocksOfCopy;
   const float factor = pass == CopyPass::measure ? 0 : factor_of(copy.target, false, first + thread_index() == 0);
   if (pass == CopyPass::mend && factor == *copy.used_factor) return;
-  const int tiles = (copy.rows + 31) / 32 * ((copy.width + 255) / 256);
+  const int tiles = fp8_tiles(copy);
   for (int tile = first; tile < tiles; tile += kBlocksOfCopy) {
     write_fp8_tile(copy, tile, factor, pass != CopyPass::measure, [&](const int64_t (&places)[2], Vec4(&runs)[2]) {
       KEEL_UNROLLED (int i = 0; i < 2; ++i) runs[i] = load_run(copy.values + places[i], 4);

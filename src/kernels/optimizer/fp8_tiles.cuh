@@ -11,13 +11,14 @@ namespace keel::kernels {
 
 inline constexpr int kFp8TileThreads = 256;
 
-inline int64_t fp8_tiles(const Fp8Copy& copy) { return divide_up(copy.rows, 32) * divide_up(copy.width, 256); }
+constexpr int fp8_tiles_across(const Fp8Copy& copy) { return (copy.width + 255) / 256; }
+constexpr int fp8_tiles(const Fp8Copy& copy) { return (copy.rows + 31) / 32 * fp8_tiles_across(copy); }
 
 /// `values(places, runs)` gives the runs at two places. They are rounded to bf16 first, as a 16-bit copy would be.
 /// Unless it `writes`, they are only measured.
 template <typename Values>
 KEEL_DEVICE void write_fp8_tile(const Fp8Copy& copy, int tile, float factor, bool writes, const Values& values) {
-  const int across = (copy.width + 255) / 256;
+  const int across = fp8_tiles_across(copy);
   const int64_t row = 32 * (tile / across) + 8 * (lane_index() / 8);
   const int column = 256 * (tile % across) + 32 * warp_index() + 4 * (lane_index() % 8);
   float largest = 0;

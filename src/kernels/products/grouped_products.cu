@@ -115,7 +115,7 @@ grouped_products_kernel(KEEL_GRID_CONSTANT MappedProducts all) {
   }
 }
 
-constexpr int kTileOverhead = 400;  // Starting and storing a tile take as long as so much depth.
+constexpr int kTileOverhead = 400;  // An estimate: starting and storing a tile take as long as so much depth.
 
 /// Adds `work` to the `count` neighbouring blocks that have the least, and returns the first of them.
 inline int deal_out(std::vector<int>& loads, int count, int work) {
