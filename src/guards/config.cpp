@@ -27,6 +27,7 @@ std::vector<Policy> policies() {
       {"fp16_overflow", &GuardConfig::fp16_overflow, {stop, skip}},
       {"loss_scale_floor", &GuardConfig::loss_scale_floor, {stop, skip}},
       {"fp8_saturation", &GuardConfig::fp8_saturation, all},
+      {"fp8_underflow", &GuardConfig::fp8_underflow, all},
       {"non_finite_loss", &GuardConfig::non_finite_loss, {stop, skip}},
       {"non_finite_gradient", &GuardConfig::non_finite_gradient, {stop, skip}},
       {"skipped_steps", &GuardConfig::skipped_steps, {stop, warn, off}},

@@ -31,6 +31,7 @@ struct GuardConfig {
   Action fp16_overflow = Action::skip;
   Action loss_scale_floor = Action::stop;
   Action fp8_saturation = Action::warn;
+  Action fp8_underflow = Action::warn;
 
   Action non_finite_loss = Action::stop;
   Action non_finite_gradient = Action::stop;

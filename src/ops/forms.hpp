@@ -18,8 +18,8 @@ struct Operand {
 
 /// What sets one tensor's scale. The tensors are scalars on the device.
 struct Fp8Range {
-  /// The magnitude that FP8's largest value stands for. If it is 0, `amax` is. If it is undefined, as for a weight, the
-  /// scale is the least power of two that holds `amax`.
+  /// The magnitude that FP8's largest value stands for. If it is 0, `amax` is. If it is undefined, the
+  /// tensor is always measured first, and its scale is the least power of two that holds `amax`.
   at::Tensor limit;
   at::Tensor amax;                       ///< It is raised to the tensor's largest magnitude.
   std::shared_ptr<Operand> handed_over;  ///< Optional; see hand_over().
@@ -33,10 +33,12 @@ struct Forms {
   bool rows = false;
   bool columns = false;
   Fp8Range range;
-  bool is_gradient = false;  ///< It takes E5M2, and not E4M3.
+  bool is_gradient = false;
   bool is_measured = false;  ///< The range has seen this matrix before.
 };
 
+/// A gradient under a limit needs E5M2's range. All else takes E4M3, which is twice as precise.
+bool takes_e5m2(const Forms& forms);
 c10::ScalarType format_of(const Forms& forms);
 void require_fp8_shape(at::IntArrayRef shape);
 

@@ -59,8 +59,8 @@ struct Fp8Ranges {
   Fp8Range d_output;
 };
 
-/// In FP8: E4M3 for activations and W, and E5M2 for gradients. If `weight` has only its wide form, each product
-/// converts that. cuBLASLt multiplies; the reference rounds in the same way, and multiplies in fp32.
+/// In FP8. If `weight` has only its wide form, each product converts that. cuBLASLt multiplies; the reference rounds in
+/// the same way, and multiplies in fp32.
 std::shared_ptr<const Products> fp8_products(Operand weight, Fp8Ranges ranges, Backend backend);
 
 }  // namespace keel::ops

@@ -48,8 +48,7 @@ void require_fp8_support(const nn::Parameters& parameters, const Runtime& runtim
   if (is_simulated) {
     log::warning("the reference backend only simulates fp8, which is slower than bf16");
   } else if (!is_wide) {
-    log::warning("below a width of ", kLeastFp8Width,
-                 ", converting to fp8 costs more time than it saves; bf16 is faster");
+    log::warning("below a width of ", kLeastFp8Width, ", fp8 saves little time or none, so bf16 is the better choice");
   }
 }
 
@@ -189,8 +188,10 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
 
   Output total{.scale = precision::loss_scale(checks, loss_scale_, device)};
   quantize_base();
+  // Muon gives a gradient's weak directions the weight of its strong ones, and with them its rounding errors.
   if (config_.fp8)
-    total.fp8 = std::make_unique<precision::Fp8Scales>(checks, task_.parameters().all(), optimizer_.count());
+    total.fp8 = std::make_unique<precision::Fp8Scales>(checks, task_.parameters().all(), optimizer_.count(),
+                                                       config_.optimizer.algorithm == optim::Algorithm::muon);
   const auto release = c10::make_scope_exit([&] {
     try {
       beside_.join();              // A capture that has failed could not be ended otherwise.

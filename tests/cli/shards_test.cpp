@@ -84,8 +84,8 @@ TEST_P(KilledInASave, LeavesOnlyWholeCheckpoints) {
 
 // No rank has the large matrices in fp32, so the embedding is read in 16 bits too.
 using ShardsIn16Bits = Shards;
-INSTANTIATE_TEST_SUITE_P(Cpu, ShardsIn16Bits, ::testing::Values("bf16-muon", "fp8-adamw"), named_by_value);
-INSTANTIATE_TEST_SUITE_P(Gpu, ShardsIn16Bits, ::testing::Values("bf16-muon", "fp8-adamw", "fp16-adamw"),
+INSTANTIATE_TEST_SUITE_P(Cpu, ShardsIn16Bits, ::testing::Values("bf16-muon", "fp8-adamw", "fp8-muon"), named_by_value);
+INSTANTIATE_TEST_SUITE_P(Gpu, ShardsIn16Bits, ::testing::Values("bf16-muon", "fp8-adamw", "fp8-muon", "fp16-adamw"),
                          named_by_value);
 
 TEST_P(ShardsIn16Bits, MatchOneProcessAndResumeOnMoreRanks) {

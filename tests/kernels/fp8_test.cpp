@@ -23,9 +23,10 @@ void expect_same_bytes(const ops::Operand& found, const ops::Operand& expected, 
 TEST_P(Fp8Kernels, QuantizingRoundsAndSaturatesAsTheReferenceDoes) {
   const at::TensorOptions floats = at::dtype(at::kFloat).device(device);
   for (const auto& [rows, columns] : sizes<std::pair<int, int>>({{16, 16}, {80, 208}}, {{4112, 3072}})) {
-    for (const auto& [is_gradient, limit] : {std::pair{false, 0.0}, {false, 2.0}, {true, 0.0}}) {
+    for (const auto& [is_gradient, limit] : {std::pair{false, 0.0}, {false, 2.0}, {true, 0.0}, {true, -1.0}}) {
       const at::Tensor x = at::randn({rows, columns}, floats.dtype(at::kBFloat16));
-      const ops::Forms forms{true, true, true, {at::full({}, limit, floats), at::zeros({}, floats)}, is_gradient};
+      const ops::Fp8Range range{limit < 0 ? at::Tensor() : at::full({}, limit, floats), at::zeros({}, floats)};
+      const ops::Forms forms{true, true, true, range, is_gradient};
       const auto on = [&](ops::Backend backend) { return ops::operand(x, ops::Gating::none, forms, backend); };
       const ops::Operand found = on(ops::Backend::cuda);
       EXPECT_EQ(forms.range.amax.item<float>(), x.abs().max().item<float>());
@@ -40,13 +41,16 @@ TEST_P(Fp8Kernels, QuantizingRoundsAndSaturatesAsTheReferenceDoes) {
 TEST_P(Fp8Kernels, AGatedActivationAndItsGradientAreWrittenInFp8AndMeasured) {
   const at::TensorOptions narrow = at::dtype(at::kBFloat16).device(device);
   for (const auto& [rows, width] : sizes<std::pair<int, int>>({{16, 16}, {144, 80}}, {{4112, 3072}})) {
-    for (const ops::Gating gating : {ops::Gating::swiglu, ops::Gating::geglu}) {
+    for (const auto& [gating, limit] : {std::pair{ops::Gating::swiglu, at::Tensor()},
+                                        {ops::Gating::geglu, at::Tensor()},
+                                        {ops::Gating::swiglu, at::zeros({}, device)},
+                                        {ops::Gating::geglu, at::full({}, 99.0, device)}}) {
       const at::Tensor x = at::randn({rows, int64_t{2} * width}, narrow);
       const at::Tensor d_gated = at::randn({rows, width}, narrow);
       const at::Tensor amax = at::zeros({2}, device);
       const ops::Forms forward{true, true, false, {{}, amax[0]}};
       const ops::Forms again{true, false, true, {{}, amax[0]}, false, true};
-      const ops::Forms backward{true, true, true, {{}, amax[1]}, true};
+      const ops::Forms backward{true, true, true, {limit, amax[1]}, true};
       const ops::Operand activation = ops::operand(x, gating, forward, ops::Backend::cuda);
       const auto [gradient, repeated] = ops::gated_operands(x.clone(), gating, d_gated.clone(), backward, again);
       EXPECT_TRUE(amax.equal(at::stack({activation.wide.abs().max(), gradient.wide.abs().max()}).to(at::kFloat)));
@@ -147,14 +151,14 @@ TEST_P(Fp8Kernels, RowsThatAreHandedOverGiveTheBitsOfASeparateConversion) {
     for (const at::Tensor& weight : trained) weight.detach().normal_(0, 0.3);
     const at::Tensor tokens = at::randint(250, {2, 24}, at::dtype(at::kLong).device(device));
     // The first step has no limits, and the second has those that the first has left.
-    const auto two_steps = [&](bool hands_over, nn::Activations way) {
+    const auto two_steps = [&](bool hands_over, nn::Activations way, bool precise_gradients) {
       platform::seed(device, 1);
       const ops::AnomalyDetection watched(!hands_over);
       nn::TensorMap state;
       ops::Tensors results;
       for (int step = 0; step < 2; ++step) {
         guards::Checks checks(device, state);
-        const precision::Fp8Scales scales(checks, parameters.all(), {});
+        const precision::Fp8Scales scales(checks, parameters.all(), {}, precise_gradients);
         const ops::Autocast autocast({device.type(), at::kBFloat16, true});
         const at::Tensor states =
             model.states(tokens, plain(2, 24),
@@ -168,9 +172,10 @@ TEST_P(Fp8Kernels, RowsThatAreHandedOverGiveTheBitsOfASeparateConversion) {
       }
       return results;
     };
-    for (const nn::Activations way : {nn::Activations::kept, nn::Activations::recomputed}) {
-      const ops::Tensors expected = two_steps(false, way);
-      const ops::Tensors found = two_steps(true, way);
+    using enum nn::Activations;
+    for (const auto& [way, precise_gradients] : {std::pair{kept, false}, {recomputed, false}, {kept, true}}) {
+      const ops::Tensors expected = two_steps(false, way, precise_gradients);
+      const ops::Tensors found = two_steps(true, way, precise_gradients);
       for (size_t i = 0; i < found.size(); ++i) EXPECT_TRUE(found[i].equal(expected[i])) << rest << " " << i;
     }
   }
@@ -185,7 +190,7 @@ TEST_P(Fp8Kernels, AGradientStaysInBf16UnlessMicroBatchesAreSummed) {
   const at::Tensor x = at::randn({48, 32}, at::dtype(at::kBFloat16).device(device));
   const auto gradients = [&](int micro_batches, int uses, bool is_recomputed) {
     const at::Tensor amax = at::zeros({3}, device);
-    map.weight().fp8 = {{at::full({}, 32, device), amax[0]}, {{}, amax[1]}, {at::full({}, 64, device), amax[2]}};
+    map.weight().fp8 = {{at::full({}, 32.0, device), amax[0]}, {{}, amax[1]}, {at::full({}, 64.0, device), amax[2]}};
     const auto forward = [&](ops::Tensors y) {
       const ops::Autocast autocast({device.type(), at::kBFloat16, true});
       for (int i = 0; i < uses; ++i) y[0] = map(y[0], {ops::Backend::cuda, at::kBFloat16, true});
@@ -222,8 +227,8 @@ TEST_P(Fp8Kernels, Fp8ProductsAddToAGradientAndToAnAdaptersTerm) {
     return at::randn({rows, columns}, at::dtype(at::kBFloat16).device(device));
   };
   const at::Tensor amax = at::zeros({3}, device);
-  const auto products =
-      ops::fp8_products({random(272, 144)}, {{{}, amax[0]}, {{}, amax[1]}, {{}, amax[2]}}, ops::Backend::cuda);
+  const auto products = ops::fp8_products(
+      {random(272, 144)}, {{{}, amax[0]}, {{}, amax[1]}, {at::zeros({}, device), amax[2]}}, ops::Backend::cuda);
   const auto operand = [&](int64_t width, bool is_gradient) {
     return ops::operand(random(208, width), ops::Gating::none, products->forms({is_gradient, true, true}),
                         ops::Backend::cuda);
@@ -262,9 +267,9 @@ TEST_P(Fp8Kernels, Fp8ProductsAreNearTheExactOnes) {
   ops::Tensors inputs{at::randn({96, 48}, floats.dtype(at::kBFloat16)), at::randn({64, 48}, floats) / 7,
                       at::randn({64}, floats)};
   EXPECT_LT(ops::compare(inputs, on(ops::Backend::cuda), on(ops::Backend::reference)).error, ops::kKernelTolerance);
-  // E5M2 keeps three significant bits, and E4M3 four.
+  // E4M3 keeps four significant bits.
   const auto exact = [](const ops::Tensors& x) { return ops::Tensors{at::linear(x[0], x[1], x[2])}; };
-  EXPECT_LT(ops::compare(inputs, on(ops::Backend::cuda), exact).error, 0.08);
+  EXPECT_LT(ops::compare(inputs, on(ops::Backend::cuda), exact).error, 0.05);
 
   inputs.push_back(at::randn({16, 32}, floats) / 6);
   const auto gated = [&](bool at_once) {
