@@ -18,8 +18,8 @@ struct Operand {
 
 /// What sets one tensor's scale. The tensors are scalars on the device.
 struct Fp8Range {
-  /// The magnitude that FP8's largest value stands for. If it is 0, `amax` is. If it is undefined, the
-  /// tensor is always measured first, and its scale is the least power of two that holds `amax`.
+  /// The magnitude that FP8's largest value stands for. If it is 0, `amax` is. If it is undefined, the tensor is always
+  /// measured first, and its scale is the least power of two that holds `amax`.
   at::Tensor limit;
   at::Tensor amax;                       ///< It is raised to the tensor's largest magnitude.
   std::shared_ptr<Operand> handed_over;  ///< Optional; see hand_over().
