@@ -1,11 +1,17 @@
 #pragma once
 
 #include "diagnostics/kernel_cases.hpp"
+#include "guards/checks.hpp"
 #include "support/tensors.hpp"
 
 namespace keel::testing {
 
 inline bool emulated() { return kernels::architectures() == "emulated"; }
+
+inline std::vector<guards::Event> events_of(guards::Checks& checks) {
+  const at::Tensor packed = checks.record().pack().cpu();
+  return checks.events({packed.data_ptr<double>(), static_cast<size_t>(packed.numel())});
+}
 
 /// Runs on the GPU or, in the program that emulates the kernels, on the CPU. There the sizes are smaller.
 class Kernels : public ::testing::TestWithParam<int> {
@@ -36,6 +42,8 @@ class Kernels : public ::testing::TestWithParam<int> {
   }
 
   void TearDown() override { worst = 0; }
+
+  [[nodiscard]] bool lacks_fp8() const { return !emulated() && gpu::properties(device).capability < 89; }
 
   [[nodiscard]] ops::Documents plain(int64_t batch, int64_t length) const {
     return ops::Documents::plain(batch, length, device);

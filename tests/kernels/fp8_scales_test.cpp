@@ -18,7 +18,7 @@ class Fp8Steps : public Kernels {
 
   void SetUp() override {
     Kernels::SetUp();
-    if (!IsSkipped() && !emulated() && gpu::properties(device).capability < 89) GTEST_SKIP() << "needs FP8";
+    if (!IsSkipped() && lacks_fp8()) GTEST_SKIP() << "needs FP8";
   }
 
   Result step(double input, double gradient, bool precise_gradients = false) {
@@ -37,10 +37,8 @@ class Fp8Steps : public Kernels {
     const at::Tensor no = at::zeros({}, at::dtype(at::kBool).device(device));
     checks.commit(no, no);
 
-    Result result{((found - exact).norm() / exact.norm()).item<double>()};
-    const at::Tensor packed = checks.record().pack().cpu();
-    for (const guards::Event& event : checks.events({packed.data_ptr<double>(), static_cast<size_t>(packed.numel())}))
-      result.said += concat(event.guard, ": ", event.message);
+    Result result{ops::relative_error(found, exact)};
+    for (const guards::Event& event : events_of(checks)) result.said += concat(event.guard, ": ", event.message);
     return result;
   }
 

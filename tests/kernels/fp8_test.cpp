@@ -125,8 +125,7 @@ TEST_P(Fp8Kernels, AStaleCopyIsNamedAndOtherPassesReadTheExactWeight) {
     nn::TensorMap state;
     guards::Checks checks(device, state, ops::Backend::cuda);
     guards::check_copies(checks, {}, parameters.all());
-    const at::Tensor packed = checks.record().pack().cpu();
-    return checks.events({packed.data_ptr<double>(), static_cast<size_t>(packed.numel())});
+    return events_of(checks);
   };
   EXPECT_TRUE(events().empty());
   weight->stored().variable_data().mul_(1.01);  // It has a version of its own.
@@ -137,7 +136,7 @@ TEST_P(Fp8Kernels, AStaleCopyIsNamedAndOtherPassesReadTheExactWeight) {
 }
 
 TEST_P(Fp8Kernels, RowsThatAreHandedOverGiveTheBitsOfASeparateConversion) {
-  if (!emulated() && gpu::properties(device).capability < 89) GTEST_SKIP() << "needs FP8";
+  if (lacks_fp8()) GTEST_SKIP() << "needs FP8";
   const platform::NumericMode poisoned(false, true);
   for (const char* rest : {"family: qwen3}", "family: qwen2}", "family: gpt2}", "family: gemma3}",
                            "family: qwen3}, lora: {rank: 8}", "family: llama}, lora: {rank: 8, dropout: 0.1}"}) {
@@ -182,7 +181,7 @@ TEST_P(Fp8Kernels, RowsThatAreHandedOverGiveTheBitsOfASeparateConversion) {
 }
 
 TEST_P(Fp8Kernels, AGradientStaysInBf16UnlessMicroBatchesAreSummed) {
-  if (!emulated() && gpu::properties(device).capability < 89) GTEST_SKIP() << "needs FP8";
+  if (lacks_fp8()) GTEST_SKIP() << "needs FP8";
   nn::Parameters parameters(device, 1);
   const nn::Linear map(parameters, "map", 32, 32, {.bias = true, .adapted_parts = {32}});
   map.weight().copy_in_fp8({});
@@ -222,7 +221,7 @@ TEST_P(Fp8Kernels, AGradientThatWasHandedOverCannotBeAddedTo) {
 }
 
 TEST_P(Fp8Kernels, Fp8ProductsAddToAGradientAndToAnAdaptersTerm) {
-  if (!emulated() && gpu::properties(device).capability < 89) GTEST_SKIP() << "needs FP8";
+  if (lacks_fp8()) GTEST_SKIP() << "needs FP8";
   const auto random = [&](int64_t rows, int64_t columns) {
     return at::randn({rows, columns}, at::dtype(at::kBFloat16).device(device));
   };
@@ -249,7 +248,7 @@ TEST_P(Fp8Kernels, Fp8ProductsAddToAGradientAndToAnAdaptersTerm) {
 }
 
 TEST_P(Fp8Kernels, Fp8ProductsAreNearTheExactOnes) {
-  if (!emulated() && gpu::properties(device).capability < 89) GTEST_SKIP() << "needs FP8";
+  if (lacks_fp8()) GTEST_SKIP() << "needs FP8";
   const at::TensorOptions floats = at::dtype(at::kFloat).device(device);
   const auto map = [&](const at::Tensor& weight, const at::Tensor& bias, ops::Backend backend) {
     const at::Tensor amax = at::zeros({3}, floats);

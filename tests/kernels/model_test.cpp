@@ -86,7 +86,7 @@ TEST_P(ModelKernels, FullAttentionTakesKeelsKernelWhereLibTorchDeclinesCudnn) {
 }
 
 TEST_P(ModelKernels, AnAdapterWorksInEveryFormatAndInDecoding) {
-  if (!emulated() && gpu::properties(device).capability < 89) GTEST_SKIP() << "needs FP8";
+  if (lacks_fp8()) GTEST_SKIP() << "needs FP8";
   nn::Parameters parameters(device, 1);
   parameters.use_lora({.rank = 4, .alpha = 6}, at::kBFloat16);
   const nn::Linear map(parameters, "map", 32, 48, {.bias = true, .bias_init = {0, 1}, .adapted_parts = {16, 32}});
