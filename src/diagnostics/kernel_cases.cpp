@@ -5,11 +5,11 @@
 #include "ops/adamw.hpp"
 #include "ops/autograd.hpp"
 #include "ops/compression.hpp"
-#include "ops/cross_entropy.hpp"
 #include "ops/linear.hpp"
 #include "ops/matvec.hpp"
 #include "ops/rope.hpp"
 #include "ops/short_attention.hpp"
+#include "ops/summed_cross_entropy.hpp"
 #include "platform/device.hpp"
 
 namespace keel::diagnostics {
@@ -125,10 +125,11 @@ void check_pointwise(int64_t rows, int64_t width, const at::TensorOptions& optio
   for (const int64_t logits : {3 * width, width + 1}) {
     ops::cross_entropy(at::randn({rows, logits}, options) * 5, at::randint(width - 3, {rows}, options.dtype(at::kLong)),
                        width - 3, kChecked);
-    ops::summed_cross_entropy(at::randn({rows, 16}, options), at::randn({logits, 16}, residual.options()) / 4,
-                              at::randint(width - 3, {rows}, options.dtype(at::kLong)),
-                              at::arange(rows, residual.options()) % 3 != 1, width - 3, kChecked, {},
-                              rows * logits / 3 + 1, {}, logits % 8 == 0 ? rows : rows - (rows + 1) / 3);
+    ops::summed_cross_entropy(
+        at::randn({rows, 16}, options), at::randn({logits, 16}, residual.options()) / 4,
+        at::randint(width - 3, {rows}, options.dtype(at::kLong)), at::arange(rows, residual.options()) % 3 != 1,
+        width - 3, kChecked,
+        {.most_counted = logits % 8 == 0 ? rows : rows - (rows + 1) / 3, .chunk_values = rows * logits / 3 + 1});
   }
   for (const auto& [queries, keys, size] : {std::tuple{64, 32, 64}, {9, 5, 32}, {17, 35, 64}}) {
     const ops::Tensors halves = at::randn({int64_t{2} * keys, 6, size}, options).chunk(2, 1);
@@ -141,7 +142,7 @@ void check_pointwise(int64_t rows, int64_t width, const at::TensorOptions& optio
   const auto check_rope = [&](int64_t size, const ops::HeadNorms& norms) {
     const at::Tensor angles = ops::rope_cos_sin(at::randint(65536, {rows}, options.dtype(at::kLong)),
                                                 ops::Rope{1e4}.frequencies(size).to(options.device()));
-    ops::split_heads(at::randn({rows, 3 * size + 24}, options), {2, 1, size, 24}, angles, norms, kChecked);
+    ops::split_heads(at::randn({rows, 3 * size + 24}, options), {{2, 1, size, 24}, angles, norms}, kChecked);
   };
   check_rope(2 * width, {});
   for (const int64_t size : {32, 256})

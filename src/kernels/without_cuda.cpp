@@ -65,6 +65,7 @@ bool fuses_product(int64_t, int64_t, double) { absent(); }
 void gelu_product(const FusedProduct&, bool, uint16_t*, uint16_t*, Stream) { absent(); }
 void gated_product(const FusedProduct&, bool, uint16_t*, uint16_t*, Stream) { absent(); }
 void gated_gradient_product(const FusedProduct&, bool, uint16_t*, uint16_t*, Stream) { absent(); }
+void rope_product(const FusedProduct&, const Rope&, bool, uint16_t*, Stream) { absent(); }
 void exponential_product(const FusedProduct&, const ExponentialLoss&, Stream) { absent(); }
 void expand_nf4(const Nf4Codes&, uint16_t*, Stream) { absent(); }
 void first_difference(const Difference&, Stream) { absent(); }

@@ -30,7 +30,8 @@ at::Tensor Norm::operator()(Residual& stream, const Pass& pass, const ops::Forms
   return pass.observe(name_, result.normed);
 }
 
-Norm::Projected Norm::project(Residual& stream, const Linear& linear, const Pass& pass, ops::Gating gating) const {
+Norm::Projected Norm::project(Residual& stream, const Linear& linear, const Pass& pass, ops::Gating gating,
+                              ops::Rotation* rotation) const {
   if (!bias_.defined() && Linear::decodes(stream.sum, pass)) {
     const auto [input, output] =
         ops::normed_matvec(stream.sum, stream.update, weight_, epsilon_, linear.for_token(pass), gating, pass.backend);
@@ -38,7 +39,7 @@ Norm::Projected Norm::project(Residual& stream, const Linear& linear, const Pass
     return {input.normed, output};
   }
   const at::Tensor normed = (*this)(stream, pass, linear.input_forms(pass));
-  return {normed, ops::gated(linear(normed, pass), gating, pass.backend)};
+  return {normed, ops::gated(linear(normed, pass, ops::Epilogue::none, rotation), gating, pass.backend)};
 }
 
 LinearOptions BlockShape::into_stream(bool bias) const {

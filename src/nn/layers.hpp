@@ -37,9 +37,9 @@ class Norm {
     at::Tensor normed;
     at::Tensor output;
   };
-  /// The same, and then `linear` with its `gating`. For a single token that is one kernel.
-  Projected project(Residual& stream, const Linear& linear, const Pass& pass,
-                    ops::Gating gating = ops::Gating::none) const;
+  /// The same, and then `linear` with its `gating` or `rotation`. For a single token that is one kernel.
+  Projected project(Residual& stream, const Linear& linear, const Pass& pass, ops::Gating gating = ops::Gating::none,
+                    ops::Rotation* rotation = nullptr) const;
   [[nodiscard]] const at::Tensor& weight() const { return weight_; }
 
  private:

@@ -45,9 +45,11 @@ Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, 
   noise_factors_ = at::tensor(odd).to(parameters.device());
 }
 
-at::Tensor Linear::operator()(const at::Tensor& x, const Pass& pass, ops::Epilogue epilogue) const {
+at::Tensor Linear::operator()(const at::Tensor& x, const Pass& pass, ops::Epilogue epilogue,
+                              ops::Rotation* rotation) const {
   if (decodes(x, pass) && x.scalar_type() == pass.dtype) return ops::matvec(x, for_token(pass), epilogue, pass.backend);
   ops::LinearMap own = map(x.numel() / x.size(-1), pass);
+  if (is_unwatched(pass)) own.rotation = rotation;
   if (!drops(pass)) return ops::apply(epilogue, pass.observe(name_, ops::linear(x, own, pass.backend)));
   // Multiply-shift hashing (Dietzfelbinger et al., 1997): the high bits of such products are uniform.
   const at::Tensor kept = pass.token_noise * noise_factors_ >= INT32_MIN + static_cast<int64_t>(dropout_ * 0x1p32);
@@ -68,10 +70,13 @@ ops::LinearMap Linear::map(int64_t rows, const Pass& pass) const {
 }
 
 // Hooks, checks and anomaly detection look at what lies between the kernels, and so does an adapter with dropout.
+bool Linear::is_unwatched(const Pass& pass) const {
+  return pass.backend == ops::Backend::cuda && !pass.forward_hook && !drops(pass) &&
+         !torch::autograd::AnomalyMode::is_enabled();
+}
+
 ops::Forms Linear::handed_over(bool is_gradient, const Pass& pass) const {
-  if (!weight_->fp8 || !pass.training || pass.backend != ops::Backend::cuda || pass.forward_hook || drops(pass) ||
-      torch::autograd::AnomalyMode::is_enabled())
-    return {};
+  if (!weight_->fp8 || !pass.training || !is_unwatched(pass)) return {};
   return {!is_gradient || adapter_ || bias_, true, false, is_gradient ? weight_->fp8->d_output : weight_->fp8->input,
           is_gradient};
 }

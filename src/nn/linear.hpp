@@ -29,7 +29,9 @@ class Linear {
   /// On a weight that exists already, such as a tied embedding.
   Linear(std::string name, std::shared_ptr<Weight> weight) : name_(std::move(name)), weight_(std::move(weight)) {}
 
-  at::Tensor operator()(const at::Tensor& x, const Pass& pass, ops::Epilogue epilogue = ops::Epilogue::none) const;
+  /// The `rotation` is that of an ops::LinearMap.
+  at::Tensor operator()(const at::Tensor& x, const Pass& pass, ops::Epilogue epilogue = ops::Epilogue::none,
+                        ops::Rotation* rotation = nullptr) const;
   /// Whether the adapter's input has dropout, which map() leaves out.
   [[nodiscard]] bool drops(const Pass& pass) const { return dropout_ > 0 && pass.token_noise.defined(); }
   /// For a product with `rows` rows, which is counted here.
@@ -53,6 +55,7 @@ class Linear {
 
  private:
   [[nodiscard]] at::Tensor stored_bias() const { return bias_ ? bias_->stored() : at::Tensor(); }
+  [[nodiscard]] bool is_unwatched(const Pass& pass) const;
   [[nodiscard]] ops::Forms handed_over(bool is_gradient, const Pass& pass) const;
   void count_flops(int64_t rows, int64_t outputs, const Pass& pass) const;
 

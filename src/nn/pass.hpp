@@ -45,7 +45,8 @@ struct Pass {
   std::vector<at::Tensor>* selected_masses = nullptr;  ///< Each NSA layer adds the mean of its ops::selected_mass().
   Activations activations = Activations::kept;         ///< In any decoder that can, unless its config saves more.
   int64_t counted_rows = INT64_MAX;  ///< No more rows than this count in a summed loss. The others are spared its head.
-  at::Tensor loss_slope;  ///< The factor that a summed loss will be given, if that is known. It saves a pass.
+  at::Tensor loss_slope;     ///< The factor that a summed loss will be given, if that is known. It saves a pass.
+  at::Tensor fp8_head_step;  ///< The optimizer's, if the gradients of a summed loss may multiply in FP8.
   /// Random int32 [tokens, 1], from which adapters derive their dropout, so that a recomputed block gets the same.
   at::Tensor token_noise;
   gpu::SideStream* beside = &gpu::SideStream::none();  ///< For offloading.

@@ -111,11 +111,12 @@ SelfAttention::SelfAttention(Parameters& parameters, const std::string& name, co
 at::Tensor SelfAttention::operator()(const Norm& norm, Residual& stream, const PositionInfo& positions,
                                      const LayerKvCache* cache, const Pass& pass) const {
   const auto& [heads, kv_heads, key_size, value_size] = config_.heads;
-  const auto [x, projected] = norm.project(stream, project_, pass);
+  ops::Rotation rotation{projected_heads(config_), positions.angles, head_norms_};
+  const auto [x, projected] =
+      norm.project(stream, project_, pass, ops::Gating::none, cache == nullptr ? &rotation : nullptr);
   std::optional<ops::CachePlace> place;
   if (cache != nullptr) place = {cache->tokens, positions.cache_rows};
-  const ops::Qkv qkv = ops::split_heads(projected, projected_heads(config_), positions.angles, head_norms_,
-                                        pass.backend, place, project_.gradient_forms(pass));
+  const ops::Qkv qkv = ops::split_heads(projected, rotation, pass.backend, place, project_.gradient_forms(pass));
   if (pass.logits != nullptr) {
     const at::Tensor sample = qkv.queries_and_keys().slice(0, 0, kTokensForLogitSize);
     // A view costs no kernel, but keeps all tokens, as only a backward pass would.

@@ -6,7 +6,7 @@
 #include "ops/adamw.hpp"
 #include "ops/autocast.hpp"
 #include "ops/autograd.hpp"
-#include "ops/cross_entropy.hpp"
+#include "ops/summed_cross_entropy.hpp"
 
 namespace keel::nn {
 
@@ -140,8 +140,9 @@ at::Tensor Weight::summed_cross_entropy(const at::Tensor& x, const at::Tensor& l
     trained = trained.alias();
     trained.register_hook([this](const at::Tensor& gradient) { head_gradient_.emplace(gradient.getIntrusivePtr()); });
   }
-  return ops::summed_cross_entropy(x, trained, labels, counted, classes, pass.backend, read(pass),
-                                   ops::kSummedLogitsAtOnce, ids, pass.counted_rows, pass.loss_slope);
+  return ops::summed_cross_entropy(
+      x, trained, labels, counted, classes, pass.backend,
+      {read(pass), ids, pass.counted_rows, pass.loss_slope, reads_only_the_copy ? pass.fp8_head_step : at::Tensor()});
 }
 
 void Weight::train_rows(std::optional<TrainedRows> trained) {

@@ -61,10 +61,14 @@ class MapPasses {
   }
   [[nodiscard]] Forms of_d_y() const { return with_adapter({true, true, map_.weight.requires_grad()}); }
 
-  /// Adds to `saved` the `thin` of gradients().
-  at::Tensor output(const Operand& x, Tensors& saved) const {
+  /// Adds to `saved` the `thin` of gradients(). `keeps` tells whether a backward pass follows.
+  at::Tensor output(const Operand& x, Tensors& saved, bool keeps = true) const {
     const Products::Term term = term_of(x, saved);
     if (map_.is_output_unread) return at::empty({rows_, map_.weight.size(0)}, map_.weight.options().dtype(dtype()));
+    if (Rotation* rotation = map_.rotation;
+        rotation != nullptr && !bias_.defined() && !(x.rows.defined() && map_.adapter) &&
+        fuses_rotation(*rotation, rows_, map_.weight.size(0), {map_.weight.size(1), map_.adapter ? a_.size(0) : 0}))
+      return rope_product(x, map_.products->matrix(), term, *rotation, keeps && rotation->norms.queries.defined());
     return map_.products->output(x, bias_, term);
   }
 
@@ -160,7 +164,7 @@ at::Tensor on_products(const at::Tensor& x, const Maps& maps, Gating gating, Bac
   const auto forward = [&, keeps = at::GradMode::is_enabled()](Tensors& saved) {
     saved.push_back(passes[0].needs_x_again() ? x : at::Tensor());
     const auto input = [&] { return operand(x, Gating::none, passes[0].of_x(false), backend); };
-    if (passes.size() == 1) return Tensors{passes[0].output(input(), saved)};
+    if (passes.size() == 1) return Tensors{passes[0].output(input(), saved, keeps)};
     const auto [y, activation] = passes[0].gated_output(input(), saved, gating, passes[1].of_x(false), keeps, backend);
     saved.push_back(y);
     return Tensors{passes[1].output(activation, saved)};

@@ -5,6 +5,8 @@
 
 namespace keel::ops {
 
+struct Rotation;
+
 /// LoRA's term x * a^T * b^T (Hu et al., 2021), for outputs in parts that each have an adapter of their own. It is
 /// never added to the weight: in 16 bits, weight + b * a would round to the weight in most places.
 struct LowRank {
@@ -30,6 +32,8 @@ struct LinearMap {
   at::Tensor narrow_a;            ///< The adapter's `a` in the products' type, if that is at hand.
   at::Tensor narrow_bias;         ///< Likewise.
   bool is_output_unread = false;  ///< The pass runs only for the sake of its backward pass.
+  /// If the output is a projection for this, the forward product may rotate it. Only split_heads() may then read it.
+  Rotation* rotation = nullptr;
 };
 
 /// For `x` of any shape.

@@ -109,7 +109,7 @@ class Fp8Products final : public Products {
   };
 
   [[nodiscard]] Operand weight(const Forms& forms) const {
-    return weight_.rows.defined() ? weight_ : operand(weight_.wide, Gating::none, forms, backend_);
+    return weight_.scale.defined() ? weight_ : operand(weight_.wide, Gating::none, forms, backend_);
   }
 
   /// a * b^T + bias + term

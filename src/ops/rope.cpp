@@ -5,7 +5,6 @@
 #include <bit>
 #include <numbers>
 
-#include "kernels/pointwise/pointwise.hpp"
 #include "ops/autograd.hpp"
 #include "ops/columns.hpp"
 #include "ops/deferred_gradients.hpp"
@@ -31,10 +30,12 @@ at::Tensor slowed_share(const Rope& rope, const at::Tensor& frequencies) {
 }
 
 /// Of the projection and perhaps the two norms' weights: q, k and v.
-Tensors rope_kernel(Tensors inputs, const HeadShape& heads, const at::Tensor& angles, double epsilon,
-                    const kernels::CacheWrite& cache, const Forms& of_gradient) {
+Tensors rope_kernel(Tensors inputs, Rotation rotation, const kernels::CacheWrite& cache, const Forms& of_gradient) {
   for (at::Tensor& input : inputs) input = dense(input);
   const bool has_norms = inputs.size() > 1;
+  if (has_norms) rotation.norms = {inputs[1], inputs[2], rotation.norms.epsilon};
+  at::Tensor both = std::exchange(rotation.result, {});
+  const HeadShape heads = rotation.heads;
   const int64_t rows = inputs[0].size(0);
   const int64_t width = inputs[0].size(1);
   const int64_t turned = heads.heads + heads.kv_heads;
@@ -44,19 +45,12 @@ Tensors rope_kernel(Tensors inputs, const HeadShape& heads, const at::Tensor& an
           "the kernel for QK-norm takes heads whose size is a power of two up to 512, found ", heads.key_size);
   require(rows * width / 8 <= INT32_MAX, "the kernel for RoPE takes up to 2^34 values, found ", inputs[0].sizes());
 
-  const auto problem_of = [=, options = inputs[0].options()](const Tensors& x) {
-    kernels::Rope problem{element_of(options.dtype().toScalarType()), as_int(rows), as_int(heads.heads), as_int(turned),
-                          as_int(heads.key_size)};
-    problem.angles = pointer<float>(angles);
-    problem.epsilon = static_cast<float>(epsilon);
-    if (!x.empty()) problem.projection = {bits_of(x[0]), width};
-    for (size_t i = 1; i < x.size(); ++i) problem.norms[i - 1] = pointer<float>(x[i]);
-    return problem;
-  };
   const auto forward = [&](Tensors& saved) {
     if (has_norms) saved = inputs;
-    const at::Tensor both = at::empty({rows, turned, heads.key_size}, inputs[0].options());
-    kernels::rope_forward(problem_of(inputs), bits_of(both), cache, stream_of(both));
+    if (!both.defined()) {
+      both = at::empty({rows, turned, heads.key_size}, inputs[0].options());
+      kernels::rope_forward(rope_of(rotation, inputs[0]), bits_of(both), cache, stream_of(both));
+    }
     return Tensors{both.slice(1, 0, heads.heads), both.slice(1, heads.heads),
                    inputs[0].detach().slice(1, turned * heads.key_size).unflatten(1, {heads.kv_heads, -1})};
   };
@@ -65,9 +59,10 @@ Tensors rope_kernel(Tensors inputs, const HeadShape& heads, const at::Tensor& an
     const at::Tensor d_projection = at::empty({rows, width}, d[0].options());
     const int64_t parts =
         std::max(std::min<int64_t>(rows * width / 8192, kernels::most_rope_parts()), width / 4096 + 1);
-    const at::Tensor d_norms = at::empty({has_norms ? parts : 0, 2, heads.key_size}, angles.options());
+    const at::Tensor d_norms = at::empty({has_norms ? parts : 0, 2, heads.key_size}, rotation.angles.options());
     kernels::rope_backward(
-        problem_of(saved),
+        rope_of(rotation, has_norms ? saved[0] : d_projection),  // Only the norms read it.
+
         {rows_of(d[0]), rows_of(d[1]), rows_of(d[2]), as_int(heads.kv_heads * heads.value_size), bits_of(d_projection),
          pointer<float>(d_norms), as_int(parts), hand_over(d_projection, of_gradient)},
         stream_of(d_projection));
@@ -91,6 +86,24 @@ at::Tensor rope_cos_sin(const at::Tensor& positions, const at::Tensor& frequenci
   return (factor == 1 ? table : table * factor).to(at::kFloat);
 }
 
+Rotation dense(const Rotation& rotation) {
+  const auto& [heads, angles, norms, result] = rotation;
+  return {heads, dense(angles), {dense(norms.queries), dense(norms.keys), norms.epsilon}, result};
+}
+
+kernels::Rope rope_of(const Rotation& rotation, const at::Tensor& projection) {
+  const auto& [heads, angles, norms, result] = rotation;
+  return {element_of(projection.scalar_type()),
+          as_int(projection.size(0)),
+          as_int(heads.heads),
+          as_int(heads.heads + heads.kv_heads),
+          as_int(heads.key_size),
+          {bits_of(projection), projection.size(1)},
+          pointer<float>(angles),
+          {pointer<float>(norms.queries), pointer<float>(norms.keys)},
+          static_cast<float>(norms.epsilon)};
+}
+
 at::Tensor Qkv::queries_and_keys() const {
   return q.detach().as_strided({q.size(0), q.size(1) + keys.k.size(1), q.size(2)}, {q.stride(0), q.size(2), 1});
 }
@@ -99,10 +112,13 @@ KeyValue store_in_cache(const CachePlace& place, const KeyValue& fresh) {
   return {place.cache.k.index_copy_(0, place.rows, fresh.k), place.cache.v.index_copy_(0, place.rows, fresh.v)};
 }
 
-Qkv split_heads(const at::Tensor& projection, const HeadShape& heads, const at::Tensor& angles, const HeadNorms& norms,
-                Backend backend, const std::optional<CachePlace>& place, const Forms& of_gradient) {
+Qkv split_heads(const at::Tensor& projection, const Rotation& rotation, Backend backend,
+                const std::optional<CachePlace>& place, const Forms& of_gradient) {
+  const HeadShape& heads = rotation.heads;
+  const at::Tensor& angles = rotation.angles;
+  const HeadNorms& norms = rotation.norms;
   if (place && (backend == Backend::reference || !angles.defined())) {
-    Qkv qkv = split_heads(projection, heads, angles, norms, backend);
+    Qkv qkv = split_heads(projection, rotation, backend);
     store_in_cache(*place, qkv.keys);
     return qkv;
   }
@@ -144,9 +160,7 @@ Qkv split_heads(const at::Tensor& projection, const HeadShape& heads, const at::
             "split_heads: the cache ", k.sizes(), " does not suit these heads");
     cache = {pointer<int64_t>(place->rows), k.size(0), rows_of(k), rows_of(v)};
   }
-  const auto kernel = [&](const Tensors& x) {
-    return rope_kernel(x, heads, dense(angles), norms.epsilon, cache, of_gradient);
-  };
+  const auto kernel = [&](const Tensors& x) { return rope_kernel(x, dense(rotation), cache, of_gradient); };
   const Tensors outputs = dispatch(
       "rope", backend, norms.queries.defined() ? Tensors{projection, norms.queries, norms.keys} : Tensors{projection},
       kernel, reference);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/pointwise/pointwise.hpp"
 #include "ops/attention.hpp"
 #include "ops/forms.hpp"
 
@@ -42,6 +43,20 @@ struct HeadNorms {
   double epsilon = 0;
 };
 
+/// What becomes of a projection's queries and keys. If there are `angles`, they go through the `norms`, if there are
+/// any, and then through RoPE.
+struct Rotation {
+  HeadShape heads;
+  at::Tensor angles;  ///< Of rope_cos_sin().
+  HeadNorms norms;
+  at::Tensor result;  ///< [tokens, heads, size], if the projection's own product has done that.
+};
+
+/// With tensors that the kernels can read.
+Rotation dense(const Rotation& rotation);
+/// Of a dense one. The kernels read the `projection` [tokens, width], or write it.
+kernels::Rope rope_of(const Rotation& rotation, const at::Tensor& projection);
+
 /// Each is [tokens, heads, size]. A token's keys lie directly after its queries.
 struct Qkv {
   /// Both as one tensor, without a gradient.
@@ -60,10 +75,9 @@ struct CachePlace {
 /// Stores `fresh` there, and returns the whole cache.
 KeyValue store_in_cache(const CachePlace& place, const KeyValue& fresh);
 
-/// Cuts a `projection` [tokens, width] into its heads. If there are `angles`, queries and keys go through the `norms`,
-/// if there are any, and then through RoPE. With a `place`, the keys and values are also stored there.
-/// RoPE's kernel hands over the projection's gradient in the forms `of_gradient`.
-Qkv split_heads(const at::Tensor& projection, const HeadShape& heads, const at::Tensor& angles, const HeadNorms& norms,
-                Backend backend, const std::optional<CachePlace>& place = std::nullopt, const Forms& of_gradient = {});
+/// Cuts a `projection` [tokens, width] into its heads, and rotates them. With a `place`, the keys and values are also
+/// stored there. RoPE's kernel hands over the projection's gradient in the forms `of_gradient`.
+Qkv split_heads(const at::Tensor& projection, const Rotation& rotation, Backend backend,
+                const std::optional<CachePlace>& place = std::nullopt, const Forms& of_gradient = {});
 
 }  // namespace keel::ops

@@ -189,9 +189,10 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
   Output total{.scale = precision::loss_scale(checks, loss_scale_, device)};
   quantize_base();
   // Muon gives a gradient's weak directions the weight of its strong ones, and with them its rounding errors.
+  const bool precise_gradients = config_.optimizer.algorithm == optim::Algorithm::muon;
   if (config_.fp8)
-    total.fp8 = std::make_unique<precision::Fp8Scales>(checks, task_.parameters().all(), optimizer_.count(),
-                                                       config_.optimizer.algorithm == optim::Algorithm::muon);
+    total.fp8 =
+        std::make_unique<precision::Fp8Scales>(checks, task_.parameters().all(), optimizer_.count(), precise_gradients);
   const auto release = c10::make_scope_exit([&] {
     try {
       beside_.join();              // A capture that has failed could not be ended otherwise.
@@ -207,6 +208,7 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
     pass.activations = activations;
     pass.beside = &beside_;
     pass.counted_rows = counted_rows;
+    if (config_.fp8 && !precise_gradients) pass.fp8_head_step = optimizer_.count();
     if (is_first) guards_.attach_monitors(pass);
     if (is_first && policies.divergence != guards::Action::off) pass.logits = &total.logits;
 

@@ -2,8 +2,8 @@
 #include "nn/layers.hpp"
 #include "ops/autocast.hpp"
 #include "ops/autograd.hpp"
-#include "ops/cross_entropy.hpp"
 #include "ops/fused_products.hpp"
+#include "ops/summed_cross_entropy.hpp"
 
 namespace keel::testing {
 namespace {
@@ -72,6 +72,96 @@ TEST_P(FusedProducts, AGatedProductInFp8EqualsItsStepsWithAndWithoutALimit) {
   }
 }
 
+TEST_P(FusedProducts, AProjectionThatRotatesItsHeadsEqualsItsSteps) {
+  constexpr ops::Backend kCuda = ops::Backend::cuda;
+  struct Case {
+    ops::HeadShape heads;
+    bool has_norms;
+    std::string format;
+  };
+  for (const auto& [heads, has_norms, format] : {Case{{5, 2, 128, 104}, true, "bf16"},
+                                                 {{11, 3, 64, 64}, false, "fp16"},
+                                                 {{3, 1, 256, 256}, true, "adapter"},
+                                                 {{61, 4, 16, 16}, true, "fp8"}}) {
+    const c10::ScalarType dtype = format == "fp16" ? at::kHalf : at::kBFloat16;
+    const int64_t tokens = format == "fp8" ? rows / 16 * 16 : rows + 1;
+    const int64_t outputs = (heads.heads + heads.kv_heads) * heads.key_size + heads.kv_heads * heads.value_size;
+    nn::Parameters parameters(device, 1);
+    parameters.use_lora({.rank = format == "adapter" ? 8 : 0, .alpha = 16}, at::kFloat);
+    const nn::Linear map(parameters, "map", 80, outputs, {.adapted_parts = {outputs}});
+    const at::Tensor amax = at::zeros({3}, device);
+    if (format == "fp8") map.weight().fp8 = {{{}, amax[0]}, {{}, amax[1]}, {{}, amax[2]}};
+    ops::Tensors leaves = parameters.trainable_under("");
+    for (const at::Tensor& weight : leaves) weight.detach().normal_(0, 0.1);
+    const auto leaf = [&](const at::Tensor& values) { return leaves.emplace_back(values.requires_grad_()); };
+    const at::Tensor x = leaf(at::randn({tokens, 80}, at::dtype(dtype).device(device)));
+    const auto norm = [&, size = heads.key_size] { return leaf(at::randn({size}, device)); };
+    const ops::Rotation given{heads, at::randn({tokens, heads.key_size}, device),
+                              has_norms ? ops::HeadNorms{norm(), norm(), 1e-3} : ops::HeadNorms{}};
+    const auto results = [&](bool at_once) {
+      const ops::Autocast autocast({device.type(), dtype, true});
+      ops::Rotation rotation = given;
+      const at::Tensor y = map(x, {kCuda, dtype, true}, ops::Epilogue::none, at_once ? &rotation : nullptr);
+      EXPECT_EQ(rotation.result.defined(), at_once) << format;
+      const ops::Qkv qkv = ops::split_heads(y, rotation, kCuda);
+      ops::Tensors all{qkv.q, qkv.keys.k, qkv.keys.v};
+      if (!at::GradMode::is_enabled()) return all;
+      const ops::Tensors gradients = ops::gradients(all, leaves, {all[0].flip(0), all[1].flip(0), all[2].flip(0)});
+      all.insert(all.end(), gradients.begin(), gradients.end());
+      return all;
+    };
+    const platform::NumericMode poisoned(false, true);
+    const ops::Tensors expected = results(false);
+    const ops::Tensors actual = results(true);
+    for (size_t i = 0; i < actual.size(); ++i)
+      EXPECT_TRUE(close(actual[i], expected[i], ops::kKernelTolerance)) << format << " " << i;
+    const at::NoGradGuard no_gradients;
+    const ops::Tensors inferred = results(true);
+    for (size_t i = 0; i < inferred.size(); ++i) EXPECT_TRUE(inferred[i].equal(actual[i])) << format << " " << i;
+  }
+}
+
+TEST_P(FusedProducts, AHeadInFp8HasExactLossesAndGradientsWithinItsRounding) {
+  constexpr int64_t kVocabulary = 4101;
+  constexpr int64_t kLabels = 3000;
+  const int64_t tokens = rows / 16 * 16;
+  const at::Tensor x = at::randn({tokens, 80}, at::dtype(at::kBFloat16).device(device));
+  const at::Tensor table = ops::upcast((at::randn({kVocabulary + 2, 80}, device) / 4).to(at::kBFloat16));
+  const at::Tensor labels = at::randint(kLabels, {tokens}, x.options().dtype(at::kLong));
+  // A label that is certain, one that is all but impossible, and one of a row whose logits are all equal.
+  x.slice(0, 0, 3).copy_(table[700] * at::tensor({90, 90, 0}).to(device).unsqueeze(1));
+  labels.slice(0, 0, 2).copy_(at::tensor({700, 3}));
+  for (const bool is_trained : {true, false}) {
+    const int64_t most_counted = is_trained ? tokens : tokens - 32;
+    const at::Tensor counted = at::arange(tokens, labels.options()) < most_counted - 7;
+    ops::Tensors leaves = ops::detached_leaves({x, table});
+    const at::Tensor weight = leaves[1].requires_grad_(is_trained);
+    leaves.resize(is_trained ? 2 : 1);
+    const auto results = [&](const at::Tensor& step) {
+      const at::Tensor loss =
+          ops::summed_cross_entropy(leaves[0], weight, labels, counted, kVocabulary, ops::Backend::cuda,
+                                    {.most_counted = most_counted, .fp8_step = step});
+      ops::Tensors all = ops::gradients({loss}, leaves, {at::full_like(loss, 0.3)});
+      all.push_back(loss);
+      return all;
+    };
+    const platform::NumericMode poisoned(false, true);
+    const ops::Tensors expected = results({});
+    const ops::Tensors actual = results(labels[0]);
+    EXPECT_TRUE(close(actual.back(), expected.back(), 1e-6));
+    for (size_t i = 0; i < leaves.size(); ++i) {
+      EXPECT_TRUE(close(actual[i], expected[i], 0.05)) << i;
+      EXPECT_FALSE(close(actual[i], expected[i], 0.01)) << "not in FP8";
+    }
+    for (const int64_t row : {1, 2}) EXPECT_TRUE(close(actual[0][row], expected[0][row], 0.05)) << row;
+    EXPECT_LT(actual[0][0].abs().max().item<float>(), 1e-20);
+    if (!is_trained) continue;
+    // Tokens that are no label have only the small probabilities as their gradient. Those are rounded twice.
+    EXPECT_TRUE(close(actual[1].slice(0, kLabels), expected[1].slice(0, kLabels), 0.08));
+    EXPECT_EQ(actual[1].slice(0, kVocabulary).abs().max().item<float>(), 0);
+  }
+}
+
 TEST_P(FusedProducts, TheLossHoldsForLabelsThatAreCertainOrFarFromIt) {
   constexpr int64_t kVocabulary = kColumns - 5;
   // Small whole numbers, so that every logit is exact in bf16, even the large ones of the first three rows.
@@ -88,9 +178,8 @@ TEST_P(FusedProducts, TheLossHoldsForLabelsThatAreCertainOrFarFromIt) {
     const at::Tensor counted = at::arange(rows, labels.options()) < counted_rows;
     const auto results = [&](const at::Tensor& states, ops::Backend backend) {
       const at::Tensor slope = at::full({}, 0.3, device);  // It is as expected for only one of the two counts.
-      const at::Tensor loss =
-          ops::summed_cross_entropy(states, leaves[1], labels, counted, kVocabulary, backend, {},
-                                    ops::kSummedLogitsAtOnce, {}, INT64_MAX, counted_rows > 3 ? slope : slope / 7);
+      const at::Tensor loss = ops::summed_cross_entropy(states, leaves[1], labels, counted, kVocabulary, backend,
+                                                        {.expected_slope = counted_rows > 3 ? slope : slope / 7});
       ops::Tensors all = ops::gradients({loss}, leaves, {slope});
       all.push_back(loss);
       return all;

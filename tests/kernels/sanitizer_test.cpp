@@ -2,10 +2,13 @@
 // that would hide an unwritten value from initcheck. They call no cuBLAS, whose kernels the tools cannot follow.
 
 #include "kernels/fixture.hpp"
+#include "kernels/products/fused_product.hpp"
 #include "ops/adamw.hpp"
 #include "ops/checks.hpp"
 #include "ops/compression.hpp"
 #include "ops/cross_entropy.hpp"
+#include "ops/fused_products.hpp"
+#include "ops/kernel_arguments.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/rollout.hpp"
 #include "ops/rope.hpp"
@@ -151,6 +154,31 @@ TEST_P(Sanitizer, Rollout) {
   EXPECT_LT(chosen->slice(1, 1).max().item<int64_t>(), 90);
 }
 
+TEST_P(Sanitizer, EpiloguesOfRopeAndOfAHeadInFp8) {
+  if (!kernels::fuses_product(1, 1, 0)) GTEST_SKIP() << "needs Hopper";
+  const at::Tensor x = at::randn({144, 72}, at::dtype(at::kBFloat16).device(device));
+  const at::Tensor matrix = at::randn({304, 72}, x.options()) / 8;
+  ops::Rotation rotation{
+      {3, 1, 64, 48}, at::randn({143, 64}, device), {at::randn({64}, device), at::randn({64}, device), 1e-5}};
+  expect_finite(ops::rope_product({x.slice(0, 1)}, {matrix}, {}, rotation, true), {});
+  expect_finite(rotation.result, {});
+
+  const at::Tensor labels = at::randint(301, {144}, x.options().dtype(at::kLong));
+  const at::Tensor label_logits = at::zeros({144}, device);
+  const at::Tensor parts = at::empty({144, 2, 2}, device);
+  const at::Tensor totals = at::empty_like(label_logits);
+  const at::Tensor losses = at::empty_like(label_logits);
+  const ops::Operand gradients =
+      ops::allocate_operand(x, 304, {.rows = true, .columns = true, .range = {totals}, .is_gradient = true});
+  kernels::exponential_product(
+      {kernels::Element::bf16, 144, 304, {{ops::rows_of(x), ops::rows_of(matrix), 72}}},
+      {301, ops::pointer<int64_t>(labels), ops::pointer<float>(label_logits), nullptr, ops::pointer<float>(parts),
+       ops::pointer<float>(totals), ops::pointer<float>(losses), ops::target_of(gradients, {})},
+      ops::stream_of(x));
+  EXPECT_TRUE(gradients.rows.to(at::kFloat).t().equal(gradients.columns.to(at::kFloat)));
+  expect_finite(totals * losses, {});
+}
+
 TEST_P(Sanitizer, SlicesOfOneProjection) {
   const at::TensorOptions halves = at::dtype(at::kHalf).device(device);
   const at::TensorOptions floats = halves.dtype(at::kFloat);
@@ -161,9 +189,9 @@ TEST_P(Sanitizer, SlicesOfOneProjection) {
   const ops::Tensors pooled = ops::detached_leaves({normed.view({140, 16, 32}).slice(1, 3, 5)});
   expect_finite(ops::CompressionPlan(documents, {.span = 4, .stride = 2}).means(pooled[0], ops::Backend::cuda), pooled);
   const at::Tensor angles = ops::rope_cos_sin(documents.positions(), ops::Rope{1e4}.frequencies(32).to(device));
-  const ops::Qkv heads =
-      ops::split_heads(ops::gated(normed, ops::Gating::swiglu, ops::Backend::cuda), {4, 2, 32, 32}, angles,
-                       {x[2].slice(0, 0, 32), x[2].slice(0, 32, 64), 1e-5}, ops::Backend::cuda);
+  const ops::Qkv heads = ops::split_heads(ops::gated(normed, ops::Gating::swiglu, ops::Backend::cuda),
+                                          {{4, 2, 32, 32}, angles, {x[2].slice(0, 0, 32), x[2].slice(0, 32, 64), 1e-5}},
+                                          ops::Backend::cuda);
   expect_finite(ops::window_attention(heads.q, heads.keys, 20, documents, ops::Backend::cuda), x);
 }
 

@@ -47,7 +47,7 @@ TEST(Rope, ProductsDependOnTheDistanceAlone) {
   const at::Tensor pair = at::randn({2, 48});
   const auto product = [&](int64_t first, int64_t second) {
     const at::Tensor angles = ops::rope_cos_sin(at::tensor({first, second}), ops::Rope{1e4}.frequencies(16));
-    const ops::Qkv heads = ops::split_heads(pair, {1, 1, 16, 16}, angles, {}, ops::Backend::reference);
+    const ops::Qkv heads = ops::split_heads(pair, {{1, 1, 16, 16}, angles}, ops::Backend::reference);
     return (heads.q[0] * heads.keys.k[1]).sum();
   };
   EXPECT_NEAR(product(3, 10).item<double>(), product(60'003, 60'010).item<double>(), 1e-4);

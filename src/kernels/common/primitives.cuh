@@ -178,6 +178,11 @@ KEEL_DEVICE float2 unpack(uint32_t pair) {
   }
 }
 
+/// Of the low two bytes.
+KEEL_DEVICE float2 unpack_e4m3(uint32_t pair) {
+  return __half22float2(__nv_cvt_fp8x2_to_halfraw2(static_cast<__nv_fp8x2_storage_t>(pair), __NV_E4M3));
+}
+
 /// It saturates.
 template <bool E5m2>
 KEEL_DEVICE uint32_t pack_fp8(float a, float b, float c, float d) {

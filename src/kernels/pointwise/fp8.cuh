@@ -91,4 +91,15 @@ KEEL_DEVICE uint32_t column_of(const uint32_t (&rows)[4], int column) {
   return byte_permute(byte_permute(rows[0], rows[1], pair), byte_permute(rows[2], rows[3], pair), 0x5410);
 }
 
+/// Eight rows of eight bytes, transposed.
+KEEL_DEVICE void write_columns(uint8_t* first, int64_t stride, const uint2 (&rows)[2][4]) {
+  KEEL_UNROLLED (int c = 0; c < 8; ++c) {
+    const auto four = [&](const uint2(&own)[4]) {
+      const auto word = [&](int row) { return c < 4 ? own[row].x : own[row].y; };
+      return column_of({word(0), word(1), word(2), word(3)}, c % 4);
+    };
+    *reinterpret_cast<uint2*>(first + c * stride) = {four(rows[0]), four(rows[1])};
+  }
+}
+
 }  // namespace keel::kernels

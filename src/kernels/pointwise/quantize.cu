@@ -52,17 +52,6 @@ amax_kernel(Quantize p, GateFunction function) {
   note_amax(p.target, largest);
 }
 
-/// Eight rows of eight bytes, transposed.
-KEEL_DEVICE void write_columns(uint8_t* first, int64_t stride, const uint2 (&rows)[2][4]) {
-  KEEL_UNROLLED (int c = 0; c < 8; ++c) {
-    const auto four = [&](const uint2(&own)[4]) {
-      const auto word = [&](int row) { return c < 4 ? own[row].x : own[row].y; };
-      return column_of({word(0), word(1), word(2), word(3)}, c % 4);
-    };
-    *reinterpret_cast<uint2*>(first + c * stride) = {four(rows[0]), four(rows[1])};
-  }
-}
-
 template <Of What>
 struct QuantizeShape {
   static constexpr int kResults = What == Of::gated_gradient ? 3 : 1;

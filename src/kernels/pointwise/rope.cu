@@ -1,17 +1,11 @@
-// A thread rotates eight pairs, so a head takes size / 16 neighbouring lanes.
-
 #include "kernels/pointwise/fp8.cuh"
 #include "kernels/pointwise/pointwise.hpp"
+#include "kernels/pointwise/rope.cuh"
 
 namespace keel::kernels {
 namespace {
 
 constexpr int kRopeThreads = 256;
-
-/// Eight values of a head's first half, and their partners in the second.
-struct Pairs {
-  Vec8 half[2];
-};
 
 /// A thread's share of the work. Past the last head it repeats that one, since all lanes take part in the sums.
 struct HeadPart {
@@ -37,20 +31,16 @@ struct HeadPart {
     prefetch(rows.data + (row + ahead) * rows.stride + (2 * apart * of_head + 2 * column));
   }
 
-  [[nodiscard]] KEEL_DEVICE Pairs load_floats(const float* start) const {
-    return {{load(start + column), load(start + column + apart)}};
+  [[nodiscard]] KEEL_DEVICE Pairs angles(const Rope& p) const {
+    return load_pairs(p.angles + row * p.size + column, p.size);
+  }
+  [[nodiscard]] KEEL_DEVICE Pairs norm_weight(const Rope& p) const {
+    return load_pairs((is_key ? p.norms[1] : p.norms[0]) + column, p.size);
   }
 
   /// Of a `half` of the head, in rows of that `width`.
   [[nodiscard]] KEEL_DEVICE int64_t place(int64_t width, int half) const {
     return row * width + ((2 * head + half) * apart + column);
-  }
-
-  /// The mean over the whole head of a * b.
-  [[nodiscard]] KEEL_DEVICE float mean_product(const Pairs& a, const Pairs& b) const {
-    float sum = dot(a.half[0], b.half[0]) + dot(a.half[1], b.half[1]);
-    for (unsigned bit = 1; bit < lanes; bit *= 2) sum += shuffle_xor(sum, static_cast<int>(bit));
-    return sum / static_cast<float>(2 * apart);
   }
 
   unsigned lanes;
@@ -62,31 +52,15 @@ struct HeadPart {
   int column;
 };
 
-KEEL_DEVICE Pairs rotated(const Pairs& x, const Pairs& angles, float sign) {
-  Pairs result;
-  KEEL_UNROLLED (int i = 0; i < 8; ++i) {
-    const float cosine = angles.half[0].at[i], sine = sign * angles.half[1].at[i];
-    result.half[0].at[i] = x.half[0].at[i] * cosine - x.half[1].at[i] * sine;
-    result.half[1].at[i] = x.half[1].at[i] * cosine + x.half[0].at[i] * sine;
-  }
-  return result;
-}
-
-KEEL_DEVICE float& value_of(Pairs& x, int i) { return x.half[i / 8].at[i % 8]; }
-
 template <Element E>
-KEEL_KERNEL(kRopeThreads, 1)
+KEEL_KERNEL(kRopeThreads, 4)
 rope_kernel(Rope p, uint16_t* output, CacheWrite cache) {
   let_next_kernel_start();
   await_previous_kernel();
   const HeadPart part(p, block_index() * kRopeThreads + thread_index());
   Pairs x = part.load_head<E>(p.projection, part.head);
-  const Pairs angles = part.load_floats(p.angles + part.row * p.size);
-  if (p.norms[0] != nullptr) {
-    Pairs weight = part.load_floats(part.is_key ? p.norms[1] : p.norms[0]);
-    const float inverse_rms = 1 / sqrtf(part.mean_product(x, x) + p.epsilon);
-    KEEL_UNROLLED (int i = 0; i < 16; ++i) value_of(x, i) *= inverse_rms * value_of(weight, i);
-  }
+  const Pairs angles = part.angles(p);
+  if (p.norms[0] != nullptr) x = normed_head(x, part.norm_weight(p), p.size, p.epsilon);
   x = rotated(x, angles, 1);
   KEEL_UNROLLED (int i = 0; i < 2; ++i) {
     if (part.exists) store<E>(output + part.place(int64_t{p.heads} * p.size, i), x.half[i]);
@@ -116,6 +90,7 @@ rope_backward_kernel(Rope p, KEEL_GRID_CONSTANT RopeGradients g) {
   const Rows d_heads = part.is_key ? g.d_keys : g.d_queries;
   const int own_head = part.head - (part.is_key ? p.query_heads : 0);
   const int value_column = 8 * (number % row_threads);
+  Pairs weight = p.norms[0] != nullptr ? part.norm_weight(p) : Pairs{};
   Pairs d_weight{};
   EarlyRows<E, true> result(g.early_rows);
   for (int first = 0; first < p.rows; first += rows_at_once) {
@@ -133,16 +108,15 @@ rope_backward_kernel(Rope p, KEEL_GRID_CONSTANT RopeGradients g) {
     const uint16_t* d_values = g.d_values.data + part.row * g.d_values.stride;
     const uint4 value_bits = value_column < g.value_width ? load_bits(d_values + value_column) : uint4{};
     Pairs x = p.norms[0] != nullptr ? part.load_head<E>(p.projection, part.head) : Pairs{};
-    Pairs d = rotated(part.load_head<E>(d_heads, own_head), part.load_floats(p.angles + part.row * p.size), -1);
+    Pairs d = rotated(part.load_head<E>(d_heads, own_head), part.angles(p), -1);
     if (p.norms[0] != nullptr) {
-      Pairs weight = part.load_floats(part.is_key ? p.norms[1] : p.norms[0]);
-      const float inverse_rms = 1 / sqrtf(part.mean_product(x, x) + p.epsilon);
+      const float inverse_rms = 1 / sqrtf(mean_product(x, x, p.size) + p.epsilon);
       KEEL_UNROLLED (int i = 0; i < 16; ++i) {
         value_of(x, i) *= inverse_rms;
         value_of(d_weight, i) += part.exists ? value_of(d, i) * value_of(x, i) : 0;
         value_of(d, i) *= value_of(weight, i);
       }
-      const float along = part.mean_product(d, x);
+      const float along = mean_product(d, x, p.size);
       KEEL_UNROLLED (int i = 0; i < 16; ++i) value_of(d, i) = inverse_rms * (value_of(d, i) - value_of(x, i) * along);
     }
     if (!part.exists) continue;

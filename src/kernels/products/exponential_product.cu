@@ -1,14 +1,20 @@
 // Each row of a tile stores exp(logit - shift), with a 0 for the label, and leaves its shift and its sum as a part. The
 // shift is the label's logit, unless the sum would then be huge. A second kernel adds the parts up, and writes the
 // label's gradient. Only for a loss above 40 does it have to bring a row's tiles to one shift.
+//
+// FP8 lacks the range for that. So a tile stores shares of its own sum in E4M3, the second kernel finds each tile's
+// factor, and a third one applies those as it converts to E5M2 and transposes.
 
+#include "kernels/pointwise/fp8.cuh"
 #include "kernels/products/product_pipeline.cuh"
 
 namespace keel::kernels {
 
 constexpr Element kRanged = Element::bf16;
 constexpr float kLargestPart = 0x1p60F;
+constexpr float kLeastPart = 0x1p-100F;
 
+template <bool Fp8>
 struct ExponentialEpilogue : hopper::PlainEpilogue<kRanged> {
   /// A warp takes a row at a time. Lane i fetches and stores the figures of its i-th row.
   KEEL_DEVICE void operator()(Tile<kProductTileColumns> result, hopper::TilePlace tile, int warp) const {
@@ -38,8 +44,13 @@ struct ExponentialEpilogue : hopper::PlainEpilogue<kRanged> {
       }
       if (lane_index() == i) own_part = part;
       if (column >= columns) continue;
-      store_streaming(reinterpret_cast<uint4*>(loss.gradients + int64_t{tile.row + row} * columns + column),
-                      narrow<kRanged>(values));
+      const int64_t at = int64_t{tile.row + row} * columns + column;
+      if constexpr (Fp8) {
+        store_streaming(reinterpret_cast<uint2*>(loss.narrow.rows + at),
+                        to_fp8<false>(values, fast_divide(kLargestE4m3, fmaxf(part.y, kLeastPart))));
+      } else {
+        store_streaming(reinterpret_cast<uint4*>(loss.gradients + at), narrow<kRanged>(values));
+      }
     }
     if (own_row < end) parts_of(tile.row + own_row)[tile.across] = own_part;
   }
@@ -56,12 +67,15 @@ struct ExponentialEpilogue : hopper::PlainEpilogue<kRanged> {
 
 namespace {
 
+constexpr int kRescalingWarps = 4;
+constexpr int kRescaledRows = 32 * kRescalingWarps;
+
 /// A warp takes a row.
+template <bool Fp8>
 KEEL_KERNEL(32, 1)
-total_exponentials_kernel(ExponentialEpilogue p) {
+total_exponentials_kernel(ExponentialEpilogue<Fp8> p) {
   const int row = block_index();
-  const float2* parts = p.parts_of(row);
-  uint16_t* gradients = p.loss.gradients + int64_t{row} * p.columns;
+  float2* parts = p.parts_of(row);
   const float label_logit = p.loss.label_logits[row];
   float shift = label_logit;
   for (int tile = lane_index(); tile < p.tiles(); tile += 32) shift = fmaxf(shift, parts[tile].x);
@@ -70,23 +84,73 @@ total_exponentials_kernel(ExponentialEpilogue p) {
   float others = 0;
   for (int tile = lane_index(); tile < p.tiles(); tile += 32) others += parts[tile].y * relative(parts[tile].x);
   others = lanes_sum<32>(others);
-  for (int column = 8 * lane_index(); shift > label_logit && column < p.columns; column += kProductTileColumns) {
-    store_scaled<kRanged>(gradients + column, relative(parts[column / kProductTileColumns].x),
-                          load<kRanged>(gradients + column), false);
+  const float total = others + relative(label_logit);
+  if constexpr (Fp8) {
+    others = fmaxf(others, kLeastPart);
+    for (int tile = lane_index(); tile < p.tiles(); tile += 32)
+      parts[tile].x = parts[tile].y * relative(parts[tile].x) / others * (kLargestE5m2 / kLargestE4m3);
+  } else {
+    uint16_t* gradients = p.loss.gradients + int64_t{row} * p.columns;
+    for (int column = 8 * lane_index(); shift > label_logit && column < p.columns; column += kProductTileColumns) {
+      store_scaled<kRanged>(gradients + column, relative(parts[column / kProductTileColumns].x),
+                            load<kRanged>(gradients + column), false);
+    }
+    sync_warp();
+    if (lane_index() == 0) gradients[p.loss.labels[row]] = static_cast<uint16_t>(pack<kRanged>(-others, 0));
   }
-  sync_warp();
   if (lane_index() != 0) return;
-  gradients[p.loss.labels[row]] = static_cast<uint16_t>(pack<kRanged>(-others, 0));
-  p.loss.totals[row] = others + relative(label_logit);
-  p.loss.losses[row] = shift - label_logit + logf(p.loss.totals[row]);
+  p.loss.totals[row] = Fp8 ? total / others : total;
+  p.loss.losses[row] = shift - label_logit + logf(total);
+}
+
+/// A thread takes 8 columns of 8 rows. Neighbouring blocks lie below each other, and so write whole columns together.
+KEEL_KERNEL(32 * kRescalingWarps, 8)
+rescale_exponentials_kernel(ExponentialEpilogue<true> p) {
+  const Fp8Target& target = p.loss.narrow;
+  if (block_index() + thread_index() == 0) *target.scale = 1 / kLargestE5m2;
+  const int down = (p.rows - 1) / kRescaledRows + 1;
+  const int row = kRescaledRows * (block_index() % down) + 8 * (thread_index() / 8);
+  const int column = 64 * (block_index() / down) + 8 * (thread_index() % 8);
+  if (row >= p.rows || column >= p.columns) return;
+  const auto place = [&](int i) {
+    return reinterpret_cast<uint2*>(target.rows + int64_t{row + i} * p.columns + column);
+  };
+  uint2 bytes[2][4];
+  float factors[8];
+  int labels[8];
+  KEEL_UNROLLED (int i = 0; i < 8; ++i) {
+    bytes[i / 4][i % 4] = *place(i);
+    factors[i] = p.parts_of(row + i)[column / kProductTileColumns].x;
+    labels[i] = static_cast<int>(p.loss.labels[row + i]) - column;
+  }
+  KEEL_UNROLLED (int i = 0; i < 8; ++i) {
+    const auto rescaled = [&](uint32_t four, int label) {
+      const float2 a = unpack_e4m3(four), b = unpack_e4m3(four >> 16);
+      const uint32_t own = pack_fp8<true>(a.x * factors[i], a.y * factors[i], b.x * factors[i], b.y * factors[i]);
+      return label >= 0 && label < 4 ? own | pack_fp8<true>(-kLargestE5m2, 0, 0, 0) << 8 * label : own;
+    };
+    uint2& own = bytes[i / 4][i % 4];
+    *place(i) = own = {rescaled(own.x, labels[i]), rescaled(own.y, labels[i] - 4)};
+  }
+  if (target.columns != nullptr) write_columns(target.columns + int64_t{column} * p.rows + row, p.rows, bytes);
+}
+
+template <bool Fp8>
+void launch_exponential_product(const FusedProduct& product, const ExponentialLoss& loss, Stream stream) {
+  const ExponentialEpilogue<Fp8> epilogue{{}, product.rows, product.columns, loss};
+  hopper::launch_fused_product("exponential_product", product, epilogue, stream);
+  launch("total_exponentials", total_exponentials_kernel<Fp8>, {product.rows, 32, 0}, stream, epilogue);
+  if constexpr (Fp8) {
+    const Grid grid{divide_up(product.rows, kRescaledRows) * divide_up(product.columns, 64), 32 * kRescalingWarps, 0};
+    launch("rescale_exponentials", rescale_exponentials_kernel, grid, stream, epilogue);
+  }
 }
 
 }  // namespace
 
 void exponential_product(const FusedProduct& product, const ExponentialLoss& loss, Stream stream) {
-  const ExponentialEpilogue epilogue{{}, product.rows, product.columns, loss};
-  hopper::launch_fused_product("exponential_product", product, epilogue, stream);
-  launch("total_exponentials", total_exponentials_kernel, {product.rows, 32, 0}, stream, epilogue);
+  loss.narrow.rows != nullptr ? launch_exponential_product<true>(product, loss, stream)
+                              : launch_exponential_product<false>(product, loss, stream);
 }
 
 }  // namespace keel::kernels

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "kernels/pointwise/fp8.hpp"
+#include "kernels/pointwise/pointwise.hpp"
 
 // Matrix products on Hopper, with the memory-bound step that follows them as an epilogue. The product is rounded to 16
 // bits first, so the result is that of the separate steps.
@@ -42,6 +42,10 @@ void gated_fp8_product(const FusedProduct& product, bool gelu, uint16_t* input, 
 /// Either pass for the exact GELU, whose `input` is as wide as its `out`.
 void gelu_product(const FusedProduct& product, bool is_backward, uint16_t* input, uint16_t* out, Stream stream);
 
+/// A forward pass whose result is the `projection` of rope_forward(). Of that, it writes the queries and keys only if
+/// it `keeps_heads`. Their size is a power of two from 16 to a tile's width.
+void rope_product(const FusedProduct& product, const Rope& rope, bool keeps_heads, uint16_t* output, Stream stream);
+
 /// The cross-entropy of logits that are never stored, in bf16. What is stored is their exponentials, relative to the
 /// label's: bf16 has the range for that. So a row's gradient lacks only a factor, and needs no pass of its own.
 struct ExponentialLoss {
@@ -52,6 +56,9 @@ struct ExponentialLoss {
   float* parts = nullptr;         ///< Room for [rows, the tiles of a row, 2].
   float* totals = nullptr;        ///< [rows], each at least about 1.
   float* losses = nullptr;
+  /// In place of `gradients`, their rows and perhaps columns in E5M2. Each row's total then makes its label's gradient,
+  /// which is the largest, exactly -1. Both sizes are multiples of 16.
+  Fp8Target narrow;
 };
 
 void exponential_product(const FusedProduct& product, const ExponentialLoss& loss, Stream stream);

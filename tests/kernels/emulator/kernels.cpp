@@ -34,6 +34,7 @@
 #include "kernels/products/gated_products.cu"
 #include "kernels/products/gelu_products.cu"
 #include "kernels/products/grouped_products.cu"
+#include "kernels/products/rope_product.cu"
 #include "kernels/rollout/rollout.cu"
 #include "kernels/vae/posterior.cu"
 #include "kernels/vae/vae_loss.cu"

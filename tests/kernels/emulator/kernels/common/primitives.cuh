@@ -80,6 +80,11 @@ inline uint32_t byte_permute(uint32_t low, uint32_t high, uint32_t places) {
   return result;
 }
 
+inline float2 unpack_e4m3(uint32_t pair) {
+  const auto value = [](uint8_t bits) -> float { return c10::Float8_e4m3fn(bits, c10::Float8_e4m3fn::from_bits()); };
+  return {value(pair), value(pair >> 8)};
+}
+
 template <bool E5m2>
 uint32_t pack_fp8(float a, float b, float c, float d) {
   using Format = std::conditional_t<E5m2, c10::Float8_e5m2, c10::Float8_e4m3fn>;
