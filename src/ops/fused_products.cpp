@@ -51,10 +51,10 @@ Gated gated_product(const at::Tensor& x, const at::Tensor& matrix, const Product
   return result;
 }
 
-std::pair<at::Tensor, Operand> gated_fp8_product(const Operand& x, const Operand& matrix, Gating gating,
-                                                 const Forms& forms) {
+std::pair<at::Tensor, Operand> gated_fp8_product(const Operand& x, const Operand& matrix, const Products::Term& term,
+                                                 Gating gating, const Forms& forms) {
   Tensors factors;
-  const kernels::FusedProduct product = product_of(x, matrix, {}, factors);
+  const kernels::FusedProduct product = product_of(x, matrix, term, factors);
   const at::Tensor input = factors[0].new_empty({product.rows, product.columns});
   Operand activation = allocate_operand(input, input.size(1) / 2, forms);
   kernels::gated_fp8_product(product, gating == Gating::geglu, bits_of(input), target_of(activation, forms.range),

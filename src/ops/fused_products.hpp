@@ -19,8 +19,8 @@ Gated gated_product(const at::Tensor& x, const at::Tensor& matrix, const Product
                     bool keeps_input);
 
 /// The same of two operands' `rows` in FP8. The activation comes in `forms`, which have rows and no columns.
-std::pair<at::Tensor, Operand> gated_fp8_product(const Operand& x, const Operand& matrix, Gating gating,
-                                                 const Forms& forms);
+std::pair<at::Tensor, Operand> gated_fp8_product(const Operand& x, const Operand& matrix, const Products::Term& term,
+                                                 Gating gating, const Forms& forms);
 
 /// gated_backward(), where the activation's gradient is d_y * matrix + term. The activation is formed again if asked.
 Gated gated_gradient_product(const at::Tensor& d_y, const at::Tensor& matrix, const Products::Term& term, Gating gating,
@@ -29,8 +29,8 @@ Gated gated_gradient_product(const at::Tensor& d_y, const at::Tensor& matrix, co
 /// Whether rope_product() takes that, for a result [rows, columns] of factors with these other `widths`.
 bool fuses_rotation(const Rotation& rotation, int64_t rows, int64_t columns, at::IntArrayRef widths);
 
-/// x * matrix^T + term, which also gives the `rotation` its result. The operands may have `rows` in FP8 if there is no
-/// term. Unless it `keeps_heads`, only the values' columns are written.
+/// x * matrix^T + term, which also gives the `rotation` its result. The operands may have `rows` in FP8. Unless it
+/// `keeps_heads`, only the values' columns are written.
 at::Tensor rope_product(const Operand& x, const Operand& matrix, const Products::Term& term, Rotation& rotation,
                         bool keeps_heads);
 

@@ -35,12 +35,14 @@ at::Tensor plain_linear(const at::Tensor& x, const LinearMap& map) {
   return at::addmm(at::linear(at::linear(x, map.adapter.a), b, map.bias), x, map.weight.t());
 }
 
+/// Of all parts together.
+int64_t rank_of(const LinearMap& map) { return map.adapter ? map.adapter.a.size(0) : 0; }
+
 /// Whether the activation is an epilogue of the map's product in 16 bits: of the forward one if it lies along the
 /// weight's `axis` 0, and else of the backward one.
 bool fuses(const LinearMap& map, int64_t rows, int64_t axis, Gating gating) {
   return !map.products->forms({.with_weight = true}).rows && (axis == 1 || !map.bias.defined()) &&
-         fuses_product(rows, map.weight.size(axis),
-                       {map.weight.size(0), map.weight.size(1), map.adapter ? map.adapter.a.size(0) : 0}, gating);
+         fuses_product(rows, map.weight.size(axis), {map.weight.size(0), map.weight.size(1), rank_of(map)}, gating);
 }
 
 /// Both passes of one map, on its products.
@@ -66,8 +68,8 @@ class MapPasses {
     const Products::Term term = term_of(x, saved);
     if (map_.is_output_unread) return at::empty({rows_, map_.weight.size(0)}, map_.weight.options().dtype(dtype()));
     if (Rotation* rotation = map_.rotation;
-        rotation != nullptr && !bias_.defined() && !(x.rows.defined() && map_.adapter) &&
-        fuses_rotation(*rotation, rows_, map_.weight.size(0), {map_.weight.size(1), map_.adapter ? a_.size(0) : 0}))
+        rotation != nullptr && !bias_.defined() &&
+        fuses_rotation(*rotation, rows_, map_.weight.size(0), {map_.weight.size(1), rank_of(map_)}))
       return rope_product(x, map_.products->matrix(), term, *rotation, keeps && rotation->norms.queries.defined());
     return map_.products->output(x, bias_, term);
   }
@@ -80,11 +82,9 @@ class MapPasses {
           gated_product(x.wide, map_.products->matrix().wide, term_of(x, saved), gating, keeps_output);
       return {y, {activation}};
     }
-    if (!bias_.defined() && !map_.adapter && x.rows.defined() && forms.rows &&
-        fuses_product(rows_, map_.weight.size(0), {map_.weight.size(0) / 4})) {
-      saved.emplace_back();
-      return gated_fp8_product(x, map_.products->matrix(), gating, forms);
-    }
+    if (!bias_.defined() && x.rows.defined() && forms.rows &&
+        fuses_product(rows_, map_.weight.size(0), {map_.weight.size(0) / 4, rank_of(map_)}))
+      return gated_fp8_product(x, map_.products->matrix(), term_of(x, saved), gating, forms);
     const at::Tensor y = output(x, saved);
     return {y, operand(y, gating, forms, backend)};
   }

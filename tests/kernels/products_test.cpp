@@ -59,13 +59,16 @@ TEST_P(FusedProducts, AGatedProductInFp8EqualsItsStepsWithAndWithoutALimit) {
   const auto widened = [](const ops::Operand& x) { return x.rows.to(at::kFloat) * x.scale; };
   const ops::Operand x = in_fp8(rows / 16 * 16);
   const ops::Operand matrix = in_fp8(1120);
+  const ops::Products::Term term{x.wide.slice(1, 0, 72), matrix.wide.slice(1, 72, 144).t()};
   for (const double limit : {0.0, 2.0}) {
     const auto forms = [&] {
       return ops::Forms{true, true, false, {at::full({}, limit, device), at::zeros({}, device)}};
     };
     const ops::Forms own = forms();
-    const auto [y, activation] = ops::gated_fp8_product(x, matrix, ops::Gating::swiglu, own);
-    EXPECT_TRUE(close(y, widened(x).mm(widened(matrix).t()), 5e-3));
+    const auto [y, activation] =
+        ops::gated_fp8_product(x, matrix, limit > 0 ? term : ops::Products::Term{}, ops::Gating::swiglu, own);
+    EXPECT_TRUE(
+        close(y, ops::upcast(term.left.mm(term.right)).addmm(widened(x), widened(matrix).t(), limit > 0), 5e-3));
     EXPECT_TRUE(close(activation.wide, ops::gated(y, ops::Gating::swiglu, kCuda), 1e-3));
     EXPECT_EQ(own.range.amax.item<float>(), activation.wide.abs().max().item<float>());
     EXPECT_TRUE(widened(activation).equal(widened(ops::operand(activation.wide, ops::Gating::none, forms(), kCuda))));
@@ -82,15 +85,16 @@ TEST_P(FusedProducts, AProjectionThatRotatesItsHeadsEqualsItsSteps) {
   for (const auto& [heads, has_norms, format] : {Case{{5, 2, 128, 104}, true, "bf16"},
                                                  {{11, 3, 64, 64}, false, "fp16"},
                                                  {{3, 1, 256, 256}, true, "adapter"},
-                                                 {{61, 4, 16, 16}, true, "fp8"}}) {
+                                                 {{61, 4, 16, 16}, true, "fp8"},
+                                                 {{7, 1, 128, 128}, true, "fp8 with an adapter"}}) {
     const c10::ScalarType dtype = format == "fp16" ? at::kHalf : at::kBFloat16;
-    const int64_t tokens = format == "fp8" ? rows / 16 * 16 : rows + 1;
+    const int64_t tokens = format.starts_with("fp8") ? rows / 16 * 16 : rows + 1;
     const int64_t outputs = (heads.heads + heads.kv_heads) * heads.key_size + heads.kv_heads * heads.value_size;
     nn::Parameters parameters(device, 1);
-    parameters.use_lora({.rank = format == "adapter" ? 8 : 0, .alpha = 16}, at::kFloat);
+    parameters.use_lora({.rank = format.ends_with("adapter") ? 8 : 0, .alpha = 16}, at::kFloat);
     const nn::Linear map(parameters, "map", 80, outputs, {.adapted_parts = {outputs}});
     const at::Tensor amax = at::zeros({3}, device);
-    if (format == "fp8") map.weight().fp8 = {{{}, amax[0]}, {{}, amax[1]}, {{}, amax[2]}};
+    if (format.starts_with("fp8")) map.weight().fp8 = {{{}, amax[0]}, {{}, amax[1]}, {{}, amax[2]}};
     ops::Tensors leaves = parameters.trainable_under("");
     for (const at::Tensor& weight : leaves) weight.detach().normal_(0, 0.1);
     const auto leaf = [&](const at::Tensor& values) { return leaves.emplace_back(values.requires_grad_()); };

@@ -68,7 +68,7 @@ struct ExponentialEpilogue : hopper::PlainEpilogue<kRanged> {
 namespace {
 
 constexpr int kRescalingWarps = 4;
-constexpr int kRescaledRows = 32 * kRescalingWarps;
+constexpr int kRescaledSide = 32 * kRescalingWarps;
 
 /// A warp takes a row.
 template <bool Fp8>
@@ -103,36 +103,41 @@ total_exponentials_kernel(ExponentialEpilogue<Fp8> p) {
   p.loss.losses[row] = shift - label_logit + logf(total);
 }
 
-/// A thread takes 8 columns of 8 rows. Neighbouring blocks lie below each other, and so write whole columns together.
-KEEL_KERNEL(32 * kRescalingWarps, 8)
+/// A thread takes 16 columns of 8 rows. Neighbouring blocks lie below each other, and so write whole columns together.
+KEEL_KERNEL(32 * kRescalingWarps, 5)
 rescale_exponentials_kernel(ExponentialEpilogue<true> p) {
   const Fp8Target& target = p.loss.narrow;
   if (block_index() + thread_index() == 0) *target.scale = 1 / kLargestE5m2;
-  const int down = (p.rows - 1) / kRescaledRows + 1;
-  const int row = kRescaledRows * (block_index() % down) + 8 * (thread_index() / 8);
-  const int column = 64 * (block_index() / down) + 8 * (thread_index() % 8);
+  const int down = (p.rows - 1) / kRescaledSide + 1;
+  const int row = kRescaledSide * (block_index() % down) + 8 * (thread_index() / 8);
+  const int column = kRescaledSide * (block_index() / down) + 16 * (thread_index() % 8);
   if (row >= p.rows || column >= p.columns) return;
   const auto place = [&](int i) {
-    return reinterpret_cast<uint2*>(target.rows + int64_t{row + i} * p.columns + column);
+    return reinterpret_cast<uint4*>(target.rows + int64_t{row + i} * p.columns + column);
   };
-  uint2 bytes[2][4];
+  uint4 shares[8];
   float factors[8];
   int labels[8];
   KEEL_UNROLLED (int i = 0; i < 8; ++i) {
-    bytes[i / 4][i % 4] = *place(i);
+    shares[i] = *place(i);
     factors[i] = p.parts_of(row + i)[column / kProductTileColumns].x;
     labels[i] = static_cast<int>(p.loss.labels[row + i]) - column;
   }
+  uint2 bytes[2][2][4];
   KEEL_UNROLLED (int i = 0; i < 8; ++i) {
-    const auto rescaled = [&](uint32_t four, int label) {
-      const float2 a = unpack_e4m3(four), b = unpack_e4m3(four >> 16);
-      const uint32_t own = pack_fp8<true>(a.x * factors[i], a.y * factors[i], b.x * factors[i], b.y * factors[i]);
-      return label >= 0 && label < 4 ? own | pack_fp8<true>(-kLargestE5m2, 0, 0, 0) << 8 * label : own;
-    };
-    uint2& own = bytes[i / 4][i % 4];
-    *place(i) = own = {rescaled(own.x, labels[i]), rescaled(own.y, labels[i] - 4)};
+    uint32_t fours[] = {shares[i].x, shares[i].y, shares[i].z, shares[i].w};
+    KEEL_UNROLLED (int j = 0; j < 4; ++j) {
+      const float2 a = unpack_e4m3(fours[j]), b = unpack_e4m3(fours[j] >> 16);
+      fours[j] = pack_fp8<true>(a.x * factors[i], a.y * factors[i], b.x * factors[i], b.y * factors[i]);
+      if (labels[i] >> 2 == j) fours[j] |= pack_fp8<true>(-kLargestE5m2, 0, 0, 0) << 8 * (labels[i] & 3);
+    }
+    *place(i) = {fours[0], fours[1], fours[2], fours[3]};
+    bytes[0][i / 4][i % 4] = {fours[0], fours[1]};
+    bytes[1][i / 4][i % 4] = {fours[2], fours[3]};
   }
-  if (target.columns != nullptr) write_columns(target.columns + int64_t{column} * p.rows + row, p.rows, bytes);
+  if (target.columns == nullptr) return;
+  KEEL_UNROLLED (int half = 0; half < 2; ++half)
+    write_columns(target.columns + int64_t{column + 8 * half} * p.rows + row, p.rows, bytes[half]);
 }
 
 template <bool Fp8>
@@ -141,7 +146,8 @@ void launch_exponential_product(const FusedProduct& product, const ExponentialLo
   hopper::launch_fused_product("exponential_product", product, epilogue, stream);
   launch("total_exponentials", total_exponentials_kernel<Fp8>, {product.rows, 32, 0}, stream, epilogue);
   if constexpr (Fp8) {
-    const Grid grid{divide_up(product.rows, kRescaledRows) * divide_up(product.columns, 64), 32 * kRescalingWarps, 0};
+    const Grid grid{divide_up(product.rows, kRescaledSide) * divide_up(product.columns, kRescaledSide),
+                    32 * kRescalingWarps, 0};
     launch("rescale_exponentials", rescale_exponentials_kernel, grid, stream, epilogue);
   }
 }

@@ -126,9 +126,8 @@ KEEL_DEVICE void multiply_tiles(const ProductMaps& maps, const TileOrder& order,
   };
   unsigned use = 0;
   float sums[1][kProductTileColumns / 8][4] = {};
-  const float scale = kFp8 ? *maps.scales[0] * *maps.scales[1] : 1;
-  order.for_own_tiles([&](TilePlace, unsigned count) {
-    for (int step = 0; step < maps.steps[0] + maps.steps[1]; ++step, ++use) {
+  const auto multiply = [&](auto is_fp8, int steps, bool adds) {
+    for (int step = 0; step < steps; ++step, ++use) {
       S::pipe().wait_full(use);
       wgmma_fence();
       KEEL_UNROLLED (int k = 0; k < 64; k += 16) {
@@ -136,10 +135,10 @@ KEEL_DEVICE void multiply_tiles(const ProductMaps& maps, const TileOrder& order,
           const uint64_t right = kBackward ? Panels<64, kProductTileColumns>{S::right(use)}.operand(k, n)
                                            : Panels<kProductTileColumns, 64>{S::right(use)}.operand(n, k);
           const uint64_t left = S::left(use).operand(64 * consumer, k);
-          if constexpr (kFp8) {
-            fp8_wgmma(sums[0] + n / 8, left, right, step > 0 || k > 0);
+          if constexpr (decltype(is_fp8)::value) {
+            fp8_wgmma(sums[0] + n / 8, left, right, adds || step > 0 || k > 0);
           } else {
-            product_wgmma<kE, kBackward>(sums[0] + n / 8, left, right, step > 0 || k > 0);
+            product_wgmma<kE, kBackward>(sums[0] + n / 8, left, right, adds || step > 0 || k > 0);
           }
         }
       }
@@ -149,13 +148,22 @@ KEEL_DEVICE void multiply_tiles(const ProductMaps& maps, const TileOrder& order,
     }
     wgmma_wait<0>();
     fence_operand(sums);
-    release(use - 1);
+    if (steps > 0) release(use - 1);
+  };
+  const float scale = kFp8 ? *maps.scales[0] * *maps.scales[1] : 1;
+  order.for_own_tiles([&](TilePlace, unsigned count) {
+    if constexpr (kFp8) {
+      multiply(std::true_type(), maps.steps[0], false);
+      KEEL_UNROLLED (int i = 0; i < kProductTileColumns / 2; ++i) sums[0][i / 4][i % 4] *= scale;
+      fence_operand(sums);
+    }
+    multiply(std::false_type(), (kFp8 ? 0 : maps.steps[0]) + maps.steps[1], kFp8);
     mbarrier_wait(S::kResultEmpty, (count + 1) & 1);
     KEEL_UNROLLED (int n = 0; n < kProductTileColumns / 8; n += 2) {
       uint32_t pairs[4];
       KEEL_UNROLLED (int i = 0; i < 4; ++i) {
         const float (&piece)[4] = sums[0][n + i / 2];
-        pairs[i] = pack<kE>(piece[i % 2 == 0 ? 0 : 2] * scale, piece[i % 2 == 0 ? 1 : 3] * scale);
+        pairs[i] = pack<kE>(piece[i % 2 == 0 ? 0 : 2], piece[i % 2 == 0 ? 1 : 3]);
       }
       stmatrix(S::result().at(16 * warp_index() + (lane_index() & 15), n + (lane_index() >> 4)), pairs);
     }

@@ -3,7 +3,8 @@
 
 namespace keel::kernels {
 
-/// Half a warp takes a row, and treats the values as if they were heads too.
+/// A thread takes the same pairs of all heads in a row of the tile, since they share their angles. Values are stored as
+/// if they were heads too.
 template <Element E, hopper::Factors F>
 struct RopeEpilogue : hopper::PlainEpilogue<E> {
   static constexpr hopper::Factors kFactors = F;
@@ -18,28 +19,27 @@ struct RopeEpilogue : hopper::PlainEpilogue<E> {
     const int size = rope.size;
     const int turned = rope.heads * size;
     const int within = 8 * lane_index() % (size / 2);
-    const int start = 16 * (lane_index() % 16) / size * size + within;
-    const int column = kProductTileColumns * tile.across + start;
-    const bool is_normed = rope.norms[0] != nullptr;
-    const Pairs weight =
-        is_normed ? load_pairs((column < rope.query_heads * size ? rope.norms[0] : rope.norms[1]) + within, size)
-                  : Pairs{};
+    const int at_once = 32 * 16 / size;
     const int end = min(hopper::kProductTileRows, rope.rows - tile.row);
-    for (int first = 2 * warp; first < end; first += 2 * hopper::kEpilogueWarps) {
-      const int own = min(first + lane_index() / 16, end - 1);  // Both halves of a warp may have the last row.
+    for (int first = at_once * warp; first < end; first += at_once * hopper::kEpilogueWarps) {
+      const int own = min(first + 16 * lane_index() / size, end - 1);  // Spare lanes repeat the last row.
       const int64_t row = tile.row + own;
       const Pairs angles = load_pairs(rope.angles + row * size + within, size);
-      Pairs x;
-      KEEL_UNROLLED (int i = 0; i < 2; ++i) {
-        const uint4 bits = shared<uint4>(result.at(own, (start + i * size / 2) / 8));
-        x.half[i] = widen<E>(bits);
-        if (const int at = column + i * size / 2; at < columns && (keeps_heads || at >= turned))
-          store_streaming(reinterpret_cast<uint4*>(rope.projection.data + row * rope.projection.stride + at), bits);
-      }
-      if (column - start >= turned) continue;
-      x = rotated(is_normed ? normed_head(x, weight, size, rope.epsilon) : x, angles, 1);
-      KEEL_UNROLLED (int i = 0; i < 2; ++i) {
-        if (column < turned) store<E>(output + row * turned + (column + i * size / 2), x.half[i]);
+      for (int start = 0; start < kProductTileColumns; start += size) {
+        const int head = kProductTileColumns * tile.across + start;
+        Pairs x;
+        KEEL_UNROLLED (int i = 0; i < 2; ++i) {
+          const uint4 bits = shared<uint4>(result.at(own, (start + within + i * size / 2) / 8));
+          x.half[i] = widen<E>(bits);
+          if (const int at = head + within + i * size / 2; at < columns && (keeps_heads || head >= turned))
+            store_streaming(reinterpret_cast<uint4*>(rope.projection.data + row * rope.projection.stride + at), bits);
+        }
+        if (head >= turned) continue;
+        if (const float* weight = head < rope.query_heads * size ? rope.norms[0] : rope.norms[1])
+          x = normed_head(x, load_pairs(weight + within, size), size, rope.epsilon);
+        x = rotated(x, angles, 1);
+        KEEL_UNROLLED (int i = 0; i < 2; ++i)
+          store<E>(output + row * turned + (head + within + i * size / 2), x.half[i]);
       }
     }
   }
