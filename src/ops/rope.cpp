@@ -62,7 +62,6 @@ Tensors rope_kernel(Tensors inputs, Rotation rotation, const kernels::CacheWrite
     const at::Tensor d_norms = at::empty({has_norms ? parts : 0, 2, heads.key_size}, rotation.angles.options());
     kernels::rope_backward(
         rope_of(rotation, has_norms ? saved[0] : d_projection),  // Only the norms read it.
-
         {rows_of(d[0]), rows_of(d[1]), rows_of(d[2]), as_int(heads.kv_heads * heads.value_size), bits_of(d_projection),
          pointer<float>(d_norms), as_int(parts), hand_over(d_projection, of_gradient)},
         stream_of(d_projection));

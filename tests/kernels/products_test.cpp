@@ -110,7 +110,9 @@ TEST_P(FusedProducts, AProjectionThatRotatesItsHeadsEqualsItsSteps) {
       const ops::Qkv qkv = ops::split_heads(y, rotation, kCuda);
       ops::Tensors all{qkv.q, qkv.keys.k, qkv.keys.v};
       if (!at::GradMode::is_enabled()) return all;
-      const ops::Tensors gradients = ops::gradients(all, leaves, {all[0].flip(0), all[1].flip(0), all[2].flip(0)});
+      platform::seed(device, 2);
+      const ops::Tensors gradients =
+          ops::gradients(all, leaves, {at::randn_like(all[0]), at::randn_like(all[1]), at::randn_like(all[2])});
       all.insert(all.end(), gradients.begin(), gradients.end());
       return all;
     };
