@@ -11,8 +11,8 @@
 namespace keel::kernels {
 
 constexpr Element kRanged = Element::bf16;
-constexpr float kLargestPart = 0x1p60F;
-constexpr float kLeastPart = 0x1p-100F;
+inline constexpr float kLargestPart = 0x1p60F;
+inline constexpr float kLeastPart = 0x1p-100F;
 
 template <bool Fp8>
 struct ExponentialEpilogue : hopper::PlainEpilogue<kRanged> {
