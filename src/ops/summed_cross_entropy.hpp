@@ -9,8 +9,8 @@ struct SummedLossOptions {
   at::Tensor narrow;                 ///< The weight in the type of `x`.
   at::Tensor ids;                    ///< `weight` holds only these rows of `narrow`.
   int64_t most_counted = INT64_MAX;  ///< The kernels take only so many rows, the counted ones first.
-  at::Tensor
-      expected_slope;   ///< If the result's gradient turns out to be this, they may save a pass over the weight's.
+  /// If the result's gradient turns out to be this, they may save a pass over the weight's.
+  at::Tensor expected_slope;
   at::Tensor fp8_step;  ///< That of an Fp8Range. With it, the gradients' products may be in FP8, but not the logits.
   int64_t chunk_values = 5 * kLogitsAtOnce;
 };

@@ -23,8 +23,8 @@ struct FusedProduct {
   int rows = 0;
   int columns = 0;
   Factors terms[2];
-  const float* scales[2] =
-      {};  ///< If the first term's factors are in E4M3. Its depth and strides count pairs of values.
+  /// If the first term's factors are in E4M3. Its depth and strides count pairs of values.
+  const float* scales[2] = {};
 };
 
 /// Whether this GPU has the kernels below, and a result of that size fills it so many times.
