@@ -76,7 +76,8 @@ bool Linear::is_unwatched(const Pass& pass) const {
 }
 
 ops::Forms Linear::handed_over(bool is_gradient, const Pass& pass) const {
-  if (!weight_->fp8 || !pass.training || !is_unwatched(pass)) return {};
+  if (!weight_->fp8 || !pass.training || !is_unwatched(pass) || (is_gradient && weight_->fp8->is_forward_only))
+    return {};
   return {!is_gradient || adapter_ || bias_, true, false, is_gradient ? weight_->fp8->d_output : weight_->fp8->input,
           is_gradient};
 }

@@ -41,7 +41,8 @@ int64_t rank_of(const LinearMap& map) { return map.adapter ? map.adapter.a.size(
 /// Whether the activation is an epilogue of the map's product in 16 bits: of the forward one if it lies along the
 /// weight's `axis` 0, and else of the backward one.
 bool fuses(const LinearMap& map, int64_t rows, int64_t axis, Gating gating) {
-  return !map.products->forms({.with_weight = true}).rows && (axis == 1 || !map.bias.defined()) &&
+  return !map.products->forms({.is_gradient = axis == 1, .with_weight = true}).rows &&
+         (axis == 1 || !map.bias.defined()) &&
          fuses_product(rows, map.weight.size(axis), {map.weight.size(0), map.weight.size(1), rank_of(map)}, gating);
 }
 
@@ -100,7 +101,7 @@ class MapPasses {
     if (forms.rows || !fuses(map_, rows_, 1, gating))
       return gated_operands(gated, gating, d_input(d_y, d_thin), forms, of_x(true));
     const auto [d_gated, activation] =
-        gated_gradient_product(d_y.wide, map_.products->matrix().wide, {d_thin, a_}, gating, gated, of_x(true).wide);
+        gated_gradient_product(d_y.wide, map_.products->wide_matrix(), {d_thin, a_}, gating, gated, of_x(true).wide);
     return {{d_gated}, {activation}};
   }
 
@@ -242,7 +243,8 @@ at::Tensor small_embedding(const at::Tensor& table, const at::Tensor& ids, Backe
     multiply_into({sums}, one_hot.t(), d_rows);
     return Tensors{sums};
   };
-  return differentiable({table}, [&](Tensors&) { return Tensors{at::embedding(table, ids)}; }, backward)[0];
+  return differentiable(
+      {table}, [&](Tensors&) { return Tensors{at::embedding(table, ids)}; }, backward)[0];
 }
 
 }  // namespace keel::ops

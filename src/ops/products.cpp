@@ -21,6 +21,7 @@ class MixedProducts : public Products {
   [[nodiscard]] c10::ScalarType dtype() const override { return dtype_; }
   [[nodiscard]] Forms forms(Uses uses) const override { return {uses.with_weight || uses.for_d_weight}; }
   [[nodiscard]] Operand matrix() const override { return {narrow_()}; }
+  [[nodiscard]] at::Tensor wide_matrix() const override { return narrow_(); }
 
   [[nodiscard]] at::Tensor output(const Operand& x, const at::Tensor& bias, const Term& term) const override {
     if (!term.left.defined()) return at::linear(x.wide, narrow_(), bias);
@@ -88,6 +89,7 @@ class Fp8Products final : public Products {
   }
 
   [[nodiscard]] Operand matrix() const override { return weight({.rows = true, .range = ranges_.weight}); }
+  [[nodiscard]] at::Tensor wide_matrix() const override { return weight_.wide; }
 
   [[nodiscard]] at::Tensor output(const Operand& x, const at::Tensor& bias, const Term& term) const override {
     const Operand w = matrix();
@@ -140,6 +142,24 @@ class Fp8Products final : public Products {
   Backend backend_;
 };
 
+class ForwardFp8Products final : public MixedProducts {
+ public:
+  ForwardFp8Products(const Operand& weight, Fp8Ranges ranges, Backend backend)
+      : MixedProducts(at::kBFloat16, [wide = weight.wide] { return wide; }),
+        forward_(weight, std::move(ranges), backend) {}
+
+  [[nodiscard]] Forms forms(Uses uses) const override {
+    return uses.with_weight && !uses.is_gradient ? forward_.forms(uses) : MixedProducts::forms(uses);
+  }
+  [[nodiscard]] Operand matrix() const override { return forward_.matrix(); }
+  [[nodiscard]] at::Tensor output(const Operand& x, const at::Tensor& bias, const Term& term) const override {
+    return forward_.output(x, bias, term);
+  }
+
+ private:
+  Fp8Products forward_;
+};
+
 }  // namespace
 
 // Only cuBLAS does that in one product.
@@ -161,6 +181,7 @@ std::shared_ptr<const Products> split_products(const at::Tensor& matrix) {
 }
 
 std::shared_ptr<const Products> fp8_products(Operand weight, Fp8Ranges ranges, Backend backend) {
+  if (ranges.is_forward_only) return std::make_shared<ForwardFp8Products>(weight, std::move(ranges), backend);
   return std::make_shared<Fp8Products>(std::move(weight), std::move(ranges), backend);
 }
 

@@ -37,6 +37,8 @@ class Products {
   [[nodiscard]] virtual Forms forms(Uses uses) const = 0;
   /// W as output() multiplies by it.
   [[nodiscard]] virtual Operand matrix() const = 0;
+  /// W in 16 bits, where d_input() multiplies by that.
+  [[nodiscard]] virtual at::Tensor wide_matrix() const = 0;
 
   /// x * W^T + bias + term
   [[nodiscard]] virtual at::Tensor output(const Operand& x, const at::Tensor& bias, const Term& term) const = 0;
@@ -57,6 +59,7 @@ struct Fp8Ranges {
   Fp8Range input;
   Fp8Range weight;
   Fp8Range d_output;
+  bool is_forward_only = false;  ///< The backward pass is in bf16, and needs the weight's wide form.
 };
 
 /// In FP8. If `weight` has only its wide form, each product converts that. cuBLASLt multiplies; the reference rounds in

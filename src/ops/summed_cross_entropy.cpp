@@ -47,7 +47,7 @@ class Chunks {
     const int64_t narrow_rows = (2 * rows - width) / (is_trained ? 2 : 1) / kTileRows * kTileRows;
     if (options.fp8_step.defined() && is_fused && !options.ids.defined() && narrow_rows >= width && width % 16 == 0 &&
         taken % 16 == 0) {
-      rows = equal_parts(x.size(0), narrow_rows);
+      rows = equal_parts(x.size(0), std::max(narrow_rows - kTileRows, kTileRows));  // That leaves room for the scales.
       room_ = x.new_empty({is_trained ? 2 : 1, rows * columns_}, at::kFloat8_e5m2);
       products = fp8_products(transposed(table, options.fp8_step), {}, Backend::cuda);
     } else {

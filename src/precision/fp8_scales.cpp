@@ -17,13 +17,13 @@ constexpr double kRankNorm = 8;  // Ranks can only sum, and this norm is close t
 }  // namespace
 
 Fp8Scales::Fp8Scales(guards::Checks& checks, const std::vector<nn::Parameter>& weights, const at::Tensor& step,
-                     bool precise_gradients) {
+                     bool forward_only) {
   std::vector<nn::Parameter> matrices;
   std::ranges::copy_if(weights, std::back_inserter(matrices),
                        [](const nn::Parameter& w) { return w.kind == nn::Kind::matrix; });
   history_ = checks.state("fp8_amax_history", {2, std::ssize(matrices)});
   limits_ = at::stack({history_[0] * kInputMargin, history_[1] * kGradientMargin});
-  amax_ = at::zeros({4, std::ssize(matrices)}, history_.options());
+  amax_ = at::zeros({3, std::ssize(matrices)}, history_.options());
   const auto delayed = [&](int64_t row, int64_t i) {
     return ops::Fp8Range{limits_[row][i], amax_[row][i], std::make_shared<ops::Operand>()};
   };
@@ -31,9 +31,8 @@ Fp8Scales::Fp8Scales(guards::Checks& checks, const std::vector<nn::Parameter>& w
     names_.push_back(matrices[i].name);
     nn::Weight* weight = matrices[i].weight.get();
     if (weight == nullptr || !weight->allows_fp8) continue;
-    const ops::Fp8Range of_gradient =
-        precise_gradients ? ops::Fp8Range{{}, amax_[3][i], std::make_shared<ops::Operand>()} : delayed(1, i);
-    weights_.emplace_back(weight)->fp8 = {delayed(0, i), {.amax = amax_[2][i], .step = step}, of_gradient};
+    weights_.emplace_back(weight)->fp8 = {
+        delayed(0, i), {.amax = amax_[2][i], .step = step}, delayed(1, i), forward_only && !weight->is_stored_in_fp8()};
   }
 }
 

@@ -11,9 +11,9 @@ namespace keel::precision {
 class Fp8Scales : NonCopyable {
  public:
   /// For its lifetime, those of the `weights` that allow it multiply in FP8. `step` is that of an ops::Fp8Range.
-  /// With `precise_gradients`, each gradient is measured first too. That takes longer, and lets it take E4M3.
+  /// With `forward_only`, the backward pass is in bf16, but for a matrix that is stored in FP8.
   Fp8Scales(guards::Checks& checks, const std::vector<nn::Parameter>& weights, const at::Tensor& step,
-            bool precise_gradients);
+            bool forward_only);
   ~Fp8Scales();
 
   /// After the last backward pass: the guards on the delayed scales, and the next step's history. `all_reduce` sums
@@ -25,7 +25,7 @@ class Fp8Scales : NonCopyable {
   std::vector<std::string> names_;
   at::Tensor history_;  // [2, matrices]: of the inputs, and of the outputs' gradients.
   at::Tensor limits_;
-  at::Tensor amax_;  // Likewise, and then of the weights and of precise gradients.
+  at::Tensor amax_;  // Likewise, and then of the weights.
   std::vector<nn::Weight*> weights_;
 };
 

@@ -52,6 +52,9 @@ void require_fp8_support(const nn::Parameters& parameters, const Runtime& runtim
   }
 }
 
+/// Muon gives a gradient's weak directions the weight of its strong ones, and with them its rounding errors.
+bool takes_fp8_gradients(const TrainConfig& config) { return config.optimizer.algorithm != optim::Algorithm::muon; }
+
 int64_t bucket_bytes(const TrainConfig& config) { return static_cast<int64_t>(config.bucket_mib * 0x1p20); }
 
 std::unique_ptr<distributed::Shards> shards_of(const Task& task, const Runtime& runtime, const TrainConfig& config,
@@ -107,9 +110,9 @@ Step::Step(Task& task, const Runtime& runtime, const TrainConfig& config, const 
   config_.fp8 &= !runtime.options().no_amp;
   if (!config_.fp8) return;
   require_fp8_support(task.parameters(), runtime);
+  if (!takes_fp8_gradients(config) || runtime.backend() == ops::Backend::reference) return;
   for (nn::Weight* weight : weights_) {
-    if (weight->allows_fp8 && !weight->is_copy_only() && runtime.backend() != ops::Backend::reference)
-      weight->copy_in_fp8(optimizer_.count());
+    if (weight->allows_fp8 && !weight->is_copy_only()) weight->copy_in_fp8(optimizer_.count());
   }
 }
 
@@ -188,11 +191,10 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
 
   Output total{.scale = precision::loss_scale(checks, loss_scale_, device)};
   quantize_base();
-  // Muon gives a gradient's weak directions the weight of its strong ones, and with them its rounding errors.
-  const bool precise_gradients = config_.optimizer.algorithm == optim::Algorithm::muon;
+  const bool forward_only = !takes_fp8_gradients(config_);
   if (config_.fp8)
     total.fp8 =
-        std::make_unique<precision::Fp8Scales>(checks, task_.parameters().all(), optimizer_.count(), precise_gradients);
+        std::make_unique<precision::Fp8Scales>(checks, task_.parameters().all(), optimizer_.count(), forward_only);
   const auto release = c10::make_scope_exit([&] {
     try {
       beside_.join();              // A capture that has failed could not be ended otherwise.
@@ -208,7 +210,7 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
     pass.activations = activations;
     pass.beside = &beside_;
     pass.counted_rows = counted_rows;
-    if (config_.fp8 && !precise_gradients) pass.fp8_head_step = optimizer_.count();
+    if (config_.fp8 && !forward_only) pass.fp8_head_step = optimizer_.count();
     if (is_first) guards_.attach_monitors(pass);
     if (is_first && policies.divergence != guards::Action::off) pass.logits = &total.logits;
 

@@ -21,7 +21,7 @@ class Fp8Steps : public Kernels {
     if (!IsSkipped() && lacks_fp8()) GTEST_SKIP() << "needs FP8";
   }
 
-  Result step(double input, double gradient, bool precise_gradients = false) {
+  Result step(double input, double gradient, bool forward_only = false) {
     nn::Parameters parameters(device, 1);
     const nn::Linear map(parameters, "map", 64, 64, {.adapted_parts = {64}});
     const at::Tensor x = (at::randn({64, 64}, device) * input).to(at::kBFloat16);
@@ -29,7 +29,7 @@ class Fp8Steps : public Kernels {
     const at::Tensor exact = ops::upcast(d_y).t().mm(ops::upcast(x));
 
     guards::Checks checks(device, state_);
-    const precision::Fp8Scales scales(checks, parameters.all(), {}, precise_gradients);
+    const precision::Fp8Scales scales(checks, parameters.all(), {}, forward_only);
     const ops::Autocast autocast({device.type(), at::kBFloat16, true});
     const at::Tensor y = map(x, {ops::Backend::cuda, at::kBFloat16, true});
     const at::Tensor found = ops::gradients({y}, {map.weight().stored()}, {d_y})[0];
@@ -75,8 +75,8 @@ TEST_P(Fp8Steps, OneQuietStepDoesNotMakeTheNextSaturate) {
   expect_sound(step(1, 1e4));
 }
 
-TEST_P(Fp8Steps, APreciseGradientHasHalfTheErrorAtAnySize) {
-  for (const double gradient : {1.0, 1e6, 1e-9, 1.0}) expect_sound(step(1, gradient, true), 0.038);
+TEST_P(Fp8Steps, WithOnlyTheForwardPassInFp8AGradientOfAnySizeIsExact) {
+  for (const double gradient : {1.0, 1e6, 1e-9, 1.0}) expect_sound(step(1, gradient, true), 0);
 }
 
 }  // namespace

@@ -150,14 +150,14 @@ TEST_P(Fp8Kernels, RowsThatAreHandedOverGiveTheBitsOfASeparateConversion) {
     for (const at::Tensor& weight : trained) weight.detach().normal_(0, 0.3);
     const at::Tensor tokens = at::randint(250, {2, 24}, at::dtype(at::kLong).device(device));
     // The first step has no limits, and the second has those that the first has left.
-    const auto two_steps = [&](bool hands_over, nn::Activations way, bool precise_gradients) {
+    const auto two_steps = [&](bool hands_over, nn::Activations way, bool forward_only) {
       platform::seed(device, 1);
       const ops::AnomalyDetection watched(!hands_over);
       nn::TensorMap state;
       ops::Tensors results;
       for (int step = 0; step < 2; ++step) {
         guards::Checks checks(device, state);
-        const precision::Fp8Scales scales(checks, parameters.all(), {}, precise_gradients);
+        const precision::Fp8Scales scales(checks, parameters.all(), {}, forward_only);
         const ops::Autocast autocast({device.type(), at::kBFloat16, true});
         const at::Tensor states =
             model.states(tokens, plain(2, 24),
@@ -172,9 +172,9 @@ TEST_P(Fp8Kernels, RowsThatAreHandedOverGiveTheBitsOfASeparateConversion) {
       return results;
     };
     using enum nn::Activations;
-    for (const auto& [way, precise_gradients] : {std::pair{kept, false}, {recomputed, false}, {kept, true}}) {
-      const ops::Tensors expected = two_steps(false, way, precise_gradients);
-      const ops::Tensors found = two_steps(true, way, precise_gradients);
+    for (const auto& [way, forward_only] : {std::pair{kept, false}, {recomputed, false}, {kept, true}}) {
+      const ops::Tensors expected = two_steps(false, way, forward_only);
+      const ops::Tensors found = two_steps(true, way, forward_only);
       for (size_t i = 0; i < found.size(); ++i) EXPECT_TRUE(found[i].equal(expected[i])) << rest << " " << i;
     }
   }

@@ -20,7 +20,7 @@ class FusedModels : public Kernels {
   }
 
   /// Compares the loss and every gradient with those of the reference in fp32. `rest` ends the config's model section.
-  void expect_the_reference(const std::string& rest, bool in_fp8) {
+  void expect_the_reference(const std::string& rest, bool in_fp8, bool forward_only = false) {
     Config config = Config::parse(
         concat("{model: {layers: 1, width: 64, heads: 4, kv_heads: 1, head_size: 64, feed_forward: 144, ", rest, "}"),
         "test");
@@ -45,8 +45,8 @@ class FusedModels : public Kernels {
     guards::Checks checks(device, state);
     std::optional<precision::Fp8Scales> scales;
     if (in_fp8) {
-      pass.fp8_head_step = tokens[0][0];
-      scales.emplace(checks, parameters.all(), pass.fp8_head_step, false);
+      if (!forward_only) pass.fp8_head_step = tokens[0][0];
+      scales.emplace(checks, parameters.all(), tokens[0][0], forward_only);
     }
     const platform::NumericMode poisoned(false, true);
     const ops::Tensors actual = gradients_and_loss(model, parameters, tokens, pass);
@@ -88,6 +88,7 @@ TEST_P(FusedModels, Fp8IsWithinItsRoundingOfTheReference) {
   for (const char* rest :
        {"family: llama}", "family: qwen3}, train: {activation_checkpointing: true}", "family: qwen3}, lora: {rank: 8}"})
     expect_the_reference(concat("attention: window, ", rest), true);
+  expect_the_reference("attention: window, family: qwen3}", true, true);
 }
 
 }  // namespace
