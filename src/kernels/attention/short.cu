@@ -33,6 +33,7 @@ short_attention_kernel(ShortAttention a) {
   const auto rows_in = [&](const Rows& source, int count) {
     return [&, count](int row) { return head_address<kSize>(source, sequence * count + min(row, count - 1), head); };
   };
+  await_previous_kernel();
   load_tile<64, 128>(queries, a.queries, rows_in(a.q, a.queries));
   load_tile<S::kKeys, 128>(keys, a.keys, rows_in(a.k, a.keys));
   load_tile<S::kKeys, 128>(values, a.keys, rows_in(a.v, a.keys));
@@ -111,7 +112,10 @@ template <Element E, int Size, int Keys>
 void launch_short(const ShortAttention& a, Stream stream) {
   const auto run = [&](auto shape) {
     using S = decltype(shape);
-    launch("short_attention", short_attention_kernel<S>, {int64_t{a.batch} * a.heads, 128, S::kSharedBytes}, stream, a);
+    launch(
+        "short_attention", short_attention_kernel<S>,
+        {.blocks = int64_t{a.batch} * a.heads, .threads = 128, .shared_bytes = S::kSharedBytes, .starts_early = true},
+        stream, a);
   };
   a.d_out.data != nullptr ? run(ShortShape<E, Size, Keys, true>{}) : run(ShortShape<E, Size, Keys, false>{});
 }

@@ -79,6 +79,8 @@ add_norm_kernel(KEEL_GRID_CONSTANT AddNorm p) {
 template <Element E, bool Centered>
 KEEL_KERNEL(1024, 1)
 add_norm_backward_kernel(AddNorm p, KEEL_GRID_CONSTANT AddNormGradients g) {
+  let_next_kernel_start();
+  await_previous_kernel();
   RowPart part(p.width);
   const Vec8 weight = load_norm_weight<kFromOutput<E, Centered>>(p.weight + part.column);
   Vec8 d_weight{};
@@ -106,19 +108,20 @@ add_norm_backward_kernel(AddNorm p, KEEL_GRID_CONSTANT AddNormGradients g) {
   if (part.exists) store(g.d_weight_parts + int64_t{block_index()} * p.width + part.column, d_weight);
 }
 
-int norm_threads(const AddNorm& norm) { return 32 * static_cast<int>(divide_up(norm.width, 256)); }
+Grid grid_of(const AddNorm& norm, int64_t blocks) {
+  return {.blocks = blocks,
+          .threads = 32 * static_cast<int>(divide_up(norm.width, 256)),
+          .shared_bytes = kNormSharedBytes,
+          .starts_early = true};
+}
 
 }  // namespace
 
 void add_norm_forward(const AddNorm& norm, Stream stream) {
   with_element(norm.element, [&](auto element) {
     constexpr Element kE = decltype(element)::value;
-    const Grid grid{.blocks = norm.rows,
-                    .threads = norm_threads(norm),
-                    .shared_bytes = kNormSharedBytes,
-                    .starts_early = norm.rows <= kFewRows};
-    launch("add_norm", norm.mean != nullptr ? add_norm_kernel<kE, true> : add_norm_kernel<kE, false>, grid, stream,
-           norm);
+    launch("add_norm", norm.mean != nullptr ? add_norm_kernel<kE, true> : add_norm_kernel<kE, false>,
+           grid_of(norm, norm.rows), stream, norm);
   });
 }
 
@@ -127,7 +130,7 @@ void add_norm_backward(const AddNorm& norm, const AddNormGradients& gradients, S
     constexpr Element kE = decltype(element)::value;
     launch("add_norm_backward",
            norm.mean != nullptr ? add_norm_backward_kernel<kE, true> : add_norm_backward_kernel<kE, false>,
-           {gradients.parts, norm_threads(norm), kNormSharedBytes}, stream, norm, gradients);
+           grid_of(norm, gradients.parts), stream, norm, gradients);
   });
 }
 

@@ -29,6 +29,9 @@ struct PlainEpilogue {
   static constexpr Element kElement = E;
   static constexpr Factors kFactors = Factors::forward;
   static constexpr bool kPairsHalves = false;  ///< A tile has the same 128 columns of both halves of the result.
+  /// A block's last epilogue overlaps no product. If this is set, the warps that have multiplied take part in it, and
+  /// `operator()` also gets the number of warps.
+  static constexpr bool kSharesLastTile = false;
 
   /// It runs before the tile is ready.
   KEEL_DEVICE void prepare(TilePlace /*tile*/, int /*warp*/) const {}
@@ -53,6 +56,10 @@ struct TileOrder {
       visit(TilePlace{(2 * (first + within % height) + block_index() % 2) * kProductTileRows, within / height},
             count++);
     }
+  }
+
+  [[nodiscard]] KEEL_DEVICE bool is_last(unsigned count) const {
+    return block_index() / 2 + static_cast<int>(count + 1) * (block_count() / 2) >= down * across;
   }
 
   int down;  // Counted in pairs of tiles.
@@ -162,7 +169,7 @@ KEEL_DEVICE void multiply_tiles(const ProductMaps& maps, const TileOrder& order,
     KEEL_UNROLLED (int n = 0; n < kProductTileColumns / 8; n += 2) {
       uint32_t pairs[4];
       KEEL_UNROLLED (int i = 0; i < 4; ++i) {
-        const float (&piece)[4] = sums[0][n + i / 2];
+        const float(&piece)[4] = sums[0][n + i / 2];
         pairs[i] = pack<kE>(piece[i % 2 == 0 ? 0 : 2], piece[i % 2 == 0 ? 1 : 3]);
       }
       stmatrix(S::result().at(16 * warp_index() + (lane_index() & 15), n + (lane_index() >> 4)), pairs);
@@ -176,7 +183,6 @@ KEEL_KERNEL(32 * (9 + kEpilogueWarps), 1)
 fused_product_kernel(KEEL_GRID_CONSTANT ProductMaps maps, TileOrder order, Epilogue epilogue) {
   if constexpr (kHopper) {
     using S = ProductStages;
-    if (epilogue.is_needless()) return;
     if (thread_index() == 0) {
       S::pipe().init(2 * 8);
       mbarrier_init(S::kResultFull, 32 * 8);
@@ -184,17 +190,30 @@ fused_product_kernel(KEEL_GRID_CONSTANT ProductMaps maps, TileOrder order, Epilo
     }
     fence_proxy_async();
     sync_cluster();
+    await_previous_kernel();
+    if (epilogue.is_needless()) return;
     const int warp = shuffle(warp_index(), 0);
     if (warp < 8) {
       alloc_registers<168>();
       multiply_tiles<Epilogue>(maps, order, warp / 4);
+      if constexpr (Epilogue::kSharesLastTile) {
+        order.for_own_tiles([&](TilePlace tile, unsigned count) {
+          if (!order.is_last(count)) return;
+          mbarrier_wait(S::kResultFull, count & 1);
+          epilogue(S::result(), tile, kEpilogueWarps + warp, kEpilogueWarps + 8);
+        });
+      }
     } else {
       dealloc_registers<88>();
       if (warp == 8 + kEpilogueWarps) return load_factors<Epilogue::kFactors == Factors::backward>(maps, order);
       order.for_own_tiles([&](TilePlace tile, unsigned count) {
         epilogue.prepare(tile, warp - 8);
         mbarrier_wait(S::kResultFull, count & 1);
-        epilogue(S::result(), tile, warp - 8);
+        if constexpr (Epilogue::kSharesLastTile) {
+          epilogue(S::result(), tile, warp - 8, kEpilogueWarps + (order.is_last(count) ? 8 : 0));
+        } else {
+          epilogue(S::result(), tile, warp - 8);
+        }
         mbarrier_arrive(S::kResultEmpty);
       });
     }
@@ -218,6 +237,7 @@ void launch_fused_product(const char* name, const FusedProduct& p, const Epilogu
       .blocks = 2, .threads = 32 * (9 + kEpilogueWarps), .shared_bytes = ProductStages::kSharedBytes, .cluster = 2};
   static const int kPairs = resident_clusters(name, fused_product_kernel<Epilogue>, grid);
   grid.blocks = int64_t{2} * std::min(kPairs, order.down * order.across);
+  grid.starts_early = true;
   launch(name, fused_product_kernel<Epilogue>, grid, stream, maps, order, epilogue);
 }
 
