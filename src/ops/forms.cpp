@@ -6,9 +6,7 @@
 
 namespace keel::ops {
 
-bool takes_e5m2(const Forms& forms) { return forms.is_gradient && forms.range.limit.defined(); }
-
-c10::ScalarType format_of(const Forms& forms) { return takes_e5m2(forms) ? at::kFloat8_e5m2 : at::kFloat8_e4m3fn; }
+c10::ScalarType format_of(const Forms& forms) { return forms.is_gradient ? at::kFloat8_e5m2 : at::kFloat8_e4m3fn; }
 
 void require_fp8_shape(at::IntArrayRef shape) {
   require(shape[0] % 16 == 0 && shape[1] % 16 == 0,

@@ -33,12 +33,10 @@ struct Forms {
   bool rows = false;
   bool columns = false;
   Fp8Range range;
-  bool is_gradient = false;
+  bool is_gradient = false;  ///< It takes E5M2, and not E4M3.
   bool is_measured = false;  ///< The range has seen this matrix before.
 };
 
-/// A gradient under a limit needs E5M2's range. All else takes E4M3, which is twice as precise.
-bool takes_e5m2(const Forms& forms);
 c10::ScalarType format_of(const Forms& forms);
 void require_fp8_shape(at::IntArrayRef shape);
 

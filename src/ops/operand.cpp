@@ -20,7 +20,7 @@ Operand reference_fp8(const at::Tensor& x, const Forms& forms) {
   const at::Tensor& given_limit = forms.range.limit;
   const at::Tensor& amax = forms.range.amax;
   const at::Tensor wide = upcast(x);
-  const float largest = takes_e5m2(forms) ? kernels::kLargestE5m2 : kernels::kLargestE4m3;
+  const float largest = forms.is_gradient ? kernels::kLargestE5m2 : kernels::kLargestE4m3;
   amax.copy_(amax.fmax(wide.abs().max()));
   const at::Tensor limit = given_limit.defined() ? at::where(given_limit > 0, given_limit, amax) : amax;
   at::Tensor factor = at::full_like(limit, largest) / limit.clamp_min(kernels::kLeastFp8Limit);
@@ -52,9 +52,9 @@ Operand operand(const at::Tensor& x, Gating gating, const Forms& forms, Backend 
   lacking.rows &= !rows.defined();
   Operand result = allocate_operand(x, width, lacking, gating == Gating::none ? x : at::Tensor());
   if (rows.defined()) result.rows = rows;
-  kernels::quantize({gating == Gating::none ? Of::values : Of::gated,
+  const Of of = gating != Gating::none ? Of::gated : forms.is_gradient ? Of::gradient : Of::values;
+  kernels::quantize({of,
                      gating == Gating::geglu,
-                     takes_e5m2(forms),
                      x.size(0),
                      as_int(width),
                      bits_of(input),
@@ -80,10 +80,10 @@ std::pair<Operand, Operand> gated_operands(const at::Tensor& x, Gating gating, c
   require_fp8_input(x, d_gated.size(1));
   Operand gradient = allocate_operand(x, x.size(1), of_gradient, of_gradient.wide ? x : at::Tensor());
   Operand activation = allocate_operand(x, d_gated.size(1), of_activation, again);
-  kernels::quantize({Of::gated_gradient, gating == Gating::geglu, takes_e5m2(of_gradient), x.size(0),
-                     as_int(d_gated.size(1)), bits_of(x), bits_of(d_gated), target_of(gradient, of_gradient.range),
-                     target_of(activation, of_activation.range)},
-                    stream_of(x));
+  kernels::quantize(
+      {Of::gated_gradient, gating == Gating::geglu, x.size(0), as_int(d_gated.size(1)), bits_of(x), bits_of(d_gated),
+       target_of(gradient, of_gradient.range), target_of(activation, of_activation.range)},
+      stream_of(x));
   return {std::move(gradient), std::move(activation)};
 }
 

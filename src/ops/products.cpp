@@ -97,17 +97,16 @@ class Fp8Products final : public Products {
   }
   [[nodiscard]] at::Tensor d_input(const Operand& d_y, const Term& term) const override {
     const Operand w = weight({.columns = true, .range = ranges_.weight, .is_measured = true});
-    return product({d_y.rows, d_y.scale, true}, {w.columns, w.scale}, {}, term);
+    return product({d_y.rows, d_y.scale}, {w.columns, w.scale}, {}, term);
   }
   void d_weight(const GradientSum& sum, const Operand& d_y, const Operand& x) const override {
-    multiply(sum.values, sum.adds, {d_y.columns, d_y.scale, true}, {x.columns, x.scale});
+    multiply(sum.values, sum.adds, {d_y.columns, d_y.scale}, {x.columns, x.scale});
   }
 
  private:
   struct Factor {
     at::Tensor values;
     at::Tensor scale;
-    bool is_gradient = false;
   };
 
   [[nodiscard]] Operand weight(const Forms& forms) const {
@@ -129,7 +128,7 @@ class Fp8Products final : public Products {
       return adds ? out.add_(own) : out.copy_(own);
     }
     // The tensor cores' own short sums serve the forward pass, but not gradients.
-    const bool is_fast = !a.is_gradient;
+    const bool is_fast = a.values.scalar_type() == at::kFloat8_e4m3fn;
     if (!adds)
       return at::_scaled_mm_out(out, a.values, b.values.t(), a.scale, b.scale,
                                 bias.defined() ? std::optional(bias) : std::nullopt, {}, out.scalar_type(), is_fast);

@@ -250,13 +250,14 @@ TEST_P(Fp8Kernels, Fp8ProductsAddToAGradientAndToAnAdaptersTerm) {
 TEST_P(Fp8Kernels, Fp8ProductsAreNearTheExactOnes) {
   if (lacks_fp8()) GTEST_SKIP() << "needs FP8";
   const at::TensorOptions floats = at::dtype(at::kFloat).device(device);
+  bool forward_only = true;
   const auto map = [&](const at::Tensor& weight, const at::Tensor& bias, ops::Backend backend) {
     const at::Tensor amax = at::zeros({3}, floats);
-    return ops::LinearMap{
-        weight,
-        bias,
-        {},
-        ops::fp8_products({weight.detach().to(at::kBFloat16)}, {{{}, amax[0]}, {{}, amax[1]}, {{}, amax[2]}}, backend)};
+    return ops::LinearMap{weight,
+                          bias,
+                          {},
+                          ops::fp8_products({weight.detach().to(at::kBFloat16)},
+                                            {{{}, amax[0]}, {{}, amax[1]}, {{}, amax[2]}, forward_only}, backend)};
   };
   const auto on = [&](ops::Backend backend) {
     return [&, backend](const ops::Tensors& x) {
@@ -265,10 +266,13 @@ TEST_P(Fp8Kernels, Fp8ProductsAreNearTheExactOnes) {
   };
   ops::Tensors inputs{at::randn({96, 48}, floats.dtype(at::kBFloat16)), at::randn({64, 48}, floats) / 7,
                       at::randn({64}, floats)};
-  EXPECT_LT(ops::compare(inputs, on(ops::Backend::cuda), on(ops::Backend::reference)).error, ops::kKernelTolerance);
-  // E4M3 keeps four significant bits.
   const auto exact = [](const ops::Tensors& x) { return ops::Tensors{at::linear(x[0], x[1], x[2])}; };
-  EXPECT_LT(ops::compare(inputs, on(ops::Backend::cuda), exact).error, 0.05);
+  // E4M3 keeps four significant bits, and the gradients' E5M2 three.
+  for (const bool only : {true, false}) {
+    forward_only = only;
+    EXPECT_LT(ops::compare(inputs, on(ops::Backend::cuda), on(ops::Backend::reference)).error, ops::kKernelTolerance);
+    EXPECT_LT(ops::compare(inputs, on(ops::Backend::cuda), exact).error, forward_only ? 0.05 : 0.08);
+  }
 
   inputs.push_back(at::randn({16, 32}, floats) / 6);
   const auto gated = [&](bool at_once) {
@@ -281,7 +285,10 @@ TEST_P(Fp8Kernels, Fp8ProductsAreNearTheExactOnes) {
                   : ops::linear(ops::gated(ops::linear(x[0], up, kCuda), ops::Gating::swiglu, kCuda), down, kCuda)};
     };
   };
-  EXPECT_LT(ops::compare(inputs, gated(true), gated(false)).error, ops::kKernelTolerance);
+  for (const bool only : {true, false}) {
+    forward_only = only;
+    EXPECT_LT(ops::compare(inputs, gated(true), gated(false)).error, ops::kKernelTolerance);
+  }
 }
 
 }  // namespace

@@ -27,14 +27,14 @@ struct Fp8Target {
 /// Converts bf16 [rows, width] to FP8, or forms such a matrix on the way. Both sizes are multiples of 16.
 struct Quantize {
   enum class Of {
-    values,         ///< `input` itself.
-    gated,          ///< A Glu's result. `input` is twice as wide.
-    gated_gradient  ///< With `d_out`: the gradient of that input, and the result `again` in E4M3.
+    values,         ///< `input` in E4M3.
+    gradient,       ///< `input` in E5M2.
+    gated,          ///< A Glu's result in E4M3. `input` is twice as wide.
+    gated_gradient  ///< With `d_out`: the gradient of that input in E5M2, and the result `again`.
   };
 
   Of of = Of::values;
   bool gelu = false;
-  bool e5m2 = false;  ///< The target's format, and else E4M3. Not for a Glu's result.
   int64_t rows = 0;
   int width = 0;
   const uint16_t* input = nullptr;

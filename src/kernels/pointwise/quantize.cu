@@ -54,12 +54,13 @@ amax_kernel(Quantize p, GateFunction function) {
 
 template <Of What>
 struct QuantizeShape {
+  static constexpr bool kE5m2 = What == Of::gradient || What == Of::gated_gradient;
   static constexpr int kResults = What == Of::gated_gradient ? 3 : 1;
   static constexpr int kRows = 8;
   static constexpr int kTileRows = 4 * kRows * kQuantizeWarps;  ///< A block's warps lie below each other.
 };
 
-template <Of What, bool E5m2>
+template <Of What>
 KEEL_KERNEL(32 * kQuantizeWarps, What == Of::gated_gradient ? 4 : 6)
 quantize_kernel(Quantize p, GateFunction function) {
   using S = QuantizeShape<What>;
@@ -69,7 +70,7 @@ quantize_kernel(Quantize p, GateFunction function) {
       int64_t{S::kTileRows} * (tile / across) + int64_t{S::kRows} * (4 * warp_index() + lane_index() / 8);
   const int column = 64 * (tile % across) + 8 * (lane_index() % 8);
   const bool is_first = block_index() == 0 && thread_index() == 0;
-  const float factor = factor_of(p.target, E5m2, is_first);
+  const float factor = factor_of(p.target, S::kE5m2, is_first);
   const float factor_again = p.again.columns != nullptr ? factor_of(p.again, false, is_first) : 0;
   const auto target_of = [&](int index) -> const Fp8Target& { return index == 2 ? p.again : p.target; };
 
@@ -93,7 +94,7 @@ quantize_kernel(Quantize p, GateFunction function) {
         const int64_t at = ((row + i) * halves + index % 2) * p.width + column;
         if (index < 2) largest = largest_magnitude(largest, x);
         const uint2 own = bytes[index][i / 4][i % 4] =
-            index < 2 ? to_fp8<E5m2>(x, factor) : to_fp8<false>(x, factor_again);
+            index < 2 ? to_fp8<S::kE5m2>(x, factor) : to_fp8<false>(x, factor_again);
         if (target.rows != nullptr) *reinterpret_cast<uint2*>(target.rows + at) = own;
         if (What >= Of::gated && target.wide != nullptr) store<kWide>(target.wide + at, x);
       });
@@ -106,7 +107,7 @@ quantize_kernel(Quantize p, GateFunction function) {
   if (has_limit(p.target)) note_amax(p.target, largest);  // Otherwise it is known, and other blocks still read it.
 }
 
-template <Of What, bool E5m2>
+template <Of What>
 void launch_quantize(const Quantize& p, Stream stream) {
   using S = QuantizeShape<What>;
   const GateFunction function(p.gelu);
@@ -115,16 +116,16 @@ void launch_quantize(const Quantize& p, Stream stream) {
   const Grid measuring{std::min<int64_t>(divide_up(p.rows * p.width, 8 * 256), most), 256, 0};
   if (!p.is_measured) launch("amax", amax_kernel<What>, measuring, stream, p, function);
   const int64_t tiles = divide_up(p.rows, S::kTileRows) * divide_up(p.width, 64);
-  launch("quantize", quantize_kernel<What, E5m2>, {tiles, 32 * kQuantizeWarps, 0}, stream, p, function);
+  launch("quantize", quantize_kernel<What>, {tiles, 32 * kQuantizeWarps, 0}, stream, p, function);
 }
 
 }  // namespace
 
 void quantize(const Quantize& p, Stream stream) {
-  if (p.of == Of::gated) return launch_quantize<Of::gated, false>(p, stream);
-  if (p.of == Of::values)
-    return p.e5m2 ? launch_quantize<Of::values, true>(p, stream) : launch_quantize<Of::values, false>(p, stream);
-  p.e5m2 ? launch_quantize<Of::gated_gradient, true>(p, stream) : launch_quantize<Of::gated_gradient, false>(p, stream);
+  if (p.of == Of::values) return launch_quantize<Of::values>(p, stream);
+  if (p.of == Of::gradient) return launch_quantize<Of::gradient>(p, stream);
+  if (p.of == Of::gated) return launch_quantize<Of::gated>(p, stream);
+  launch_quantize<Of::gated_gradient>(p, stream);
 }
 
 }  // namespace keel::kernels
