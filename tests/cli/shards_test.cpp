@@ -83,22 +83,32 @@ TEST_P(KilledInASave, LeavesOnlyWholeCheckpoints) {
 }
 
 // No rank has the large matrices in fp32, so the embedding is read in 16 bits too.
-using ShardsIn16Bits = Shards;
+class ShardsIn16Bits : public Shards {
+ protected:
+  static std::string of_the_case() {
+    const size_t dash = GetParam().find('-');
+    return concat(kShardedRows, "--set train.steps=10 --set train.precision=", GetParam().substr(0, dash),
+                  " --set train.optimizer=", GetParam().substr(dash + 1), " ");
+  }
+};
 INSTANTIATE_TEST_SUITE_P(Cpu, ShardsIn16Bits, ::testing::Values("bf16-muon", "fp8-adamw", "fp8-muon"), named_by_value);
 INSTANTIATE_TEST_SUITE_P(Gpu, ShardsIn16Bits, ::testing::Values("bf16-muon", "fp8-adamw", "fp8-muon", "fp16-adamw"),
                          named_by_value);
 
 TEST_P(ShardsIn16Bits, MatchOneProcessAndResumeOnMoreRanks) {
-  const size_t dash = GetParam().find('-');
-  const std::string options =
-      concat(kShardedRows, "--set train.steps=10 --set train.precision=", GetParam().substr(0, dash),
-             " --set train.optimizer=", GetParam().substr(dash + 1), " ");
+  const std::string options = of_the_case();
   const Strings graphs = on_gpu() ? Strings{"NCCL", "4 as a graph"} : Strings{};
   ASSERT_TRUE(exits(train("lm", "one", options), 0));
   ASSERT_TRUE(exits(launch(2, training("lm", "run", options + "--stop-after 5")), 0, graphs));
   ASSERT_TRUE(exits(launch(on_gpu() ? 4 : 3, training("lm", "run", options + "--resume")), 0, graphs));
   expect_close_losses("run", "one", 1e-3);
   EXPECT_NEAR(metrics("run").back().at("loss").get<double>(), metrics("one").back().at("loss").get<double>(), 5e-3);
+}
+
+TEST_P(ShardsIn16Bits, TurnedOffTwoRanksMatchOneProcessToo) {
+  ASSERT_TRUE(exits(train("lm", "one", of_the_case()), 0));
+  ASSERT_TRUE(exits(launch(2, training("lm", "run", of_the_case() + "--set ranks.shard=off")), 0));
+  expect_close_losses("run", "one", 1e-3);
 }
 
 TEST_F(Shards, FourRanksOnAGpuHoldAtMostSevenBytesForEachParameter) {
