@@ -243,8 +243,7 @@ at::Tensor small_embedding(const at::Tensor& table, const at::Tensor& ids, Backe
     multiply_into({sums}, one_hot.t(), d_rows);
     return Tensors{sums};
   };
-  return differentiable(
-      {table}, [&](Tensors&) { return Tensors{at::embedding(table, ids)}; }, backward)[0];
+  return differentiable({table}, [&](Tensors&) { return Tensors{at::embedding(table, ids)}; }, backward)[0];
 }
 
 }  // namespace keel::ops

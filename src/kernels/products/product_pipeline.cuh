@@ -169,7 +169,7 @@ KEEL_DEVICE void multiply_tiles(const ProductMaps& maps, const TileOrder& order,
     KEEL_UNROLLED (int n = 0; n < kProductTileColumns / 8; n += 2) {
       uint32_t pairs[4];
       KEEL_UNROLLED (int i = 0; i < 4; ++i) {
-        const float(&piece)[4] = sums[0][n + i / 2];
+        const float (&piece)[4] = sums[0][n + i / 2];
         pairs[i] = pack<kE>(piece[i % 2 == 0 ? 0 : 2], piece[i % 2 == 0 ? 1 : 3]);
       }
       stmatrix(S::result().at(16 * warp_index() + (lane_index() & 15), n + (lane_index() >> 4)), pairs);
