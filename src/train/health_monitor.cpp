@@ -59,10 +59,12 @@ std::optional<Event> HealthMonitor::compare_with_start(double validation_loss) c
   if (training_.guards.divergence == Action::off || has_warned_ || !progress_.start_loss) return std::nullopt;
   const double start = *progress_.start_loss;
   if (!guards::is_clearly_worse(validation_loss, start)) return std::nullopt;
-  const bool has_overfitted = guards::is_clearly_worse(progress_.trend.first, progress_.trend.level) &&
-                              !recovery_.is_far_too_high(training_.train.schedule.peak);
-  if (has_overfitted && progress_.best_step > 0 && progress_.best_loss < start)
+  const bool has_learnt = guards::is_clearly_worse(progress_.trend.first, progress_.trend.level) &&
+                          !recovery_.is_far_too_high(training_.train.schedule.peak);
+  if (has_learnt && progress_.best_step > 0 && progress_.best_loss < start)
     return std::nullopt;  // That checkpoint serves.
+  // A training loss also falls after the first updates have spoilt the weights, but then it ends high too.
+  const bool has_overfitted = has_learnt && progress_.trend.level < (start + validation_loss) / 2;
   const std::string advice =
       has_overfitted ? concat("Its training loss has fallen to ", progress_.trend.level,
                               ", so it has overfitted: lower train.steps or train.lr, or train on more data")

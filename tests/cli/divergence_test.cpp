@@ -153,6 +153,14 @@ TEST_F(Divergence, FineTuningThatEndsWorseThanItBeganIsCaught) {
   EXPECT_TRUE(exits(keel("replay brief/crashes/step-4"), 0));
   EXPECT_EQ(Json::parse(keel("eval brief --json --checkpoint last" + device()).out).at("loss"), losses("brief").back());
 
+  // The first update spoils the weights, and the training loss then falls without making that up.
+  const std::string spoilt = settings(
+      "train.init_from=base train.steps=60 train.batch_size=4 train.lr=0.03 "
+      "train.warmup_steps=0 train.eval_every=0 guards.divergence=warn");
+  const ChildResult result = train("lm", "spoilt", spoilt);
+  EXPECT_TRUE(exits(result, 0, {" in validation", "raise train.warmup_steps"}));
+  EXPECT_THAT(result.err, Not(HasSubstr("overfitted")));
+
   // It overfits at once, or only after its best checkpoint.
   folder.write("few.txt",
                "Zq 17 + 4 = 21; zq 3 + 9 = 12; zq 8 + 8 = 16; zq 40 + 2 = 42; zq 5 + 6 = 11; zq 1 + 1 = 2;\n");
