@@ -89,6 +89,7 @@ void check_pointwise(int64_t rows, int64_t width, const at::TensorOptions& optio
   const c10::ScalarType dtype = options.dtype().toScalarType();
   ops::add_norm(residual, at::randn({rows, width}, options), weight, 1e-5, dtype, kChecked);
   ops::add_norm(residual, {}, weight.relu(), 1e-5, dtype, kChecked);
+  ops::add_norm(residual.to(dtype), {}, weight, 1e-5, dtype, kChecked);
   ops::add_norm(residual + 3, at::randn({rows, width}, options), weight, 1e-5, dtype, kChecked, weight.flip(0));
   ops::gated(at::randn({rows, 2 * width}, options) * 3, ops::Gating::swiglu, kChecked);
   ops::gated(at::randn({rows, 2 * width}, options) * 3, ops::Gating::geglu, kChecked);

@@ -11,6 +11,7 @@
 #include "kernels/products/fused_product.hpp"
 #include "kernels/products/grouped_products.hpp"
 #include "kernels/rollout/rollout.hpp"
+#include "kernels/sampling/sampling.hpp"
 #include "kernels/vae/posterior.hpp"
 #include "kernels/vae/vae_loss.hpp"
 
@@ -70,6 +71,7 @@ void exponential_product(const FusedProduct&, const ExponentialLoss&, Stream) { 
 void expand_nf4(const Nf4Codes&, uint16_t*, Stream) { absent(); }
 void first_difference(const Difference&, Stream) { absent(); }
 void find_spike(const Spike&, Stream) { absent(); }
+void draw_tokens(const TokenDraw&, Stream) { absent(); }
 void sample_posterior(const Posterior&, Stream) { absent(); }
 void vae_loss(const VaeLoss&, Stream) { absent(); }
 void glu(const Glu&, Stream) { absent(); }

@@ -40,12 +40,13 @@ void Block::operator()(Residual& stream, const PositionInfo& positions, const Kv
                        const Pass& pass) const {
   const auto add = [&](at::Tensor update, const std::optional<Norm>& norm = std::nullopt,
                        const Linear* last = nullptr) {
+    const ops::Forms forms = last != nullptr ? last->gradient_forms(pass) : ops::Forms();
     if (norm) {
-      Residual alone{ops::upcast(update), {}};
+      Residual alone{update, {}, forms};
       update = (*norm)(alone, pass);
     }
     stream.update = at::dropout(update, shape_.dropout, pass.training);
-    if (last != nullptr && !norm && shape_.dropout == 0) stream.gradient_forms = last->gradient_forms(pass);
+    if (!norm && shape_.dropout == 0) stream.gradient_forms = forms;
   };
   if (const auto* causal = std::get_if<SelfAttention>(&attention_)) {
     add((*causal)(attention_norm_, stream, positions, cache != nullptr ? &cache->layer(index_) : nullptr, pass),

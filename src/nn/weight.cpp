@@ -17,7 +17,8 @@ bool Weight::is_mixed(const Pass& pass) const {
 at::Tensor Weight::read(const Pass& pass) {
   if (nf4) return nf4->expanded(pass.backend);
   if (is_copy_only_) return copy_.wide;
-  if (is_stored_in_fp8()) return quantized_.rows.to(at::kFloat).mul_(quantized_.scale).to(pass.dtype);
+  // The scale is a power of two, so nothing is rounded.
+  if (is_stored_in_fp8()) return quantized_.rows.to(pass.dtype).mul_(quantized_.scale.to(pass.dtype));
   if (trained_rows_) stored_.index_copy_(0, trained_rows_->ids, trained_rows_->values.detach().to(stored_.dtype()));
   if (!is_mixed(pass) || stored_.scalar_type() == pass.dtype) return stored_;
   if (copy_.rows.defined()) return stored_.detach().to(pass.dtype);

@@ -18,8 +18,9 @@ Tensors add_norm_kernel(Tensors inputs, bool centered, double epsilon, c10::Scal
   for (at::Tensor& input : inputs) input = dense(input);
   const at::Tensor& residual = inputs[0];
   const bool adds = inputs.size() == (centered ? 4 : 3);
+  const bool is_update = !adds && residual.scalar_type() == dtype;
   require_kernel_width("add_norm", residual.size(1), true);
-  require(residual.scalar_type() == at::kFloat && inputs[1].scalar_type() == at::kFloat &&
+  require((residual.scalar_type() == at::kFloat || is_update) && inputs[1].scalar_type() == at::kFloat &&
               (!adds || inputs.back().scalar_type() == dtype),
           "add_norm: the kernel takes an fp32 residual and weight, and an update in ", dtype);
   const bool keeps_output = kernels::norm_differentiates_its_output(element_of(dtype), centered);
@@ -36,12 +37,15 @@ Tensors add_norm_kernel(Tensors inputs, bool centered, double epsilon, c10::Scal
                             .mean = pointer<float>(saved[3])};
   };
   const auto forward = [&](Tensors& saved) {
-    const auto per_row = [&] { return at::empty({residual.size(0)}, residual.options()); };
-    saved = {adds ? at::empty_like(residual) : residual, inputs[1], per_row(), centered ? per_row() : at::Tensor()};
+    const auto per_row = [&] { return residual.new_empty({residual.size(0)}, at::kFloat); };
+    const bool writes_sum = adds || (is_update && !keeps_output);
+    saved = {writes_sum ? at::empty_like(residual, at::kFloat) : residual, inputs[1], per_row(),
+             centered ? per_row() : at::Tensor()};
     const at::Tensor normed = at::empty_like(residual, dtype);
     kernels::AddNorm problem = problem_of(saved);
-    problem.residual = pointer<float>(residual);
-    problem.update = adds ? bits_of(inputs.back()) : nullptr;
+    problem.residual = is_update ? nullptr : pointer<float>(residual);
+    problem.update = adds ? bits_of(inputs.back()) : is_update ? bits_of(residual) : nullptr;
+    if (!writes_sum) problem.sum = nullptr;
     problem.bias = centered ? pointer<float>(inputs[2]) : nullptr;
     problem.normed = bits_of(normed);
     problem.early_rows = hand_over(normed, handovers.normed);
@@ -54,17 +58,16 @@ Tensors add_norm_kernel(Tensors inputs, bool centered, double epsilon, c10::Scal
     const at::Tensor& sum = saved[0];
     const at::Tensor d_normed = d_outputs[0].defined() ? dense(d_outputs[0]) : at::zeros_like(sum, dtype);
     const at::Tensor d_sum = adds ? dense(d_outputs[1]) : at::Tensor();
-    const at::Tensor d_residual = at::empty_like(sum, at::kFloat);
-    const at::Tensor d_update = adds ? at::empty_like(sum, dtype) : at::Tensor();
+    const at::Tensor d_residual = is_update ? at::Tensor() : at::empty_like(sum, at::kFloat);
+    const at::Tensor d_update = adds || is_update ? at::empty_like(sum, dtype) : at::Tensor();
     const int64_t blocks = kResidentThreads / ((sum.size(1) + 255) / 256 * 32);
-    const at::Tensor parts =
-        at::empty({std::clamp<int64_t>(sum.size(0) / 2, 1, blocks), sum.size(1)}, d_residual.options());
+    const at::Tensor parts = sum.new_empty({std::clamp<int64_t>(sum.size(0) / 2, 1, blocks), sum.size(1)}, at::kFloat);
     kernels::add_norm_backward(
         problem_of(saved),
         {pointer<float>(d_sum), bits_of(d_normed), pointer<float>(d_residual), bits_of(d_update), pointer<float>(parts),
          static_cast<int>(parts.size(0)), hand_over(d_update, handovers.d_update)},
         stream_of(sum));
-    Tensors result{d_residual, is_trained ? sum_parts(parts, saved[1]) : at::Tensor()};
+    Tensors result{is_update ? d_update : d_residual, is_trained ? sum_parts(parts, saved[1]) : at::Tensor()};
     if (centered) result.push_back(d_normed.sum(0, false, at::kFloat));
     if (adds) result.push_back(d_update);
     return result;
@@ -120,7 +123,7 @@ Normed add_norm(const at::Tensor& residual, const at::Tensor& update, const at::
   Tensors inputs{residual, weight, bias, update};
   std::erase_if(inputs, [](const at::Tensor& input) { return !input.defined(); });
   const auto reference = [&](const Tensors& x) {
-    const at::Tensor sum = update.defined() ? x[0] + x.back() : x[0];
+    const at::Tensor sum = update.defined() ? x[0] + x.back() : upcast(x[0]);
     const at::Tensor centered = bias.defined() ? sum - sum.mean(1, true) : sum;
     at::Tensor normed = centered * (centered.square().mean(1, true) + epsilon).rsqrt() * x[1];
     if (bias.defined()) normed = normed + x[2];

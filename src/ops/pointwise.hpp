@@ -17,7 +17,7 @@ struct NormHandovers {
 };
 
 /// The residual addition and the norm after it: an RMS norm or, with a `bias`, a layer norm. `residual` is fp32
-/// [rows, width]; `update` may be undefined.
+/// [rows, width]; `update` may be undefined. To norm an update alone, give it as the `residual`, in `dtype`.
 Normed add_norm(const at::Tensor& residual, const at::Tensor& update, const at::Tensor& weight, double epsilon,
                 c10::ScalarType dtype, Backend backend, const at::Tensor& bias = {},
                 const NormHandovers& handovers = {});

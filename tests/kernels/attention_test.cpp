@@ -234,6 +234,11 @@ TEST_P(AttentionKernels, FullAttention) {
   }
 }
 
+TEST_P(AttentionKernels, RowsOfWhichTheLastFewTakeTurnsInTheBackwardPass) {
+  for (const auto& [batch, length] : sizes<std::pair<int, int>>({{9, 256}, {8, 300}}, {{19, 2000}, {35, 1024}}))
+    expect_agreement(AttentionCase::window, {{3, 1, 64, 64}, {.window = length}, plain(batch, length), at::kBFloat16});
+}
+
 TEST_P(AttentionKernels, ChoiceEqualsTheReferenceAndTiesGoToTheLowerBlock) {
   const diagnostics::AttentionProblem problem{{3, 1, 32, 32}, {.selected = 6}, plain(1, 2300), at::kBFloat16};
   ops::Tensors x = diagnostics::random_attention_inputs(AttentionCase::compressed, problem);

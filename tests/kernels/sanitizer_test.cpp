@@ -12,6 +12,7 @@
 #include "ops/pointwise.hpp"
 #include "ops/rollout.hpp"
 #include "ops/rope.hpp"
+#include "ops/sampling.hpp"
 #include "ops/short_attention.hpp"
 
 namespace keel::testing {
@@ -107,6 +108,12 @@ TEST_P(Sanitizer, CrossEntropy) {
     const at::Tensor labels = at::arange(5, at::dtype(at::kLong).device(device));
     expect_finite(ops::cross_entropy(x[0], labels, width - 3, ops::Backend::cuda), x);
   }
+}
+
+TEST_P(Sanitizer, Sampling) {
+  const at::Tensor logits = at::randn({3, 4097}, at::dtype(at::kHalf).device(device));
+  for (const int64_t top_k : {0, 256})
+    EXPECT_LT(ops::draw(logits, at::rand({3}, device), {1, top_k}, ops::Backend::cuda).tokens.max().item<int>(), 4097);
 }
 
 TEST_P(Sanitizer, Bidirectional) {

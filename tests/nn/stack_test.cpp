@@ -1,6 +1,6 @@
 #include "nn/stack.hpp"
 
-#include "nn/sampling.hpp"
+#include "ops/sampling.hpp"
 #include "support/tensors.hpp"
 
 namespace keel::testing {
@@ -152,8 +152,8 @@ TEST(Decoder, GatesStartSmallAndRandomAndCanBeForced) {
 
 TEST(Sampling, FollowsTemperatureTopKAndTopP) {
   const at::Tensor logits = at::tensor({0.1, 0.5, 0.15, 0.25}).log().expand({1000, 4});
-  const auto shares = [&](const nn::SamplingOptions& options) {
-    return at::bincount(nn::sample(logits, (at::arange(1000) + 0.5) / 1000, options), {}, 4) / 1000.0;
+  const auto shares = [&](const ops::SamplingOptions& options) {
+    return at::bincount(ops::sample(logits, (at::arange(1000) + 0.5) / 1000, options), {}, 4) / 1000.0;
   };
   EXPECT_TRUE(close(shares({}), at::tensor({0.1, 0.5, 0.15, 0.25}), 3e-3));
   EXPECT_TRUE(close(shares({.temperature = 0}), at::tensor({0, 1, 0, 0}), 0));

@@ -50,8 +50,8 @@ TEST_P(Generation, EachRowOfABatchGetsWhatItGetsAlone) {
     for (int64_t step = 1; step <= 40; ++step) model.run(step);
     const models::CausalLm& weights = dynamic_cast<const lm::LmTask&>(*model.job.task).model();
     // In 16 bits, a draw soon falls within rounding of the border between two tokens.
-    const nn::SamplingOptions sampling{.temperature = on_gpu() ? 0.0 : 1.0,
-                                       .repetition_penalty = attention == "nsa" ? 1.2 : 1};
+    const ops::SamplingOptions sampling{.temperature = on_gpu() ? 0.0 : 1.0,
+                                        .repetition_penalty = attention == "nsa" ? 1.2 : 1};
     std::vector<std::vector<int32_t>> prompts;
     std::vector<std::vector<int32_t>> expected;
     for (const std::string& text : texts) {
@@ -81,8 +81,8 @@ TEST_P(Generation, DrawsFromALargeVocabularyFollowItsProbabilities) {
   const at::Tensor tokens = at::tensor({3L, 511L, 512L, 4999L}).to(device);
   const at::Tensor chances = at::tensor({0.1F, 0.4F, 0.2F, 0.3F}).to(device);
   const at::Tensor logits = at::full({5000}, -90.0, device).index_copy_(0, tokens, chances.log()).expand({1000, -1});
-  const auto shares = [&](const nn::SamplingOptions& options) {
-    return (nn::sample(logits, at::arange(0.5, 1000, chances.options()) / 1000, options) == tokens.unsqueeze(1))
+  const auto shares = [&](const ops::SamplingOptions& options) {
+    return (ops::sample(logits, at::arange(0.5, 1000, chances.options()) / 1000, options) == tokens.unsqueeze(1))
                .sum(1) /
            1000;
   };

@@ -41,9 +41,8 @@ void launch_forward(const Attention& a, uint16_t* mixed, Stream stream) {
 
 }  // namespace
 
-// Hopper's backward pass divides the work by keys alone, and needs about two pieces of 128 for each multiprocessor.
 bool outruns_cudnn(int key_size, int64_t keys) {
-  return hopper::takes_heads(key_size) && keys >= int64_t{240} * device_info().multiprocessors;
+  return hopper::takes_heads(key_size) && keys >= int64_t{hopper::kKeysToFillABlock} * device_info().multiprocessors;
 }
 
 bool draws_runs(const Attention& attention) { return hopper::takes(attention); }

@@ -14,6 +14,9 @@ inline bool takes(const Attention& a) {
   return a.selection.blocks == nullptr && a.layout.longest >= 64 && takes_heads(a.key_size);
 }
 
+/// The backward pass divides the work by keys alone, and needs about two pieces of 128 for each multiprocessor.
+inline constexpr int kKeysToFillABlock = 240;
+
 void attention_forward(const Attention& a, uint16_t* mixed, Stream stream);
 void attention_backward(const Attention& a, const AttentionGradients& g, Stream stream);
 

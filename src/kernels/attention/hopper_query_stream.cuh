@@ -35,13 +35,26 @@ struct KeyWork {
   }
 };
 
+/// Documents come one after the other, so that their queries stay in the cache. But the last one's first keys, which
+/// visit the most queries, would then end long after all others. So the last few documents take turns, if all are
+/// alike.
+KEEL_DEVICE Piece find_key_piece(const Attention& a, int number) {
+  const Layout& layout = a.layout;
+  if (a.band.stride > 1 || a.band.window < layout.longest || int64_t{layout.count} * layout.longest != layout.tokens)
+    return find_piece(layout.offsets, layout.count, kHeldKeys * a.band.stride, number);
+  const int pieces = (layout.longest - 1) / kHeldKeys + 1;
+  const int last = min(layout.count, (kKeysToFillABlock * block_count() / a.kv_heads) / layout.longest + 1);
+  const int into_last = number - (layout.count - last) * pieces;
+  if (into_last < 0) return {number / pieces, number % pieces};
+  return {layout.count - 1 - into_last % last, into_last / last};
+}
+
 /// Earlier keys have lower numbers. A document's first keys visit all its queries, be they none or out of sight.
 KEEL_DEVICE KeyWork find_work(const Attention& a, const AttentionGradients& g, int slots, int number) {
   const Band& band = a.band;
   const int kv_head = number % a.kv_heads;
   const int part = g.parts - 1 - number / a.kv_heads / slots;
-  const Piece piece =
-      find_piece(a.layout.offsets, a.layout.count, kHeldKeys * band.stride, number / a.kv_heads % slots);
+  const Piece piece = find_key_piece(a, number / a.kv_heads % slots);
   const Document document = open_document(a, piece.range);
   const int first = piece.index * kHeldKeys;
   const int step = query_tile_tokens(a.group);

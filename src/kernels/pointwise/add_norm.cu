@@ -55,11 +55,11 @@ add_norm_kernel(KEEL_GRID_CONSTANT AddNorm p) {
   await_previous_kernel();
   RowPart part(p.width);
   const int64_t at = int64_t{block_index()} * p.width + part.column;
-  Vec8 x = load(p.residual + at);
+  Vec8 x = p.residual != nullptr ? load(p.residual + at) : Vec8{};
   EarlyRows<E, false> normed(p.early_rows);
   if (p.update != nullptr) {
     add_scaled(x, 1, load<E>(p.update + at));
-    if (part.exists) store(p.sum + at, x);
+    if (part.exists && p.sum != nullptr) store(p.sum + at, x);
   }
   const Vec8 weight = load_norm_weight<kFromOutput<E, Centered>>(p.weight + part.column);
   if constexpr (Centered) {
@@ -101,7 +101,7 @@ add_norm_backward_kernel(AddNorm p, KEEL_GRID_CONSTANT AddNormGradients g) {
     if constexpr (Centered) add_scaled(d_unit, -part.mean(dot(d_unit, ones())), ones());
     add_scaled(d_unit, -along, unit);
     add_scaled(gradient, inverse_rms, d_unit);
-    if (part.exists) store(g.d_residual + at, gradient);
+    if (part.exists && g.d_residual != nullptr) store(g.d_residual + at, gradient);
     if (part.exists && g.d_update != nullptr) d_update.write(g.d_update, at, narrow<E>(gradient));
   }
   d_update.finish();

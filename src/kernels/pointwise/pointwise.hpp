@@ -14,6 +14,7 @@ inline constexpr int kFewRows = 256;
 
 /// sum = residual + update; normed = weight * sum / rms(sum). Without an update, `sum` is `residual` itself.
 /// With a bias it is a layer norm: the mean of `sum` is taken off first, and the bias is added last.
+/// An update may also come without a residual. Its `sum` is then optional.
 struct AddNorm {
   Element element = Element::bf16;
   int64_t rows = 0;
@@ -38,7 +39,7 @@ inline bool norm_differentiates_its_output(Element element, bool is_layer_norm) 
 struct AddNormGradients {
   const float* d_sum = nullptr;  ///< Optional.
   const uint16_t* d_normed = nullptr;
-  float* d_residual = nullptr;
+  float* d_residual = nullptr;      ///< Optional.
   uint16_t* d_update = nullptr;     ///< Optional.
   float* d_weight_parts = nullptr;  ///< [parts, width], to be summed.
   int parts = 0;

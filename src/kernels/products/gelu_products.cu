@@ -16,7 +16,6 @@ KEEL_DEVICE float2 normal_distribution(float x) {
 template <Element E, bool Backward>
 struct GeluEpilogue : hopper::PlainEpilogue<E> {
   static constexpr int kAtOnce = 3;
-  static constexpr bool kSharesLastTile = true;
   static constexpr hopper::Factors kFactors = Backward ? hopper::Factors::backward : hopper::Factors::forward;
 
   KEEL_DEVICE void prepare(hopper::TilePlace tile, int warp) const {
@@ -26,11 +25,11 @@ struct GeluEpilogue : hopper::PlainEpilogue<E> {
       prefetch(input + int64_t{tile.row + row} * width + column);
   }
 
-  KEEL_DEVICE void operator()(Tile<kProductTileColumns> result, hopper::TilePlace tile, int warp, int warps) const {
+  KEEL_DEVICE void operator()(Tile<kProductTileColumns> result, hopper::TilePlace tile, int warp) const {
     const int column = kProductTileColumns * tile.across + 8 * lane_index();
     const int end = column < width ? min(hopper::kProductTileRows, rows - tile.row) : 0;
-    for (int first = warp; first < end; first += kAtOnce * warps) {
-      const auto row = [&](int i) { return first + warps * i; };
+    for (int first = warp; first < end; first += kAtOnce * hopper::kEpilogueWarps) {
+      const auto row = [&](int i) { return first + hopper::kEpilogueWarps * i; };
       const auto place = [&](uint16_t* all, int i) {
         return reinterpret_cast<uint4*>(all + int64_t{tile.row + row(i)} * width + column);
       };

@@ -29,9 +29,6 @@ struct PlainEpilogue {
   static constexpr Element kElement = E;
   static constexpr Factors kFactors = Factors::forward;
   static constexpr bool kPairsHalves = false;  ///< A tile has the same 128 columns of both halves of the result.
-  /// A block's last epilogue overlaps no product. If this is set, the warps that have multiplied take part in it, and
-  /// `operator()` also gets the number of warps.
-  static constexpr bool kSharesLastTile = false;
 
   /// It runs before the tile is ready.
   KEEL_DEVICE void prepare(TilePlace /*tile*/, int /*warp*/) const {}
@@ -56,10 +53,6 @@ struct TileOrder {
       visit(TilePlace{(2 * (first + within % height) + block_index() % 2) * kProductTileRows, within / height},
             count++);
     }
-  }
-
-  [[nodiscard]] KEEL_DEVICE bool is_last(unsigned count) const {
-    return block_index() / 2 + static_cast<int>(count + 1) * (block_count() / 2) >= down * across;
   }
 
   int down;  // Counted in pairs of tiles.
@@ -196,24 +189,13 @@ fused_product_kernel(KEEL_GRID_CONSTANT ProductMaps maps, TileOrder order, Epilo
     if (warp < 8) {
       alloc_registers<168>();
       multiply_tiles<Epilogue>(maps, order, warp / 4);
-      if constexpr (Epilogue::kSharesLastTile) {
-        order.for_own_tiles([&](TilePlace tile, unsigned count) {
-          if (!order.is_last(count)) return;
-          mbarrier_wait(S::kResultFull, count & 1);
-          epilogue(S::result(), tile, kEpilogueWarps + warp, kEpilogueWarps + 8);
-        });
-      }
     } else {
       dealloc_registers<88>();
       if (warp == 8 + kEpilogueWarps) return load_factors<Epilogue::kFactors == Factors::backward>(maps, order);
       order.for_own_tiles([&](TilePlace tile, unsigned count) {
         epilogue.prepare(tile, warp - 8);
         mbarrier_wait(S::kResultFull, count & 1);
-        if constexpr (Epilogue::kSharesLastTile) {
-          epilogue(S::result(), tile, warp - 8, kEpilogueWarps + (order.is_last(count) ? 8 : 0));
-        } else {
-          epilogue(S::result(), tile, warp - 8);
-        }
+        epilogue(S::result(), tile, warp - 8);
         mbarrier_arrive(S::kResultEmpty);
       });
     }

@@ -123,11 +123,12 @@ ops::KeyValue Kronos::fine_keys(const at::Tensor& states, const nn::Pass& pass) 
 }
 
 at::Tensor Kronos::draw(const at::Tensor& states, const Attend& attend, const at::Tensor& uniform,
-                        const nn::SamplingOptions& sampling, const nn::Pass& pass) const {
-  const at::Tensor coarse = nn::sample(coarse_head_(states, pass), uniform.select(1, 0), sampling);
+                        const ops::SamplingOptions& sampling, const nn::Pass& pass) const {
+  const at::Tensor coarse = ops::sample(coarse_head_(states, pass), uniform.select(1, 0), sampling);
   const at::Tensor q = fine_query_(at::embedding(coarse_embedding_, coarse), pass).unflatten(1, {kFineHeads, -1});
   nn::Residual stream{ops::upcast(states), fine_out_(attend(q).flatten(1), pass)};
-  return at::stack({coarse, nn::sample(fine_head_(fine_norm_(stream, pass), pass), uniform.select(1, 1), sampling)}, 1);
+  return at::stack({coarse, ops::sample(fine_head_(fine_norm_(stream, pass), pass), uniform.select(1, 1), sampling)},
+                   1);
 }
 
 }  // namespace keel::forecasting

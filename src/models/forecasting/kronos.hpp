@@ -5,7 +5,7 @@
 
 #include "models/forecasting/blocks.hpp"
 #include "models/forecasting/model.hpp"
-#include "nn/sampling.hpp"
+#include "ops/sampling.hpp"
 
 namespace keel::forecasting {
 
@@ -20,7 +20,7 @@ struct KronosConfig {
   int64_t coarse_bits = 10;
   int64_t fine_bits = 10;
   int64_t context = 512;  ///< Rows of history and horizon together.
-  nn::SamplingOptions sampling;
+  ops::SamplingOptions sampling;
 };
 
 /// Binary spherical quantisation. Tokens are [..., 2]: the coarse one, then the fine one.
@@ -66,7 +66,7 @@ class Kronos final : public Model {
   using Attend = std::function<at::Tensor(const at::Tensor& q)>;
   /// The tokens [rows, 2] after the normed `states` [rows, width], drawn with `uniform` [rows, 2].
   [[nodiscard]] at::Tensor draw(const at::Tensor& states, const Attend& attend, const at::Tensor& uniform,
-                                const nn::SamplingOptions& sampling, const nn::Pass& pass) const;
+                                const ops::SamplingOptions& sampling, const nn::Pass& pass) const;
 
   KronosConfig config_;
   int64_t width_;

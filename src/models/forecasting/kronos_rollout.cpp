@@ -11,7 +11,7 @@ class KronosRollout final : public Rollout {
       : Rollout(runtime),
         model_(model),
         plan_(plan),
-        sampling_(plan.is_deterministic ? nn::SamplingOptions{.temperature = 0} : model.config_.sampling),
+        sampling_(plan.is_deterministic ? ops::SamplingOptions{.temperature = 0} : model.config_.sampling),
         cache_(plan.origins, plan.rows - 1, plan.paths, plan.horizon, runtime.device()),
         uniform_(at::empty({plan.horizon, plan.origins * plan.paths, 2}, runtime.device())),
         times_(at::empty({plan.horizon, plan.origins, 1, model.width_}, runtime.device())),
@@ -83,7 +83,7 @@ class KronosRollout final : public Rollout {
 
   const Kronos& model_;
   RolloutPlan plan_;
-  nn::SamplingOptions sampling_;
+  ops::SamplingOptions sampling_;
   PathCache cache_;
   at::Tensor uniform_;
   at::Tensor times_;

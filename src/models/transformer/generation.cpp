@@ -7,7 +7,7 @@
 
 namespace keel::models {
 
-Generator::Generator(const CausalLm& model, const Runtime& runtime, const nn::SamplingOptions& sampling,
+Generator::Generator(const CausalLm& model, const Runtime& runtime, const ops::SamplingOptions& sampling,
                      int64_t capacity, bool use_cache, int64_t rows)
     : model_(model),
       pass_(runtime.pass(false)),
@@ -83,11 +83,11 @@ void Generator::draw(const at::Tensor& states) {
   const at::Tensor uniform =
       sampling_.temperature > 0 ? uniform_.gather(1, positions.to(at::kLong)).squeeze(1) : at::Tensor();
   const at::Tensor scores =
-      earlier_.defined() ? nn::penalize_repeats(logits, earlier_, sampling_.repetition_penalty) : logits;
-  const at::Tensor drawn = nn::sample(scores, uniform, sampling_);
+      earlier_.defined() ? ops::penalize_repeats(logits, earlier_, sampling_.repetition_penalty) : logits;
+  const auto [drawn, is_finite] = ops::draw(scores, uniform, sampling_, pass_.backend);
   state_[0].copy_(drawn);
   if (earlier_.defined()) earlier_.copy_(at::where(columns_ == positions, drawn.unsqueeze(1), earlier_));
-  at::where_out(outcome_, logits.amax(1).mul_(0) == 0, drawn, not_finite_);  // Zero times infinity is NaN.
+  at::where_out(outcome_, is_finite, drawn, not_finite_);
 }
 
 std::vector<int32_t> Generator::next_batch() {

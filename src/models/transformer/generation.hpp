@@ -1,7 +1,7 @@
 #pragma once
 
 #include "models/transformer/sequence_cache.hpp"
-#include "nn/sampling.hpp"
+#include "ops/sampling.hpp"
 #include "platform/repeated_work.hpp"
 #include "runtime/runtime.hpp"
 
@@ -21,7 +21,7 @@ class Generator {
   };
 
   /// `capacity` covers a prompt and its continuation. Without `use_cache`, every token runs the whole sequence again.
-  Generator(const CausalLm& model, const Runtime& runtime, const nn::SamplingOptions& sampling, int64_t capacity,
+  Generator(const CausalLm& model, const Runtime& runtime, const ops::SamplingOptions& sampling, int64_t capacity,
             bool use_cache, int64_t rows = 1);
 
   /// Those rows drop their last sequences. Prompts that begin alike should be neighbours.
@@ -48,7 +48,7 @@ class Generator {
   const CausalLm& model_;
   nn::Pass pass_;
   gpu::RepeatedWork step_;
-  nn::SamplingOptions sampling_;
+  ops::SamplingOptions sampling_;
   ops::Autocast autocast_;
   std::optional<SequenceCache> cache_;  // It holds each text but for the last token.
   std::vector<std::vector<int32_t>> texts_;

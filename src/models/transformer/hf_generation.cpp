@@ -29,7 +29,7 @@ Json read_generation_config(const HfJson& file, bool is_own_file) {
   return settings;
 }
 
-nn::SamplingOptions default_sampling(const Json& generation, bool samples) {
+ops::SamplingOptions default_sampling(const Json& generation, bool samples) {
   const bool is_sampled = generation.value("do_sample", false);
   return {.temperature = is_sampled || samples ? generation.value("temperature", 1.0) : 0,
           .top_k = std::max<int64_t>(generation.value("top_k", is_sampled ? kTransformersTopK : 0), 0),

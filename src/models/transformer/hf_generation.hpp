@@ -1,7 +1,7 @@
 #pragma once
 
 #include "models/import/hf_json.hpp"
-#include "nn/sampling.hpp"
+#include "ops/sampling.hpp"
 
 // How a Hugging Face model says that it is to be sampled.
 namespace keel::models {
@@ -11,7 +11,7 @@ namespace keel::models {
 Json read_generation_config(const HfJson& file, bool is_own_file);
 
 /// What `transformers` does with those settings. `samples` stands for do_sample=True in its call.
-nn::SamplingOptions default_sampling(const Json& generation, bool samples);
+ops::SamplingOptions default_sampling(const Json& generation, bool samples);
 
 /// The keys among those settings that change the text in `transformers`, and that keel does not apply.
 Strings unapplied_generation_keys(const Json& generation);

@@ -53,8 +53,8 @@ CandidateRequest candidate_request(const commands::GenerateCommand& command, con
   require(rules.max_tokens <= model.max_tokens, "--max-tokens ", rules.max_tokens, ": model.max_tokens is ",
           model.max_tokens);
   rules.check();
-  const nn::SamplingOptions sampling{command.temperature.value_or(1), command.top_k.value_or(0),
-                                     command.top_p.value_or(1)};
+  const ops::SamplingOptions sampling{command.temperature.value_or(1), command.top_k.value_or(0),
+                                      command.top_p.value_or(1)};
   CandidateRequest request{.count = command.count.value_or(kUsualCandidates),
                            .only_new = options.only_new,
                            .min_distance = options.min_distance,

@@ -64,8 +64,8 @@ Formulas Inference::decode(const at::Tensor& latents, const Decoding& decoding, 
       const at::Tensor scores = ops::upcast(logits).cpu();
       require(scores.isfinite().all().item<bool>(),
               "the decoder's output is not finite; try --set train.precision=fp32");
-      const at::Tensor tokens = nn::sample(scores.masked_fill(~allowed, -INFINITY),
-                                           drawn({count}, [&] { return random.uniform(); }), decoding.sampling);
+      const at::Tensor tokens = ops::sample(scores.masked_fill(~allowed, -INFINITY),
+                                            drawn({count}, [&] { return random.uniform(); }), decoding.sampling);
       for (int64_t i = 0; i < count; ++i) prefixes[i].append(tokens.const_data_ptr<int64_t>()[i]);
       if (std::ranges::all_of(prefixes, &chem::FormulaPrefix::has_ended)) return std::nullopt;
       return tokens.to(logits.device());

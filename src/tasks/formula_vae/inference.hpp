@@ -2,7 +2,7 @@
 
 #include "chem/grammar.hpp"
 #include "models/vae/model.hpp"
-#include "nn/sampling.hpp"
+#include "ops/sampling.hpp"
 #include "tasks/formula_vae/examples.hpp"
 
 namespace keel::tasks::vae {
@@ -16,7 +16,7 @@ struct Reconstruction {
 
 struct Decoding {
   chem::FormulaRules rules;
-  nn::SamplingOptions sampling;
+  ops::SamplingOptions sampling;
   bool cached = true;
 };
 

@@ -42,7 +42,7 @@ struct Completer {
   const LmTask& task;
   const Runtime& runtime;
   std::vector<int64_t> stop_tokens;
-  nn::SamplingOptions sampling;
+  ops::SamplingOptions sampling;
   bool use_cache = true;
   Strings stop_texts;                            ///< The token that completes one is the last.
   std::unique_ptr<models::Generator> streaming;  ///< Of the last stream().

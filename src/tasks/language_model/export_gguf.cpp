@@ -27,8 +27,8 @@ std::string signed_modelfile(const std::string& lines) {
 /// Ollama's own defaults would sample otherwise, and penalise repeats even at a temperature of 0.
 std::string sampling_parameters(const fs::path& run) {
   const std::optional<Source> source = Source::of_run(run);
-  const nn::SamplingOptions usual =
-      source ? models::default_sampling(source->generation, false) : nn::SamplingOptions();
+  const ops::SamplingOptions usual =
+      source ? models::default_sampling(source->generation, false) : ops::SamplingOptions();
   return concat("PARAMETER temperature ", usual.temperature, "\nPARAMETER top_k ", usual.top_k, "\nPARAMETER top_p ",
                 usual.top_p, "\nPARAMETER repeat_penalty ", usual.repetition_penalty, "\nPARAMETER repeat_last_n -1\n");
 }

@@ -53,10 +53,10 @@ Json turn(const char* role, const std::string& content, const std::string& place
 }
 
 /// The flags, and where there is none, what the model's source asks for.
-nn::SamplingOptions sampling_of(const commands::GenerateCommand& command, const TextOptions& own) {
+ops::SamplingOptions sampling_of(const commands::GenerateCommand& command, const TextOptions& own) {
   const std::optional<Source> source = Source::of_run(command.model.run);
-  const nn::SamplingOptions usual =
-      source ? models::default_sampling(source->generation, command.top_k || command.top_p) : nn::SamplingOptions();
+  const ops::SamplingOptions usual =
+      source ? models::default_sampling(source->generation, command.top_k || command.top_p) : ops::SamplingOptions();
   if (usual.temperature == 0 && !command.temperature && command.count > 1)
     log::info("this model decodes greedily by default, so its samples are all the same; --temperature draws others");
   return {command.temperature.value_or(usual.temperature), command.top_k.value_or(usual.top_k),
@@ -64,7 +64,7 @@ nn::SamplingOptions sampling_of(const commands::GenerateCommand& command, const 
 }
 
 /// CUDA and cuBLAS load each kernel when it is first used. So a few tokens go through the model, on weights of zero.
-void load_kernels(const commands::Job& job, const nn::SamplingOptions& sampling, bool use_cache) {
+void load_kernels(const commands::Job& job, const ops::SamplingOptions& sampling, bool use_cache) {
   const auto* task = dynamic_cast<const LmTask*>(job.task.get());
   if (task == nullptr || !job.runtime.device().is_cuda()) return;
   for (const nn::Parameter& parameter : job.task->parameters().all()) parameter.value.detach().zero_();
@@ -248,7 +248,7 @@ class TextGeneration {
 
   const commands::GenerateCommand& command_;
   const TextOptions& own_;
-  nn::SamplingOptions sampling_;
+  ops::SamplingOptions sampling_;
   commands::TrainedModel model_;
   const LmTask& task_;
   Completer completer_;

@@ -41,8 +41,8 @@ std::vector<Completion> answer_together(const Answerer& answerer, std::span<cons
       throw GuardError("the model's logits are not finite; keel eval or --no-amp may show why");
     std::vector<float> uniform;
     for (const Prompt& prompt : prompts) uniform.push_back(Random({prompt.seed, step}).uniform());
-    const at::Tensor drawn = nn::sample(nn::penalize_repeats(logits, texts, answerer.sampling.repetition_penalty),
-                                        at::tensor(uniform).to(logits.device()), answerer.sampling);
+    const at::Tensor drawn = ops::sample(ops::penalize_repeats(logits, texts, answerer.sampling.repetition_penalty),
+                                         at::tensor(uniform).to(logits.device()), answerer.sampling);
     texts = at::cat({texts, drawn.unsqueeze(1)}, 1);
 
     const at::Tensor on_host = drawn.cpu();

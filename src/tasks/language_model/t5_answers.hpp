@@ -14,7 +14,7 @@ struct Answerer {
 
   const T5Task& task;
   const Runtime& runtime;
-  nn::SamplingOptions sampling;
+  ops::SamplingOptions sampling;
   bool use_cache = true;
   Strings stop_texts;
 };

@@ -36,6 +36,7 @@
 #include "kernels/products/grouped_products.cu"
 #include "kernels/products/rope_product.cu"
 #include "kernels/rollout/rollout.cu"
+#include "kernels/sampling/sampling.cu"
 #include "kernels/vae/posterior.cu"
 #include "kernels/vae/vae_loss.cu"
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
+#include "ops/backend.hpp"
 
-namespace keel::nn {
+namespace keel::ops {
 
 struct SamplingOptions {
   double temperature = 1;         ///< 0 is greedy.
@@ -14,8 +14,17 @@ struct SamplingOptions {
 /// One token per row of `logits` [rows, vocabulary], drawn with `uniform` [rows] in [0, 1). It does not synchronise.
 at::Tensor sample(const at::Tensor& logits, const at::Tensor& uniform, const SamplingOptions& options);
 
+struct Draw {
+  at::Tensor tokens;     ///< Valid ids in any case.
+  at::Tensor is_finite;  ///< Whether the row's largest logit is, and none is NaN.
+};
+
+/// sample() with a check of the logits. On a large vocabulary that is one kernel, unless there is a `top_p` without a
+/// `top_k`, or a `top_k` above 256. Under Backend::checked it is the reference.
+Draw draw(const at::Tensor& logits, const at::Tensor& uniform, const SamplingOptions& options, Backend backend);
+
 /// In fp32, with the logits of each row's `earlier` tokens [rows, any] divided by `penalty`, or multiplied if they are
 /// negative. It does not synchronise.
 at::Tensor penalize_repeats(const at::Tensor& logits, const at::Tensor& earlier, double penalty);
 
-}  // namespace keel::nn
+}  // namespace keel::ops

@@ -1,12 +1,16 @@
-#include "nn/sampling.hpp"
+#include "ops/sampling.hpp"
 
 #include <ATen/ATen.h>
 
-namespace keel::nn {
+#include "kernels/sampling/sampling.hpp"
+#include "ops/kernel_arguments.hpp"
+
+namespace keel::ops {
 namespace {
 
 constexpr int64_t kQuickToSort = 4096;
 constexpr int64_t kTokensInAPart = 512;
+constexpr double kLeastTemperature = 1e-30;
 
 /// The first of `weights` [rows, count] at which their sum passes `share` [rows, 1] of the total, and the share of that
 /// weight that was needed.
@@ -36,15 +40,43 @@ at::Tensor sample(const at::Tensor& logits, const at::Tensor& uniform, const Sam
   const int64_t tokens = logits.size(1);
   const int64_t candidates = options.top_k > 0 ? std::min(options.top_k, tokens) : tokens;
   if (tokens > kQuickToSort && candidates == tokens && options.top_p >= 1)
-    return sample_unsorted(logits, uniform, std::max(options.temperature, 1e-30));
+    return sample_unsorted(logits, uniform, std::max(options.temperature, kLeastTemperature));
   const auto [likeliest, order] = tokens > kQuickToSort && candidates < tokens
                                       ? logits.topk(candidates, 1)
                                       : logits.sort(/*stable=*/true, 1, /*descending=*/true);
   const at::Tensor sorted = likeliest.slice(1, 0, candidates).to(at::kFloat);
-  const at::Tensor probabilities = ((sorted - sorted.slice(1, 0, 1)) / std::max(options.temperature, 1e-30)).softmax(1);
+  const at::Tensor probabilities =
+      ((sorted - sorted.slice(1, 0, 1)) / std::max(options.temperature, kLeastTemperature)).softmax(1);
   const at::Tensor cumulative = probabilities.cumsum(1);
   const at::Tensor kept = at::where(cumulative - probabilities < options.top_p, cumulative, 0).amax(1, true);
   return order.gather(1, (cumulative < uniform.unsqueeze(1) * kept).sum(1, true)).squeeze(1);
+}
+
+Draw draw(const at::Tensor& logits, const at::Tensor& uniform, const SamplingOptions& options, Backend backend) {
+  const bool is_greedy = options.temperature == 0;
+  const int64_t top_k = is_greedy ? 1 : options.top_k;
+  if (backend != Backend::cuda || logits.size(1) <= kQuickToSort || logits.size(1) > kernels::kMaxDrawnVocabulary ||
+      top_k > kernels::kMaxTopK || (top_k == 0 && options.top_p < 1))
+    return {sample(logits, uniform, options), logits.amax(1).mul_(0) == 0};  // Zero times infinity is NaN.
+  const at::Tensor shares = is_greedy ? at::Tensor() : uniform.to(at::kFloat).contiguous();
+  const at::Tensor rows = logits.stride(1) == 1 ? logits : logits.contiguous();
+  const bool is_wide = rows.scalar_type() == at::kFloat;
+  const double temperature = is_greedy ? 1 : std::clamp(options.temperature, kLeastTemperature, 1 / kLeastTemperature);
+  Draw drawn{rows.new_empty({rows.size(0)}, at::kLong), rows.new_empty({rows.size(0)}, at::kBool)};
+  kernels::draw_tokens({.element = is_wide ? kernels::Element::bf16 : element_of(rows.scalar_type()),
+                        .rows = rows.size(0),
+                        .vocabulary = as_int(rows.size(1)),
+                        .stride = rows.stride(0),
+                        .narrow_logits = is_wide ? nullptr : bits_of(rows),
+                        .wide_logits = is_wide ? pointer<float>(rows) : nullptr,
+                        .uniform = pointer<float>(shares),
+                        .inverse_temperature = static_cast<float>(1 / temperature),
+                        .top_k = as_int(top_k),
+                        .top_p = static_cast<float>(options.top_p),
+                        .tokens = pointer<int64_t>(drawn.tokens),
+                        .is_finite = pointer<bool>(drawn.is_finite)},
+                       stream_of(rows));
+  return drawn;
 }
 
 at::Tensor penalize_repeats(const at::Tensor& logits, const at::Tensor& earlier, double penalty) {
@@ -53,4 +85,4 @@ at::Tensor penalize_repeats(const at::Tensor& logits, const at::Tensor& earlier,
   return at::where(is_repeat, at::where(wide < 0, wide * penalty, wide / penalty), wide);
 }
 
-}  // namespace keel::nn
+}  // namespace keel::ops
