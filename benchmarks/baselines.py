@@ -35,6 +35,7 @@ SUITES = {
     "lm": language_model.suite,
     "finetune": finetuning.suite,
     "finetune-large": finetuning.large_suite,
+    "finetune-families": finetuning.families_suite,
     "torchao": finetuning.torchao_suite,
     "generate": finetuning.generation_suite,
     "liger": finetuning.liger_suite,

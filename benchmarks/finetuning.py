@@ -1,26 +1,31 @@
-"""The jobs of `keel bench finetune` and `generate` at the shapes of Qwen 3, with transformers and PEFT."""
+"""The jobs of `keel bench finetune` and `generate` at the shapes of published models, with transformers and PEFT."""
 # mypy: disable-error-code="import-not-found"
 
 import torch
 from harness import Bench, TrainingStep
 from torch import nn
 
-# Layers, width, heads and the rows of a batch.
-SHAPES = {"0.6b": (28, 1024, 16, 8), "1.7b": (28, 2048, 16, 4), "8b": (36, 4096, 32, 2)}
+SIZES = ("num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads")
+# The family, the SIZES, the head size, the vocabulary, and the rows of a batch.
+SHAPES = {
+    "0.6b": ("qwen3", (28, 1024, 3072, 16, 8), 128, 151_936, 8),
+    "1.7b": ("qwen3", (28, 2048, 6144, 16, 8), 128, 151_936, 4),
+    "8b": ("qwen3", (36, 4096, 12288, 32, 8), 128, 151_936, 2),
+    "qwen2.5-0.5b": ("qwen2", (24, 896, 4864, 14, 2), 64, 151_936, 8),
+    "gemma3-1b": ("gemma3_text", (26, 1152, 6912, 4, 1), 256, 262_144, 4),
+}
 
 
 def random_model(bench: Bench, dtype: torch.dtype, shape: str = "0.6b") -> nn.Module:
-    from transformers import AutoModelForCausalLM, Qwen3Config
+    from transformers import AutoConfig, AutoModelForCausalLM
 
-    layers, width, heads, _ = SHAPES[shape] if bench.on_gpu else (2, 64, 16, 0)
-    config = Qwen3Config(
-        num_hidden_layers=layers,
-        hidden_size=width,
-        intermediate_size=3 * width,
-        num_attention_heads=heads,
-        num_key_value_heads=8,
-        head_dim=128 if bench.on_gpu else 8,
-        vocab_size=151_936 if bench.on_gpu else 1024,
+    family, sizes, head_size, vocabulary, _ = SHAPES[shape]
+    config = AutoConfig.for_model(
+        family,
+        **dict(zip(SIZES, sizes if bench.on_gpu else (2, 64, 192, *sizes[3:]), strict=True)),
+        **({"sliding_window": 512} if family == "gemma3_text" else {}),
+        head_dim=head_size if bench.on_gpu else 8,
+        vocab_size=vocabulary if bench.on_gpu else 1024,
         tie_word_embeddings=shape != "8b",
         use_cache=False,
     )
@@ -64,6 +69,11 @@ def suite(bench: Bench) -> None:
 def large_suite(bench: Bench) -> None:
     time_step(bench, "finetune/1.7b-compiled", "1.7b", lora=False)
     time_step(bench, "finetune/8b-lora-compiled", "8b", lora=True)
+
+
+def families_suite(bench: Bench) -> None:
+    for shape in ("qwen2.5-0.5b", "gemma3-1b"):
+        time_step(bench, f"finetune/{shape}-compiled", shape, lora=False)
 
 
 def torchao_suite(bench: Bench) -> None:

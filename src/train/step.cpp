@@ -20,7 +20,7 @@ namespace {
 
 constexpr std::string_view kGuardPrefix = "guards.";
 constexpr uint64_t kDropoutStream = 0xd0;
-constexpr int64_t kLeastFp8Width = 1024;
+constexpr int64_t kLeastFp8Width = 768;
 
 /// Each name once, since ranks may differ in their number of micro-batches.
 Sums added_by_name(const Sums& sums) {

@@ -26,3 +26,10 @@ class Cpu(InFolder):
         environment = ["env", f"PYTHONPATH={PACKAGES}"]
         result = self.run_program(*environment, sys.executable, BASELINES, "generate", "--device", "cpu")
         self.assertGreater(json.loads(result.stdout)["tokens_s"], 0)
+
+    def test_the_peers_of_other_families_train(self) -> None:
+        environment = ["env", f"PYTHONPATH={PACKAGES}"]
+        result = self.run_program(*environment, sys.executable, BASELINES, "finetune-families", "--device", "cpu")
+        losses = [json.loads(line)["loss"] for line in result.stdout.splitlines()]
+        self.assertEqual(len(losses), 2)
+        self.assertLess(max(losses), math.log(1024))

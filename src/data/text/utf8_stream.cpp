@@ -20,6 +20,10 @@ bool can_be_completed(std::string_view start) {
 std::string Utf8Stream::push(std::string_view bytes) {
   std::string text;
   for (const char byte : bytes) {
+    if (unfinished_.empty() && static_cast<unsigned char>(byte) < 0x80) {  // A GPU waits for this in generation.
+      text += byte;
+      continue;
+    }
     const std::string longer = unfinished_ + byte;
     if (first_character(longer).code_point < 0 && !can_be_completed(longer)) text += finish();
     unfinished_ += byte;
