@@ -56,12 +56,12 @@ ops::GradientSum Gradients::lend(size_t index) {
   return {view(index), !starts_buckets_};
 }
 
-ops::GradientSum Gradients::defer(const at::Tensor& parameter) {
+ops::DeferredGradients::Place Gradients::defer(const at::Tensor& parameter) {
   const auto found = deferrable_.find(parameter.unsafeGetTensorImpl());
   if (found == deferrable_.end()) return {};
-  ops::GradientSum sum = lend(found->second);
+  const ops::GradientSum sum = lend(found->second);
   places_[found->second].is_deferred |= sum.values.defined();
-  return sum;
+  return {sum, &places_[found->second].part_norms};
 }
 
 // Handing back the bucket's view lets autograd free the gradient.
@@ -77,6 +77,7 @@ at::Tensor Gradients::receive(size_t index, const at::Tensor& gradient) {
   } else if (places_[index].is_deferred) {
     deferred_->flush();
     place.add_(gradient);
+    places_[index].part_norms.reset();
   } else if (gradient.const_data_ptr() != place.const_data_ptr()) {
     if (places_[index].is_lent) {  // The weight is used twice, and autograd has added the parts.
       place.copy_(gradient);
@@ -172,7 +173,10 @@ Gradients::Summed Gradients::finish() {
   if (layout_.are_sharded) {
     for (const Bucket& bucket : buckets_) summed.gradients.push_back(bucket.own_part);
   } else {
-    for (size_t i = 0; i < parameters_.size(); ++i) summed.gradients.push_back(view(i));
+    for (size_t i = 0; i < parameters_.size(); ++i) {
+      summed.gradients.push_back(view(i));
+      summed.for_norms.push_back(places_[i].part_norms.defined() ? places_[i].part_norms : summed.gradients[i]);
+    }
   }
   clear();
   return summed;
@@ -180,6 +184,7 @@ Gradients::Summed Gradients::finish() {
 
 void Gradients::clear() {
   for (Bucket& bucket : buckets_) bucket = {};
+  for (Place& place : places_) place.part_norms.reset();
   arrived_ = targets_ = own_sums_ = {};
   arrived_bytes_ = 0;
   sent_ = 0;

@@ -37,6 +37,7 @@ class Gradients : NonCopyable {
   struct Summed {
     ops::Tensors gradients;     ///< Of each parameter, or this rank's part of each sharded bucket.
     at::Tensor own_are_finite;  ///< With several ranks: a bool scalar, of this rank's part in them.
+    ops::Tensors for_norms;     ///< Unless they are sharded: each gradient, or a few values with its norm.
   };
   /// After the last micro-batch.
   Summed finish();
@@ -62,11 +63,12 @@ class Gradients : NonCopyable {
     bool is_lent = false;  ///< In this pass. The gradient that arrives then includes those of earlier micro-batches.
     bool is_deferred = false;  ///< It is lent, but past autograd. What arrives is then only the rest.
     bool is_narrow = false;    ///< In bf16, in the first half of its room.
+    at::Tensor part_norms;     ///< If a deferred product was the last to write.
   };
 
   at::Tensor view(size_t index);
   ops::GradientSum lend(size_t index);
-  ops::GradientSum defer(const at::Tensor& parameter);
+  ops::DeferredGradients::Place defer(const at::Tensor& parameter);
   at::Tensor receive(size_t index, const at::Tensor& gradient);
   void copy_in();
   void send(size_t index);

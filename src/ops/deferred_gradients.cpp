@@ -51,9 +51,9 @@ bool DeferredGradients::take(std::vector<Deferred>& list, size_t most, const at:
                              const at::Tensor& left, const at::Tensor& right) {
   const size_t bytes = left.nbytes() + (right.defined() ? right.nbytes() : 0);
   if (bytes > kMostHeldBytes / 16) return false;
-  const GradientSum sum = claim_(parameter);
-  if (!sum.values.defined()) return false;
-  list.push_back({sum, left, right});
+  const Place place = claim_(parameter);
+  if (!place.sum.values.defined()) return false;
+  list.push_back({place, left, right});
   held_bytes_ += bytes;
   if (list.size() == most || held_bytes_ > kMostHeldBytes) flush();
   return true;
@@ -62,16 +62,18 @@ bool DeferredGradients::take(std::vector<Deferred>& list, size_t most, const at:
 void DeferredGradients::flush() {
   if (!products_.empty()) {
     kernels::GroupedProducts problem{element_of(products_[0].left.scalar_type())};
-    for (const auto& [sum, left, right] : products_) {
+    for (const auto& [place, left, right] : products_) {
+      const auto& [sum, part_norms] = place;
+      *part_norms = sum.values.new_empty({kernels::grouped_product_parts(left.size(1), right.size(1))});
       problem.products[problem.count++] = {
-          rows_of(left),        rows_of(right), pointer<float>(sum.values), as_int(left.size(1)), as_int(right.size(1)),
-          as_int(left.size(0)), sum.adds};
+          rows_of(left),        rows_of(right),        pointer<float>(sum.values), pointer<float>(*part_norms),
+          as_int(left.size(1)), as_int(right.size(1)), as_int(left.size(0)),       sum.adds};
     }
     kernels::grouped_products(problem, stream_of(products_[0].left));
   }
   if (!sums_.empty()) {
     kernels::PartSums problem;
-    for (size_t i = 0; i < sums_.size(); ++i) add_sum(problem, i, sums_[i].sum, sums_[i].left);
+    for (size_t i = 0; i < sums_.size(); ++i) add_sum(problem, i, sums_[i].place.sum, sums_[i].left);
     kernels::sum_parts(problem, stream_of(sums_[0].left));
   }
   products_ = sums_ = {};

@@ -11,7 +11,11 @@ namespace keel::ops {
 class DeferredGradients : NonCopyable {
  public:
   /// Where a parameter's gradient goes. Without values, it must go through autograd.
-  using Claim = std::function<GradientSum(const at::Tensor& parameter)>;
+  struct Place {
+    GradientSum sum;
+    at::Tensor* part_norms = nullptr;  ///< A product sets this to a few values that have the norm of the sum.
+  };
+  using Claim = std::function<Place(const at::Tensor& parameter)>;
 
   explicit DeferredGradients(Claim claim);
   ~DeferredGradients();
@@ -29,7 +33,7 @@ class DeferredGradients : NonCopyable {
 
  private:
   struct Deferred {
-    GradientSum sum;
+    Place place;
     at::Tensor left;
     at::Tensor right;
   };

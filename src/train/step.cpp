@@ -74,6 +74,7 @@ std::unique_ptr<distributed::Shards> shards_of(const Task& task, const Runtime& 
 /// What a step has computed on the device, over all its micro-batches.
 struct Step::Output {
   ops::Tensors gradients;  // Of what the optimizer has, times `scale`.
+  ops::Tensors for_norms;
   at::Tensor scale;
   at::Tensor loss;
   Sums sums;
@@ -159,7 +160,7 @@ IssuedStep Step::issue(const nn::Batch& batch, int64_t counted_rows, bool first_
         if (group_.is_launched()) group_.all_reduce(x);
       });
     const at::Tensor norms =
-        shards_ ? shards_->norms(output.gradients) : ops::norms(output.gradients, runtime_.backend());
+        shards_ ? shards_->norms(output.gradients) : ops::norms(output.for_norms, runtime_.backend());
     return guards_.end_step(*checks, output.loss, norms, output.scale, [&] {
       if (group_.is_launched()) output.control_flag = all_reduce_flags(*checks, batch);
     });
@@ -247,8 +248,10 @@ Step::Output Step::forward_and_backward(const nn::Batch& batch, guards::Checks& 
   }
   const auto passes = [&](int64_t rows) { return (rows - 1) / micro_batch_rows + 1; };
   if (shards_ && passes(shard.rows) < passes((batch.rows - 1) / group_.world_size() + 1)) gradients_.send_zeros();
-  auto [gradients, own_are_finite] = platform::in_phase("summing over ranks", [&] { return gradients_.finish(); });
+  auto [gradients, own_are_finite, for_norms] =
+      platform::in_phase("summing over ranks", [&] { return gradients_.finish(); });
   total.gradients = shards_ ? shards_->own_gradients(gradients) : gradients;
+  total.for_norms = std::move(for_norms);
   if (group_.is_launched()) total.own_part_is_finite = own_are_finite & total.loss.isfinite();
   return total;
 }

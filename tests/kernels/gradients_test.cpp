@@ -29,9 +29,12 @@ class GradientKernels : public Kernels {
         const at::Tensor own = loss_of(x.chunk(3)[i], {ops::Backend::cuda, at::kHalf, true});
         for (const at::Tensor& found : gradients.backward(own, scale, i == 0, i == 2)) EXPECT_TRUE(found.defined());
       }
-      const ops::Tensors actual = gradients.finish().gradients;
-      for (size_t i = 0; i < expected.size(); ++i)
-        EXPECT_TRUE(close(actual[i], expected[i], 3e-3)) << parameters.trainable()[i].name << " " << defers;
+      const auto [actual, own_are_finite, for_norms] = gradients.finish();
+      for (size_t i = 0; i < expected.size(); ++i) {
+        SCOPED_TRACE(concat(parameters.trainable()[i].name, " ", defers));
+        EXPECT_TRUE(close(actual[i], expected[i], 3e-3));
+        EXPECT_TRUE(close(for_norms[i].norm(), actual[i].norm(), 1e-5));
+      }
     }
   }
 };

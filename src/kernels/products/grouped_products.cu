@@ -71,6 +71,7 @@ KEEL_DEVICE void multiply_grouped_tile(const GroupedProducts::Product& p, int fi
   // Two lanes swap halves of two pieces, so that each has a run of four values.
   const bool is_odd = lane_index() % 2 == 1;
   const int column = first_column + (is_odd ? 8 : 0) + (first_held_column() & 4);
+  float squares = 0;
   KEEL_UNROLLED (int r = 0; r < 2; ++r) {
     const int row = first_row + held_row<8>(r);
     auto* target = reinterpret_cast<float4*>(p.result + int64_t{row} * p.columns + column);
@@ -82,9 +83,14 @@ KEEL_DEVICE void multiply_grouped_tile(const GroupedProducts::Product& p, int fi
       const float4 run =
           is_odd ? float4{first, second, own(1, 0), own(1, 1)} : float4{own(0, 0), own(0, 1), first, second};
       const float4 before = p.adds ? target[int64_t{2} * n] : float4{};
-      target[int64_t{2} * n] = {before.x + run.x, before.y + run.y, before.z + run.z, before.w + run.w};
+      const float4 sum{before.x + run.x, before.y + run.y, before.z + run.z, before.w + run.w};
+      target[int64_t{2} * n] = sum;
+      squares += (sum.x * sum.x + sum.y * sum.y) + (sum.z * sum.z + sum.w * sum.w);
     }
   }
+  squares = lanes_sum<32>(squares);
+  const int tile = first_row / 128 * ((p.columns + 255) / 256) + first_column / 256;
+  if (lane_index() == 0) p.part_norms[8 * tile + warp_index()] = sqrtf(squares);
 }
 
 template <Element E>

@@ -6,6 +6,11 @@ namespace keel::kernels {
 
 inline constexpr int kMaxGroupedProducts = 80;
 
+/// The parts of a result: one for each of the eight warps of a tile.
+inline int64_t grouped_product_parts(int64_t rows, int64_t columns) {
+  return 8 * ((rows + 127) / 128) * ((columns + 255) / 256);
+}
+
 /// Many weights' gradients in one launch, on Hopper: result = left^T * right, in fp32.
 struct GroupedProducts {
   /// The strides and `columns` are multiples of 8.
@@ -13,6 +18,7 @@ struct GroupedProducts {
     Rows left;   ///< [depth, rows]
     Rows right;  ///< [depth, columns]
     float* result = nullptr;
+    float* part_norms = nullptr;  ///< Gets the Euclidean norm of each part.
     int rows = 0;
     int columns = 0;
     int depth = 0;
