@@ -10,7 +10,9 @@ namespace {
 
 constexpr int64_t kQuickToSort = 4096;
 constexpr int64_t kTokensInAPart = 512;
-constexpr double kLeastTemperature = 1e-30;
+
+/// Within fp32's range.
+double temperature_of(const SamplingOptions& options) { return std::clamp(options.temperature, 1e-30, 1e30); }
 
 /// The first of `weights` [rows, count] at which their sum passes `share` [rows, 1] of the total, and the share of that
 /// weight that was needed.
@@ -21,6 +23,8 @@ std::pair<at::Tensor, at::Tensor> reach(const at::Tensor& weights, const at::Ten
   const at::Tensor index = (sums > target).to(at::kByte).argmax(1, true);
   return {index, (target - sums.gather(1, index)) / weights.gather(1, index) + 1};
 }
+
+at::Tensor has_finite_top(const at::Tensor& logits) { return logits.amax(1).mul_(0) == 0; }  // 0 * infinity is NaN.
 
 /// From all tokens, in the order of their ids: first a part of them, and then a token in it.
 at::Tensor sample_unsorted(const at::Tensor& logits, const at::Tensor& uniform, double temperature) {
@@ -33,6 +37,26 @@ at::Tensor sample_unsorted(const at::Tensor& logits, const at::Tensor& uniform, 
   return reach(within, share).first.add(part, kTokensInAPart).squeeze(1).clamp_max(logits.size(1) - 1);
 }
 
+/// Rounding may move a draw to a neighbour, and equal logits may come in any order. So each token must lie between
+/// those that sample() draws from slightly lower and higher numbers, where there are such numbers.
+void check_draw(const Draw& drawn, const at::Tensor& logits, const at::Tensor& shares, const SamplingOptions& options) {
+  const at::Tensor is_finite = has_finite_top(logits);
+  const auto place_of = [&](const at::Tensor& tokens) {
+    return options.temperature > 0 && options.top_k == 0 ? tokens : -logits.gather(1, tokens.unsqueeze(1)).squeeze(1);
+  };
+  at::Tensor is_wrong = drawn.is_finite != is_finite;
+  for (const double slack : {-1e-3, 1e-3}) {
+    SamplingOptions own = options;
+    if (own.top_k > 0) own.top_p = std::max(own.top_p + slack, own.top_p / 2);
+    const at::Tensor moved = (shares.defined() ? shares : at::full_like(is_finite, 0.5, at::kFloat)) + slack;
+    const at::Tensor past = place_of(drawn.tokens) - place_of(sample(logits, moved.clamp(0, 1), own));
+    is_wrong |= is_finite & (moved > 0) & (moved < 1) & (slack < 0 ? past < 0 : past > 0);
+  }
+  if (is_wrong.any().item<bool>())
+    throw DeviceError("kernel check: draw_tokens on ", logits.sizes(), " differs from its reference in row ",
+                      is_wrong.nonzero()[0].item<int64_t>());
+}
+
 }  // namespace
 
 at::Tensor sample(const at::Tensor& logits, const at::Tensor& uniform, const SamplingOptions& options) {
@@ -40,13 +64,12 @@ at::Tensor sample(const at::Tensor& logits, const at::Tensor& uniform, const Sam
   const int64_t tokens = logits.size(1);
   const int64_t candidates = options.top_k > 0 ? std::min(options.top_k, tokens) : tokens;
   if (tokens > kQuickToSort && candidates == tokens && options.top_p >= 1)
-    return sample_unsorted(logits, uniform, std::max(options.temperature, kLeastTemperature));
+    return sample_unsorted(logits, uniform, temperature_of(options));
   const auto [likeliest, order] = tokens > kQuickToSort && candidates < tokens
                                       ? logits.topk(candidates, 1)
                                       : logits.sort(/*stable=*/true, 1, /*descending=*/true);
   const at::Tensor sorted = likeliest.slice(1, 0, candidates).to(at::kFloat);
-  const at::Tensor probabilities =
-      ((sorted - sorted.slice(1, 0, 1)) / std::max(options.temperature, kLeastTemperature)).softmax(1);
+  const at::Tensor probabilities = ((sorted - sorted.slice(1, 0, 1)) / temperature_of(options)).softmax(1);
   const at::Tensor cumulative = probabilities.cumsum(1);
   const at::Tensor kept = at::where(cumulative - probabilities < options.top_p, cumulative, 0).amax(1, true);
   return order.gather(1, (cumulative < uniform.unsqueeze(1) * kept).sum(1, true)).squeeze(1);
@@ -55,13 +78,13 @@ at::Tensor sample(const at::Tensor& logits, const at::Tensor& uniform, const Sam
 Draw draw(const at::Tensor& logits, const at::Tensor& uniform, const SamplingOptions& options, Backend backend) {
   const bool is_greedy = options.temperature == 0;
   const int64_t top_k = is_greedy ? 1 : options.top_k;
-  if (backend != Backend::cuda || logits.size(1) <= kQuickToSort || logits.size(1) > kernels::kMaxDrawnVocabulary ||
-      top_k > kernels::kMaxTopK || (top_k == 0 && options.top_p < 1))
-    return {sample(logits, uniform, options), logits.amax(1).mul_(0) == 0};  // Zero times infinity is NaN.
+  if (backend == Backend::reference || logits.size(1) <= kQuickToSort ||
+      logits.size(1) > kernels::kMaxDrawnVocabulary || top_k > kernels::kMaxTopK || (top_k == 0 && options.top_p < 1))
+    return {sample(logits, uniform, options), has_finite_top(logits)};
   const at::Tensor shares = is_greedy ? at::Tensor() : uniform.to(at::kFloat).contiguous();
   const at::Tensor rows = logits.stride(1) == 1 ? logits : logits.contiguous();
   const bool is_wide = rows.scalar_type() == at::kFloat;
-  const double temperature = is_greedy ? 1 : std::clamp(options.temperature, kLeastTemperature, 1 / kLeastTemperature);
+  const double temperature = is_greedy ? 1 : temperature_of(options);
   Draw drawn{rows.new_empty({rows.size(0)}, at::kLong), rows.new_empty({rows.size(0)}, at::kBool)};
   kernels::draw_tokens({.element = is_wide ? kernels::Element::bf16 : element_of(rows.scalar_type()),
                         .rows = rows.size(0),
@@ -76,6 +99,7 @@ Draw draw(const at::Tensor& logits, const at::Tensor& uniform, const SamplingOpt
                         .tokens = pointer<int64_t>(drawn.tokens),
                         .is_finite = pointer<bool>(drawn.is_finite)},
                        stream_of(rows));
+  if (backend == Backend::checked) check_draw(drawn, rows, shares, options);
   return drawn;
 }
 

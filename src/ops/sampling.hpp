@@ -20,7 +20,7 @@ struct Draw {
 };
 
 /// sample() with a check of the logits. On a large vocabulary that is one kernel, unless there is a `top_p` without a
-/// `top_k`, or a `top_k` above 256. Under Backend::checked it is the reference.
+/// `top_k`, or a `top_k` above 256.
 Draw draw(const at::Tensor& logits, const at::Tensor& uniform, const SamplingOptions& options, Backend backend);
 
 /// In fp32, with the logits of each row's `earlier` tokens [rows, any] divided by `penalty`, or multiplied if they are

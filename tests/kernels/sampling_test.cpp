@@ -8,7 +8,7 @@ namespace {
 class SamplingKernels : public Kernels {
  protected:
   static at::Tensor drawn(const at::Tensor& logits, const at::Tensor& uniform, const ops::SamplingOptions& options) {
-    const auto [tokens, is_finite] = ops::draw(logits, uniform, options, ops::Backend::cuda);
+    const auto [tokens, is_finite] = ops::draw(logits, uniform, options, ops::Backend::checked);
     EXPECT_TRUE(is_finite.all().item<bool>());
     return tokens;
   }
@@ -67,7 +67,7 @@ TEST_P(SamplingKernels, ARowWhoseLargestLogitIsNotFiniteIsMarkedAndStillGetsATok
   logits[1][300].fill_(INFINITY);
   logits[2].fill_(-INFINITY);
   logits[3][17].fill_(-INFINITY);
-  for (const ops::Backend backend : {ops::Backend::cuda, ops::Backend::reference}) {
+  for (const ops::Backend backend : {ops::Backend::cuda, ops::Backend::checked, ops::Backend::reference}) {
     for (const ops::SamplingOptions& options : std::vector<ops::SamplingOptions>{{0}, {1}, {1, 5, 0.9}, {1, 0, 0.9}}) {
       const auto [tokens, is_finite] = ops::draw(logits, at::rand({4}, device), options, backend);
       EXPECT_TRUE(is_finite.equal(at::arange(4, device) == 3));

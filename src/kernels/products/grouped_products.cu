@@ -140,7 +140,7 @@ inline int deal_out(std::vector<int>& loads, int count, int work) {
 
 bool groups_product(int64_t rows, int64_t columns) {
   const DeviceInfo device = device_info();
-  return device.hopper && 2 * divide_up(rows, 128) * divide_up(columns, 256) <= device.multiprocessors;
+  return device.hopper && 2 * grouped_product_tiles(rows, columns) <= device.multiprocessors;
 }
 
 void grouped_products(const GroupedProducts& problem, Stream stream) {
@@ -151,7 +151,7 @@ void grouped_products(const GroupedProducts& problem, Stream stream) {
   for (int i = 0; i < problem.count; ++i) {
     const GroupedProducts::Product& p = sorted[i];
     const auto across = static_cast<int>(divide_up(p.columns, 256));
-    const int tiles = across * static_cast<int>(divide_up(p.rows, 128));
+    const auto tiles = static_cast<int>(grouped_product_tiles(p.rows, p.columns));
     all.at[i] = {hopper::make_tensor_map(p.left, p.depth, 1, p.rows, 64, 1),
                  hopper::make_tensor_map(p.right, p.depth, 1, p.columns, 64, 1),
                  p,

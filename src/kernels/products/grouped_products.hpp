@@ -6,10 +6,12 @@ namespace keel::kernels {
 
 inline constexpr int kMaxGroupedProducts = 80;
 
-/// The parts of a result: one for each of the eight warps of a tile.
-inline int64_t grouped_product_parts(int64_t rows, int64_t columns) {
-  return 8 * ((rows + 127) / 128) * ((columns + 255) / 256);
+inline int64_t grouped_product_tiles(int64_t rows, int64_t columns) {
+  return (rows + 127) / 128 * ((columns + 255) / 256);
 }
+
+/// The parts of a result: one for each of the eight warps of a tile.
+inline int64_t grouped_product_parts(int64_t rows, int64_t columns) { return 8 * grouped_product_tiles(rows, columns); }
 
 /// Many weights' gradients in one launch, on Hopper: result = left^T * right, in fp32.
 struct GroupedProducts {
