@@ -8,6 +8,7 @@
 #include "kernels/nsa/selection.hpp"
 #include "kernels/optimizer/optimizer.hpp"
 #include "kernels/pointwise/pointwise.hpp"
+#include "kernels/products/adapter_gradients.hpp"
 #include "kernels/products/fused_product.hpp"
 #include "kernels/products/grouped_products.hpp"
 #include "kernels/rollout/rollout.hpp"
@@ -61,7 +62,7 @@ void scale_unless_by_one(float*, int64_t, const float*, Stream) { absent(); }
 void sum_parts(const PartSums&, Stream) { absent(); }
 bool groups_product(int64_t, int64_t) { absent(); }
 void grouped_products(const GroupedProducts&, Stream) { absent(); }
-void gated_fp8_product(const FusedProduct&, bool, uint16_t*, const Fp8Target&, Stream) { absent(); }
+void gated_fp8_product(const FusedProduct&, bool, uint16_t*, const PackedGates&, const Fp8Target&, Stream) { absent(); }
 bool fuses_product(int64_t, int64_t, double) { absent(); }
 void gelu_product(const FusedProduct&, bool, uint16_t*, uint16_t*, Stream) { absent(); }
 void gated_product(const FusedProduct&, bool, uint16_t*, uint16_t*, Stream) { absent(); }
@@ -72,6 +73,8 @@ void expand_nf4(const Nf4Codes&, uint16_t*, Stream) { absent(); }
 void first_difference(const Difference&, Stream) { absent(); }
 void find_spike(const Spike&, Stream) { absent(); }
 void draw_tokens(const TokenDraw&, Stream) { absent(); }
+int64_t adapter_gradients_room(const AdapterGradients&) { absent(); }
+void adapter_gradients(const AdapterGradients&, Stream) { absent(); }
 void sample_posterior(const Posterior&, Stream) { absent(); }
 void vae_loss(const VaeLoss&, Stream) { absent(); }
 void glu(const Glu&, Stream) { absent(); }

@@ -81,6 +81,7 @@ void Block::checkpointed(Residual& stream, const PositionInfo& positions, const 
       own.gates = nullptr;
       own.logits = nullptr;
       own.flops = nullptr;
+      own.is_recomputed = true;
       own.is_output_unread = !shape_.style.post_norms;
     }
     (*this)(inner, positions, nullptr, nullptr, own);

@@ -64,7 +64,8 @@ at::Tensor FeedForward::operator()(const Norm& norm, Residual& stream, const Pas
   if (gating != none && !pass.forward_hook && !Linear::decodes(stream.sum, pass) && !up_.drops(pass) &&
       !down_.drops(pass)) {
     const at::Tensor x = norm(stream, pass, up_.input_forms(pass));
-    const ops::LinearMap up = up_.map(x.size(0), pass);
+    ops::LinearMap up = up_.map(x.size(0), pass);
+    up.is_recomputed = pass.is_recomputed;
     ops::LinearMap down = down_.map(x.size(0), pass);
     down.is_output_unread = pass.is_output_unread && pass.backend == ops::Backend::cuda;
     return ops::gated_linears(x, up, gating, down, pass.backend);

@@ -4,6 +4,7 @@
 #include <torch/csrc/autograd/anomaly_mode.h>
 
 #include <cmath>
+#include <numeric>
 
 #include "core/random.hpp"
 #include "ops/autocast.hpp"
@@ -35,7 +36,11 @@ Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, 
   adapter_ = {parameters.add_adapter(name + ".lora_a", {std::ssize(adapted) * lora.rank, inputs},
                                      {0, 1 / std::sqrt(3 * inputs)}),
               parameters.add_adapter(name + ".lora_b", {outputs, lora.rank}, {}),
-              (of_part.repeat_interleave(at::tensor(options.adapted_parts), 0) * lora.scale()).to(parameters.device())};
+              (of_part.repeat_interleave(at::tensor(options.adapted_parts), 0) * lora.scale()).to(parameters.device()),
+              lora.scale()};
+  const std::vector<int64_t>& widths = options.adapted_parts;
+  for (const int64_t part : adapted)
+    adapter_.parts.emplace_back(std::reduce(widths.begin(), widths.begin() + part), widths[part]);
   adapter_a_ = parameters.weight_of(adapter_.a);
   dropout_ = lora.dropout;
   if (dropout_ == 0) return;

@@ -54,6 +54,7 @@ struct Pass {
 
   // Within a recomputed block.
   at::Tensor* chosen_blocks = nullptr;  ///< NSA's, which the first run leaves for the second.
+  bool is_recomputed = false;           ///< This is the second run.
   bool is_output_unread = false;
 
   /// Counts dot products of `size` terms each.

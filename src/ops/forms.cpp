@@ -27,6 +27,17 @@ kernels::Fp8Target target_of(const Operand& operand, const Fp8Range& range) {
           pointer<int64_t>(range.step)};
 }
 
+at::Tensor allocate_packed(const at::Tensor& like, int64_t width) {
+  return like.new_empty({like.size(0) / 8 * 9, width}, at::kByte);
+}
+
+bool is_packed(const at::Tensor& x) { return x.defined() && x.scalar_type() == at::kByte; }
+
+kernels::PackedGates packed_of(const at::Tensor& x) {
+  return is_packed(x) ? kernels::PackedGates{pointer<uint8_t>(x), bits_of(x[x.size(0) / 9 * 8])}
+                      : kernels::PackedGates();
+}
+
 kernels::Fp8Target hand_over(const at::Tensor& matrix, const Forms& forms) {
   if (!forms.rows) return {};
   // Without its autograd node, which holds the range.

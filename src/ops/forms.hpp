@@ -44,6 +44,13 @@ void require_fp8_shape(at::IntArrayRef shape);
 Operand allocate_operand(const at::Tensor& like, int64_t width, const Forms& forms, const at::Tensor& wide = {});
 kernels::Fp8Target target_of(const Operand& operand, const Fp8Range& range);
 
+/// Room for a gated activation's input [rows, width] as kernels::PackedGates: bytes, whose last ninth has the
+/// exponents.
+at::Tensor allocate_packed(const at::Tensor& like, int64_t width);
+bool is_packed(const at::Tensor& x);
+/// Empty unless it is_packed().
+kernels::PackedGates packed_of(const at::Tensor& x);
+
 /// The kernel that forms a `matrix` can write its rows in FP8 on the way, which spares operand() most of a pass. This
 /// is that kernel's target, and is empty for `forms` without rows. Unless they are wide too, the matrix may be left
 /// unwritten, so only operand() may read it.

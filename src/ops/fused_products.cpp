@@ -51,15 +51,14 @@ Gated gated_product(const at::Tensor& x, const at::Tensor& matrix, const Product
   return result;
 }
 
-std::pair<at::Tensor, Operand> gated_fp8_product(const Operand& x, const Operand& matrix, const Products::Term& term,
-                                                 Gating gating, const Forms& forms) {
+Operand gated_fp8_product(const Operand& x, const Operand& matrix, const Products::Term& term, Gating gating,
+                          const Forms& forms, const at::Tensor& kept) {
   Tensors factors;
   const kernels::FusedProduct product = product_of(x, matrix, term, factors);
-  const at::Tensor input = factors[0].new_empty({product.rows, product.columns});
-  Operand activation = allocate_operand(input, input.size(1) / 2, forms);
-  kernels::gated_fp8_product(product, gating == Gating::geglu, bits_of(input), target_of(activation, forms.range),
-                             stream_of(input));
-  return {input, std::move(activation)};
+  Operand activation = allocate_operand(factors[0], product.columns / 2, forms);
+  kernels::gated_fp8_product(product, gating == Gating::geglu, is_packed(kept) ? nullptr : bits_of(kept),
+                             packed_of(kept), target_of(activation, forms.range), stream_of(x.rows));
+  return activation;
 }
 
 Gated gated_gradient_product(const at::Tensor& d_y, const at::Tensor& matrix, const Products::Term& term, Gating gating,

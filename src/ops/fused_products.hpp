@@ -18,9 +18,10 @@ struct Gated {
 Gated gated_product(const at::Tensor& x, const at::Tensor& matrix, const Products::Term& term, Gating gating,
                     bool keeps_input);
 
-/// The same of two operands' `rows` in FP8. The activation comes in `forms`, which have rows and no columns.
-std::pair<at::Tensor, Operand> gated_fp8_product(const Operand& x, const Operand& matrix, const Products::Term& term,
-                                                 Gating gating, const Forms& forms);
+/// That activation of two operands' `rows` in FP8, in `forms` without columns. Its input goes to `kept`,
+/// which is in bf16, packed or undefined.
+Operand gated_fp8_product(const Operand& x, const Operand& matrix, const Products::Term& term, Gating gating,
+                          const Forms& forms, const at::Tensor& kept);
 
 /// gated_backward(), where the activation's gradient is d_y * matrix + term. The activation is formed again if asked.
 Gated gated_gradient_product(const at::Tensor& d_y, const at::Tensor& matrix, const Products::Term& term, Gating gating,

@@ -52,10 +52,10 @@ class MapPasses {
   MapPasses(LinearMap map, int64_t rows) : map_(std::move(map)), rows_(rows) {
     if (map_.bias.defined()) bias_ = (map_.narrow_bias.defined() ? map_.narrow_bias : map_.bias).detach().to(dtype());
     if (!map_.adapter) return;
-    const auto& [a, b, scales] = map_.adapter;
-    a_ = (map_.narrow_a.defined() ? map_.narrow_a : a).detach().to(dtype());
-    b_ = at::empty({b.size(0), scales.size(1), b.size(1)}, a_.options());
-    b_ = at::mul_out(b_, b.detach().unsqueeze(1), scales.unsqueeze(2)).flatten(1);
+    const LowRank& adapter = map_.adapter;
+    a_ = (map_.narrow_a.defined() ? map_.narrow_a : adapter.a).detach().to(dtype());
+    b_ = at::empty({adapter.b.size(0), adapter.scales.size(1), adapter.b.size(1)}, a_.options());
+    b_ = at::mul_out(b_, adapter.b.detach().unsqueeze(1), adapter.scales.unsqueeze(2)).flatten(1);
   }
 
   [[nodiscard]] bool needs_x_again() const { return map_.adapter || map_.weight.requires_grad(); }
@@ -64,7 +64,14 @@ class MapPasses {
   }
   [[nodiscard]] Forms of_d_y() const { return with_adapter({true, true, map_.weight.requires_grad()}); }
 
-  /// Adds to `saved` the `thin` of gradients(). `keeps` tells whether a backward pass follows.
+  /// Those of of_d_y() that gated_d_input() writes. In a recomputed block, the columns wait for its room.
+  [[nodiscard]] Forms first_of_d_y() const {
+    Forms forms = of_d_y();
+    forms.columns &= !map_.is_recomputed;
+    return forms;
+  }
+
+  /// Adds to `saved` the `thin` of thin_gradients(). `keeps` tells whether a backward pass follows.
   at::Tensor output(const Operand& x, Tensors& saved, bool keeps = true) const {
     const Products::Term term = term_of(x, saved);
     if (map_.is_output_unread) return at::empty({rows_, map_.weight.size(0)}, map_.weight.options().dtype(dtype()));
@@ -75,23 +82,35 @@ class MapPasses {
     return map_.products->output(x, bias_, term);
   }
 
-  /// The same and its gated activation, as an operand in `forms`.
-  std::pair<at::Tensor, Operand> gated_output(const Operand& x, Tensors& saved, Gating gating, const Forms& forms,
+  /// The same as the backward pass reads it, and its gated activation as the `next` map's operand.
+  std::pair<at::Tensor, Operand> gated_output(const Operand& x, Tensors& saved, Gating gating, const MapPasses& next,
                                               bool keeps_output, Backend backend) const {
+    Forms forms = next.of_x(false);
     if (!forms.rows && fuses(map_, rows_, 0, gating)) {
       const auto [y, activation] =
           gated_product(x.wide, map_.products->matrix().wide, term_of(x, saved), gating, keeps_output);
       return {y, {activation}};
     }
-    if (!bias_.defined() && x.rows.defined() && forms.rows &&
-        fuses_product(rows_, map_.weight.size(0), {map_.weight.size(0) / 4, rank_of(map_)}))
-      return gated_fp8_product(x, map_.products->matrix(), term_of(x, saved), gating, forms);
+    const int64_t width = map_.weight.size(0);
+    at::Tensor kept = keeps_output && forms.rows && packs_output() ? allocate_packed(x.rows, width) : at::Tensor();
+    if (!bias_.defined() && x.rows.defined() && forms.rows && fuses_product(rows_, width, {width / 4, rank_of(map_)})) {
+      if (keeps_output && !kept.defined()) kept = x.rows.new_empty({rows_, width}, dtype());
+      forms.rows = !next.map_.is_output_unread;
+      return {kept, gated_fp8_product(x, map_.products->matrix(), term_of(x, saved), gating, forms, kept)};
+    }
     const at::Tensor y = output(x, saved);
-    return {y, operand(y, gating, forms, backend)};
+    return {kept.defined() ? kept : y, operand(y, gating, forms, backend, kept)};
   }
 
-  [[nodiscard]] at::Tensor d_thin(const Operand& d_y) const { return map_.adapter ? d_y.wide.mm(b_) : at::Tensor(); }
+  [[nodiscard]] ThinGradients thin_gradients(const Operand& d_y, const at::Tensor& thin, Backend backend) const {
+    return map_.adapter ? ops::thin_gradients(map_.adapter, b_, thin, d_y.wide, backend) : ThinGradients();
+  }
+
   [[nodiscard]] at::Tensor d_input(const Operand& d_y, const at::Tensor& d_thin) const {
+    // On many rows, adding the adapter to the weight is cheaper than adding its term to the result. That rounds the
+    // weight once more, which a gradient can bear.
+    if (map_.adapter && !d_y.rows.defined() && 4 * map_.weight.size(0) <= rows_)
+      return d_y.wide.mm(map_.products->wide_matrix().addmm(b_, a_));
     return map_.products->d_input(d_y, {d_thin, a_});
   }
 
@@ -106,24 +125,23 @@ class MapPasses {
   }
 
   /// Those of trainable().
-  [[nodiscard]] Tensors gradients(const Operand& d_y, const at::Tensor& d_thin, const Operand& x,
-                                  const at::Tensor& thin) const {
+  [[nodiscard]] Tensors gradients(const Operand& d_y, const ThinGradients& of_thin, const Operand& x) const {
     Tensors found;
     if (map_.weight.element_size() > 2) found.push_back(map_.weight.requires_grad() ? d_weight(d_y, x) : at::Tensor());
     if (bias_.defined()) found.push_back(map_.bias.requires_grad() ? d_bias(d_y) : at::Tensor());
     if (!map_.adapter) return found;
-    const auto& [a, b, scales] = map_.adapter;
-    const at::Tensor d_a = at::empty_like(a, at::kFloat);
-    const at::Tensor d_b = at::empty_like(b_, at::kFloat);
-    multiply_into({d_a}, d_thin.t(), x.wide);
-    multiply_into({d_b}, d_y.wide.t(), thin);
-    const at::Tensor by_part = d_b.view({b.size(0), -1, b.size(1)}).mul_(scales.unsqueeze(2));
-    found.insert(found.end(), {d_a, by_part.size(1) == 1 ? d_b : by_part.sum(1)});
+    const at::Tensor d_a = at::empty_like(map_.adapter.a, at::kFloat);
+    multiply_into({d_a}, of_thin.d_thin.t(), x.wide);
+    found.insert(found.end(), {d_a, of_thin.d_b});
     return found;
   }
 
  private:
   [[nodiscard]] c10::ScalarType dtype() const { return map_.products->dtype(); }
+
+  /// The gradient overwrites the output, but a wide one cannot overwrite a packed one. That extra room is more than a
+  /// single block saves by packing.
+  [[nodiscard]] bool packs_output() const { return of_d_y().rows && !(map_.is_recomputed && of_d_y().wide); }
 
   Products::Term term_of(const Operand& x, Tensors& saved) const {
     return {saved.emplace_back(map_.adapter ? at::linear(x.wide, a_) : at::Tensor()), map_.adapter ? b_.t() : b_};
@@ -166,7 +184,7 @@ at::Tensor on_products(const at::Tensor& x, const Maps& maps, Gating gating, Bac
     saved.push_back(passes[0].needs_x_again() ? x : at::Tensor());
     const auto input = [&] { return operand(x, Gating::none, passes[0].of_x(false), backend); };
     if (passes.size() == 1) return Tensors{passes[0].output(input(), saved, keeps)};
-    const auto [y, activation] = passes[0].gated_output(input(), saved, gating, passes[1].of_x(false), keeps, backend);
+    const auto [y, activation] = passes[0].gated_output(input(), saved, gating, passes[1], keeps, backend);
     saved.push_back(y);
     return Tensors{passes[1].output(activation, saved)};
   };
@@ -175,14 +193,17 @@ at::Tensor on_products(const at::Tensor& x, const Maps& maps, Gating gating, Bac
     Operand d_y = operand(d_outputs[0], Gating::none, passes.back().of_d_y(), backend);
     Tensors of_second;
     if (passes.size() > 1) {
-      const at::Tensor d_thin = passes[1].d_thin(d_y);
-      const auto [d_first, activation] = passes[1].gated_d_input(d_y, d_thin, gating, saved[2], passes[0].of_d_y());
-      of_second = passes[1].gradients(std::exchange(d_y, d_first), d_thin, activation, saved[3]);
+      const ThinGradients of_thin = passes[1].thin_gradients(d_y, saved[3], backend);
+      const auto [d_first, activation] =
+          passes[1].gated_d_input(d_y, of_thin.d_thin, gating, saved[2], passes[0].first_of_d_y());
+      of_second =
+          passes[1].gradients(std::exchange(d_y, d_first), of_thin, completed(activation, passes[1].of_x(true)));
     }
-    const at::Tensor d_thin = passes[0].d_thin(d_y);
-    Tensors all{needs_d_x ? passes[0].d_input(d_y, d_thin) : at::Tensor()};
+    d_y = completed(d_y, passes[0].of_d_y());
+    const ThinGradients of_thin = passes[0].thin_gradients(d_y, saved[1], backend);
+    Tensors all{needs_d_x ? passes[0].d_input(d_y, of_thin.d_thin) : at::Tensor()};
     const Operand input = operand(saved[0], Gating::none, passes[0].of_x(true), backend);
-    for (const Tensors& own : {passes[0].gradients(d_y, d_thin, input, saved[1]), of_second})
+    for (const Tensors& own : {passes[0].gradients(d_y, of_thin, input), of_second})
       all.insert(all.end(), own.begin(), own.end());
     return all;
   };

@@ -1,23 +1,12 @@
 // A linear map with an optional adapter, in any number format.
 #pragma once
 
+#include "ops/adapter.hpp"
 #include "ops/products.hpp"
 
 namespace keel::ops {
 
 struct Rotation;
-
-/// LoRA's term x * a^T * b^T (Hu et al., 2021), for outputs in parts that each have an adapter of their own. It is
-/// never added to the weight: in 16 bits, weight + b * a would round to the weight in most places.
-struct LowRank {
-  explicit operator bool() const { return a.defined(); }
-  /// [outputs, parts * rank], with the scale in it.
-  [[nodiscard]] at::Tensor block_diagonal() const { return b.unsqueeze(1).mul(scales.unsqueeze(2)).flatten(1); }
-
-  at::Tensor a;       ///< [parts * rank, inputs]
-  at::Tensor b;       ///< fp32 [outputs, rank]
-  at::Tensor scales;  ///< fp32 [outputs, parts]: LoRA's scale where the output is of that part, and else 0.
-};
 
 /// The backward pass gives that buffer as the weight's gradient. If it has no values, the pass makes one.
 using BorrowGradient = std::function<GradientSum()>;
@@ -31,6 +20,7 @@ struct LinearMap {
   BorrowGradient borrow;
   at::Tensor narrow_a;            ///< The adapter's `a` in the products' type, if that is at hand.
   at::Tensor narrow_bias;         ///< Likewise.
+  bool is_recomputed = false;     ///< Its backward pass follows at once, and so is where the step's memory peaks.
   bool is_output_unread = false;  ///< The pass runs only for the sake of its backward pass.
   /// If the output is a projection for this, the forward product may rotate it. Only split_heads() may then read it.
   Rotation* rotation = nullptr;

@@ -37,7 +37,7 @@ Operand reference_fp8(const at::Tensor& x, const Forms& forms) {
 
 }  // namespace
 
-Operand operand(const at::Tensor& x, Gating gating, const Forms& forms, Backend backend) {
+Operand operand(const at::Tensor& x, Gating gating, const Forms& forms, Backend backend, const at::Tensor& packed) {
   const at::NoGradGuard no_gradients;
   if (!has_fp8(forms)) return {gated(x, gating, backend)};
   // A check looks at the activation and at its conversion apart.
@@ -62,7 +62,8 @@ Operand operand(const at::Tensor& x, Gating gating, const Forms& forms, Backend 
                      target_of(result, forms.range),
                      {},
                      forms.is_measured || rows.defined(),
-                     rows.defined()},
+                     rows.defined(),
+                     packed_of(packed)},
                     stream_of(x));
   const auto listed = [&](const Operand& own) {
     return Tensors{forms.rows ? own.rows : own.columns, forms.columns ? own.columns : own.rows, own.scale};
@@ -75,16 +76,37 @@ Operand operand(const at::Tensor& x, Gating gating, const Forms& forms, Backend 
 
 std::pair<Operand, Operand> gated_operands(const at::Tensor& x, Gating gating, const at::Tensor& d_gated,
                                            const Forms& of_gradient, const Forms& of_activation) {
-  const at::Tensor again = of_activation.wide ? d_gated : at::Tensor();
-  if (!has_fp8(of_gradient)) return {{gated_backward(x, gating, d_gated, again)}, {again}};
-  require_fp8_input(x, d_gated.size(1));
-  Operand gradient = allocate_operand(x, x.size(1), of_gradient, of_gradient.wide ? x : at::Tensor());
-  Operand activation = allocate_operand(x, d_gated.size(1), of_activation, again);
-  kernels::quantize(
-      {Of::gated_gradient, gating == Gating::geglu, x.size(0), as_int(d_gated.size(1)), bits_of(x), bits_of(d_gated),
-       target_of(gradient, of_gradient.range), target_of(activation, of_activation.range)},
-      stream_of(x));
+  const at::Tensor again = of_activation.wide || (of_activation.columns && !is_packed(x)) ? d_gated : at::Tensor();
+  if (!is_packed(x)) return {{gated_backward(x, gating, d_gated, again)}, {again}};
+  Forms lacking = of_gradient;
+  lacking.rows = false;
+  Operand gradient = allocate_operand(d_gated, x.size(1), lacking);
+  gradient.rows = x.slice(0, 0, d_gated.size(0)).view(format_of(of_gradient));
+  Operand activation = allocate_operand(d_gated, d_gated.size(1), of_activation, again);
+  kernels::quantize({.of = Of::gated_gradient,
+                     .gelu = gating == Gating::geglu,
+                     .rows = d_gated.size(0),
+                     .width = as_int(d_gated.size(1)),
+                     .d_out = bits_of(d_gated),
+                     .target = target_of(gradient, of_gradient.range),
+                     .again = target_of(activation, of_activation.range),
+                     .packed = packed_of(x)},
+                    stream_of(x));
   return {std::move(gradient), std::move(activation)};
+}
+
+Operand completed(Operand x, const Forms& forms) {
+  if ((!forms.rows || x.rows.defined()) && (!forms.columns || x.columns.defined())) return x;
+  if (!x.rows.defined()) return operand(x.wide, Gating::none, forms, Backend::cuda);
+  x.columns = x.rows.new_empty({x.rows.size(1), x.rows.size(0)});
+  kernels::quantize({.of = forms.is_gradient ? Of::gradient : Of::values,
+                     .rows = x.rows.size(0),
+                     .width = as_int(x.rows.size(1)),
+                     .target = target_of(x, forms.range),
+                     .is_measured = true,
+                     .has_rows = true},
+                    stream_of(x.rows));
+  return x;
 }
 
 }  // namespace keel::ops

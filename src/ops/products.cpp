@@ -13,6 +13,11 @@ at::Tensor started_with(const Products::Term& term, const at::Tensor& bias = {})
   return at::linear(term.left, term.right.t(), bias);
 }
 
+/// Zeros keep the rows aligned to cache lines.
+at::Tensor side_by_side(const at::Tensor& wide, const at::Tensor& thin) {
+  return at::cat({wide, at::constant_pad_nd(thin, {0, -(wide.size(1) + thin.size(1)) & 63})}, 1);
+}
+
 class MixedProducts : public Products {
  public:
   MixedProducts(c10::ScalarType dtype, std::function<at::Tensor()> narrow)
@@ -24,8 +29,12 @@ class MixedProducts : public Products {
   [[nodiscard]] at::Tensor wide_matrix() const override { return narrow_(); }
 
   [[nodiscard]] at::Tensor output(const Operand& x, const at::Tensor& bias, const Term& term) const override {
-    if (!term.left.defined()) return at::linear(x.wide, narrow_(), bias);
-    return started_with(term, bias).addmm_(x.wide, narrow_().t());
+    const at::Tensor matrix = narrow_();
+    if (!term.left.defined()) return at::linear(x.wide, matrix, bias);
+    // Copying both factors can cost much less than writing and reading the result once more.
+    if (2 * (x.wide.numel() + matrix.numel()) <= x.wide.size(0) * matrix.size(0))
+      return at::linear(side_by_side(x.wide, term.left), side_by_side(matrix, term.right.t()), bias);
+    return started_with(term, bias).addmm_(x.wide, matrix.t());
   }
   [[nodiscard]] at::Tensor d_input(const Operand& d_y, const Term& term) const override {
     return term.left.defined() ? started_with(term).addmm_(d_y.wide, narrow_()) : d_y.wide.mm(narrow_());

@@ -1,6 +1,7 @@
 #include "distributed/gradients.hpp"
 #include "guards/amp.hpp"
 #include "kernels/fixture.hpp"
+#include "kernels/packed_gates.hpp"
 #include "models/transformer/causal_lm.hpp"
 #include "ops/autocast.hpp"
 #include "ops/autograd.hpp"
@@ -45,22 +46,47 @@ TEST_P(Fp8Kernels, AGatedActivationAndItsGradientAreWrittenInFp8AndMeasured) {
                                         {ops::Gating::geglu, at::Tensor()},
                                         {ops::Gating::swiglu, at::zeros({}, device)},
                                         {ops::Gating::geglu, at::full({}, 99.0, device)}}) {
-      const at::Tensor x = at::randn({rows, int64_t{2} * width}, narrow);
+      const at::Tensor x = rounded_in_blocks(at::randn({rows, int64_t{2} * width}, narrow));
+      const at::Tensor packed = ops::allocate_packed(x, x.size(1));
       const at::Tensor d_gated = at::randn({rows, width}, narrow);
       const at::Tensor amax = at::zeros({2}, device);
       const ops::Forms forward{true, true, false, {{}, amax[0]}};
       const ops::Forms again{true, false, true, {{}, amax[0]}, false, true};
       const ops::Forms backward{true, true, true, {limit, amax[1]}, true};
-      const ops::Operand activation = ops::operand(x, gating, forward, ops::Backend::cuda);
-      const auto [gradient, repeated] = ops::gated_operands(x.clone(), gating, d_gated.clone(), backward, again);
+      const ops::Operand activation = ops::operand(x, gating, forward, ops::Backend::cuda, packed);
+      const auto [gradient, repeated] = ops::gated_operands(packed, gating, d_gated.clone(), backward, again);
       EXPECT_TRUE(amax.equal(at::stack({activation.wide.abs().max(), gradient.wide.abs().max()}).to(at::kFloat)));
       EXPECT_TRUE(close(activation.wide, ops::gated(x, gating, ops::Backend::cuda), 1e-3));
       EXPECT_TRUE(close(repeated.wide, activation.wide, 1e-3));
       EXPECT_TRUE(close(gradient.wide, ops::gated_backward(x.clone(), gating, d_gated, {}), 1e-3));
       for (const auto& [found, forms] : {std::pair{activation, forward}, {repeated, again}, {gradient, backward}})
         expect_same_bytes(found, ops::operand(found.wide, ops::Gating::none, forms, ops::Backend::reference), forms);
+      expect_same_bytes(ops::completed({gradient.wide, gradient.rows, {}, gradient.scale.clone()}, backward), gradient,
+                        backward);
     }
   }
+}
+
+TEST_P(Fp8Kernels, PackedGatesKeepSevenBitsOfTheLargestAmongEightAtAnyMagnitude) {
+  const at::Tensor x = at::randn({48, 160}, at::dtype(at::kBFloat16).device(device));
+  x.mul_(at::logspace(-30, 15, 48, 10, x.options()).unsqueeze(1));
+  x.select(1, 3).mul_(1000);
+  x[0].zero_();
+  x[1].slice(0, 0, 16).copy_(at::tensor({255, 254, -255, -254}).repeat_interleave(4));
+  x[1].slice(0, 16, 32).copy_(at::tensor({254, -254}).repeat_interleave(8));
+  const at::Tensor packed = ops::allocate_packed(x, 160);
+  const ops::Forms forms{.rows = true, .range = {at::ones({}, device), at::zeros({}, device)}};
+  ops::operand(x, ops::Gating::swiglu, forms, ops::Backend::cuda, packed);
+  EXPECT_TRUE(unpacked(packed).equal(rounded_in_blocks(x)));
+  const at::Tensor errors = (unpacked(packed).to(at::kDouble) - x).abs().unflatten(1, {-1, 8});
+  EXPECT_TRUE((127 * errors <= x.abs().unflatten(1, {-1, 8}).amax(2, true)).all().item<bool>());
+
+  x[20][100].fill_(INFINITY);
+  ops::operand(x, ops::Gating::swiglu, forms, ops::Backend::cuda, packed);
+  const ops::Operand gradient = ops::gated_operands(packed, ops::Gating::swiglu, at::ones({48, 80}, x.options()),
+                                                    {false, true, false, forms.range, true}, {})
+                                    .first;
+  EXPECT_TRUE(gradient.rows.to(at::kFloat)[20][20].isnan().item<bool>());
 }
 
 void expect_current_copy(const nn::Weight& weight) {
@@ -280,9 +306,14 @@ TEST_P(Fp8Kernels, Fp8ProductsAreNearTheExactOnes) {
       constexpr ops::Backend kCuda = ops::Backend::cuda;
       const ops::LinearMap up = map(x[1], x[2], kCuda);
       const ops::LinearMap down = map(x[3], {}, kCuda);
-      return ops::Tensors{
-          at_once ? ops::gated_linears(x[0], up, ops::Gating::swiglu, down, kCuda)
-                  : ops::linear(ops::gated(ops::linear(x[0], up, kCuda), ops::Gating::swiglu, kCuda), down, kCuda)};
+      if (at_once) return ops::Tensors{ops::gated_linears(x[0], up, ops::Gating::swiglu, down, kCuda)};
+      const auto rest = [&](const at::Tensor& y) {
+        return ops::linear(ops::gated(y, ops::Gating::swiglu, kCuda), map(x[3], {}, kCuda), kCuda);
+      };
+      const at::Tensor y = ops::linear(x[0], up, kCuda);
+      // The value is that of the exact gates, and the gradient that of the packed ones.
+      const at::Tensor kept = rest(forward_only ? y : rounded_in_blocks(y) + (y - y.detach()));
+      return ops::Tensors{rest(y).detach() + (kept - kept.detach())};
     };
   };
   for (const bool only : {true, false}) {

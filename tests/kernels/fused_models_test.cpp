@@ -86,9 +86,49 @@ TEST_P(FusedModels, WaysToSaveMemoryEqualTheReference) {
 
 TEST_P(FusedModels, Fp8IsWithinItsRoundingOfTheReference) {
   for (const char* rest :
-       {"family: llama}", "family: qwen3}, train: {activation_checkpointing: true}", "family: qwen3}, lora: {rank: 8}"})
+       {"family: llama}", "family: qwen3}, train: {activation_checkpointing: true}", "family: qwen3}, lora: {rank: 8}",
+        "family: qwen3}, lora: {rank: 8}, train: {activation_checkpointing: true}"})
     expect_the_reference(concat("attention: window, ", rest), true);
   expect_the_reference("attention: window, family: qwen3}", true, true);
+}
+
+// There is no head here, whose logits could hide the blocks' peak.
+TEST_P(FusedModels, Fp8NeedsNoMoreMemoryThanBf16) {
+  if (emulated()) GTEST_SKIP() << "the CPU multiplies FP8 through copies in fp32";
+  const int64_t count = 2 * rows;
+  const at::Tensor tokens = at::randint(kVocabulary, {count, kLength}, at::dtype(at::kLong).device(device));
+  const auto peak = [&](const char* lora, nn::Activations way, bool in_fp8) {
+    Config config = Config::parse(
+        concat("{model: {attention: window, layers: 4, width: 512, heads: 8, feed_forward: 1536}", lora, "}"), "test");
+    const auto shape = models::CausalLmConfig::read(config, kLength);
+    nn::Parameters parameters(device, 1);
+    if (shape.lora.rank > 0) parameters.use_lora(shape.lora, at::kBFloat16);
+    const models::CausalLm model(parameters, shape, kVocabulary);
+    nn::TensorMap state;
+    guards::Checks checks(device, state);
+    std::optional<precision::Fp8Scales> scales;
+    if (in_fp8) scales.emplace(checks, parameters.all(), at::Tensor(), false);
+    const auto step = [&] {
+      const ops::Autocast autocast({device.type(), at::kBFloat16, true});
+      const at::Tensor states =
+          model.states(tokens, plain(count, kLength),
+                       {.backend = ops::Backend::cuda, .dtype = at::kBFloat16, .training = true, .activations = way});
+      ops::gradients({states}, parameters.trainable_under(""), {states.detach()});
+    };
+    step();  // It allocates the weights' copies and the workspaces.
+    const int64_t before = platform::memory(device).allocated;
+    platform::reset_peak_memory(device);
+    step();
+    return platform::memory(device).peak - before;
+  };
+  using enum nn::Activations;
+  constexpr const char* kLora = ", lora: {rank: 8}";
+  EXPECT_LT(peak("", kept, true), peak("", kept, false));
+  EXPECT_LT(peak("", recomputed, true), peak("", recomputed, false));
+  EXPECT_LT(peak(kLora, kept, true), peak(kLora, kept, false));
+  // There the gates' gradient is held in both formats, while that of their input is formed.
+  const int64_t one_blocks_input = count * kLength * 512 * 4;
+  EXPECT_LE(peak(kLora, recomputed, true), peak(kLora, recomputed, false) + one_blocks_input);
 }
 
 }  // namespace

@@ -119,6 +119,30 @@ TEST_P(ModelKernels, AnAdapterWorksInEveryFormatAndInDecoding) {
   EXPECT_EQ(map.weight().stored().storage().nbytes(), 2);
 }
 
+TEST_P(ModelKernels, AnAdapterTooSmallToChangeItsWeightStillCountsOnFewRowsAndOnMany) {
+  for (const int64_t rows : {16, 400}) {
+    nn::Parameters parameters(device, 1);
+    parameters.use_lora({.rank = 4, .alpha = 4}, at::kBFloat16);
+    const nn::Linear map(parameters, "map", 32, 96, {.adapted_parts = {96}});
+    const at::Tensor x = at::randn({rows, 16}, at::dtype(at::kBFloat16).device(device));
+    map.weight().stored().fill_(1);  // It takes each input to 0.
+    ops::Tensors leaves = parameters.trainable_under("");
+    leaves.push_back(at::cat({x, -x}, 1).requires_grad_());
+    for (const double size : {1e-3, 10.0}) {
+      leaves[1].detach().normal_(0, size);
+      const at::Tensor exact = at::linear(ops::upcast(leaves[2]), map.weight().stored() + leaves[1].mm(leaves[0]));
+      const at::Tensor d_y = at::randn_like(exact);
+      const ops::Tensors expected = ops::gradients({exact}, leaves, {d_y});
+      const ops::Autocast autocast({device.type(), at::kBFloat16, true});
+      const at::Tensor y = map(leaves[2], {ops::Backend::cuda, at::kBFloat16, true});
+      EXPECT_TRUE(close(y, exact, 1e-2)) << rows << " " << size;
+      const ops::Tensors actual = ops::gradients({y}, leaves, {d_y.to(y.dtype())});
+      for (size_t i = 0; i < 3; ++i)
+        EXPECT_TRUE(close(actual[i], expected[i], 1e-2)) << rows << " " << size << " " << i;
+    }
+  }
+}
+
 TEST_P(ModelKernels, ATiedTableGetsTheGradientsOfTheHeadAndOfItsRows) {
   nn::Weight table(at::randn({40, 16}, device).requires_grad_());
   const at::Tensor ids = at::tensor({3, 9, 3, 39, 0, 3, 9}, at::kLong).to(device);

@@ -1,4 +1,5 @@
 #include "kernels/fixture.hpp"
+#include "kernels/packed_gates.hpp"
 #include "nn/layers.hpp"
 #include "ops/autocast.hpp"
 #include "ops/autograd.hpp"
@@ -65,8 +66,15 @@ TEST_P(FusedProducts, AGatedProductInFp8EqualsItsStepsWithAndWithoutALimit) {
       return ops::Forms{true, true, false, {at::full({}, limit, device), at::zeros({}, device)}};
     };
     const ops::Forms own = forms();
-    const auto [y, activation] =
-        ops::gated_fp8_product(x, matrix, limit > 0 ? term : ops::Products::Term{}, ops::Gating::swiglu, own);
+    const auto into = [&](const at::Tensor& kept) {
+      return ops::gated_fp8_product(x, matrix, limit > 0 ? term : ops::Products::Term{}, ops::Gating::swiglu, own,
+                                    kept);
+    };
+    const at::Tensor y = x.wide.new_empty({x.wide.size(0), 1120});
+    const at::Tensor packed = ops::allocate_packed(y, 1120);
+    const ops::Operand activation = into(y);
+    for (const at::Tensor& kept : {packed, at::Tensor()}) EXPECT_TRUE(widened(into(kept)).equal(widened(activation)));
+    EXPECT_TRUE(unpacked(packed).equal(rounded_in_blocks(y)));
     EXPECT_TRUE(
         close(y, ops::upcast(term.left.mm(term.right)).addmm(widened(x), widened(matrix).t(), limit > 0), 5e-3));
     EXPECT_TRUE(close(activation.wide, ops::gated(y, ops::Gating::swiglu, kCuda), 1e-3));

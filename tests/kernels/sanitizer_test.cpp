@@ -4,6 +4,7 @@
 #include "kernels/fixture.hpp"
 #include "kernels/products/fused_product.hpp"
 #include "ops/adamw.hpp"
+#include "ops/adapter.hpp"
 #include "ops/checks.hpp"
 #include "ops/compression.hpp"
 #include "ops/cross_entropy.hpp"
@@ -184,6 +185,27 @@ TEST_P(Sanitizer, EpiloguesOfRopeAndOfAHeadInFp8) {
       ops::stream_of(x));
   EXPECT_TRUE(gradients.rows.to(at::kFloat).t().equal(gradients.columns.to(at::kFloat)));
   expect_finite(totals * losses, {});
+}
+
+TEST_P(Sanitizer, AnAdaptersGradients) {
+  const ops::LowRank adapter{.b = at::randn({664, 8}, device), .scale = 1, .parts = {{0, 520}, {528, 136}}};
+  const at::Tensor d_y = at::randn({259, 664}, at::dtype(at::kHalf).device(device));
+  const auto [d_thin, d_b] =
+      ops::thin_gradients(adapter, {}, at::randn({259, 16}, d_y.options()), d_y, ops::Backend::cuda);
+  expect_finite(d_thin, {});
+  expect_finite(d_b, {});
+}
+
+TEST_P(Sanitizer, PackedGates) {
+  const at::Tensor x = at::randn({48, 160}, at::dtype(at::kBFloat16).device(device));
+  const at::Tensor packed = ops::allocate_packed(x, 160);
+  const ops::Fp8Range range{{}, at::zeros({}, device)};
+  ops::operand(x, ops::Gating::swiglu, {.rows = true, .range = range}, ops::Backend::cuda, packed);
+  const auto [gradient, activation] =
+      ops::gated_operands(packed, ops::Gating::swiglu, at::ones({48, 80}, x.options()),
+                          {false, true, false, range, true}, {false, false, true, range});
+  expect_finite(ops::completed(gradient, {false, true, true, range, true}).columns.to(at::kFloat), {});
+  expect_finite(activation.columns.to(at::kFloat), {});
 }
 
 TEST_P(Sanitizer, SlicesOfOneProjection) {

@@ -21,13 +21,13 @@ KEEL_DEVICE void note_amax(const Fp8Target& target, float largest) {
 
 KEEL_DEVICE bool has_limit(const Fp8Target& target) { return target.limit != nullptr && *target.limit > 0; }
 
-KEEL_DEVICE float power_of_two_in(float x) {
-  int32_t bits = 0;
-  memcpy(&bits, &x, sizeof bits);
-  bits &= kExponentBits;
-  memcpy(&x, &bits, sizeof bits);
+KEEL_DEVICE float float_from(uint32_t bits) {
+  float x = 0;
+  memcpy(&x, &bits, sizeof x);
   return x;
 }
+
+KEEL_DEVICE float power_of_two_in(float x) { return float_from(float_bits(x) & kExponentBits); }
 
 /// A weight's scale, from its `power` of two.
 KEEL_DEVICE float dithered(const Fp8Target& target, float power) {

@@ -24,13 +24,20 @@ struct Fp8Target {
   const int64_t* step = nullptr;
 };
 
+/// A Glu's input in block floating point, as FP8's backward pass keeps it. Each 8 neighbours share an exponent, and
+/// each has a byte. So it needs no scale, cannot overflow, and is about four times as exact as E4M3.
+struct PackedGates {
+  uint8_t* bytes = nullptr;       ///< [rows, 2 * width]
+  uint16_t* exponents = nullptr;  ///< [rows, width / 8]: the gates' in the low byte, and their values' in the high one.
+};
+
 /// Converts bf16 [rows, width] to FP8, or forms such a matrix on the way. Both sizes are multiples of 16.
 struct Quantize {
   enum class Of {
     values,         ///< `input` in E4M3.
     gradient,       ///< `input` in E5M2.
-    gated,          ///< A Glu's result in E4M3. `input` is twice as wide.
-    gated_gradient  ///< With `d_out`: the gradient of that input in E5M2, and the result `again`.
+    gated,          ///< A Glu's result in E4M3. `input` is twice as wide, and goes to `packed` if that is set.
+    gated_gradient  ///< Of `packed` and `d_out`: the gradient of that input in E5M2, and the result `again`.
   };
 
   Of of = Of::values;
@@ -42,7 +49,10 @@ struct Quantize {
   Fp8Target target;
   Fp8Target again;
   bool is_measured = false;  ///< The target's `amax` is known.
-  bool has_rows = false;     ///< If the target has a limit, its rows are written already, and `input` need not be.
+  /// If the target has a limit, its rows are written already, and `input` need not be. Without an `input`, they always
+  /// are, and so is the scale.
+  bool has_rows = false;
+  PackedGates packed;
 };
 
 void quantize(const Quantize& problem, Stream stream);

@@ -1,8 +1,8 @@
 // A thread takes 8 columns of 8 rows, and a warp 64 columns of 32. So both layouts are written in whole sectors,
 // without shared memory.
 
-#include "kernels/pointwise/fp8.cuh"
 #include "kernels/pointwise/gate_function.cuh"
+#include "kernels/pointwise/packed_gates.cuh"
 
 namespace keel::kernels {
 namespace {
@@ -13,28 +13,36 @@ constexpr int kQuantizeWarps = 4;
 constexpr int kMeasuringBlocks = 1056;
 constexpr Element kWide = Element::bf16;
 
+/// Eight columns of what a kernel reads.
+struct Inputs {
+  uint4 bits[2];  ///< The input or its two halves, or else `d_out`.
+  GateBlocks packed;
+};
+
 /// Calls `take(index, values)` for eight columns of each result: the target or its two halves, and then `again`.
 template <Of What, typename Take>
-KEEL_DEVICE void form(const Quantize& p, const GateFunction& function, const uint4 (&bits)[3], const Take& take) {
-  Vec8 first = widen<kWide>(bits[0]);
+KEEL_DEVICE void form(const Quantize& p, const GateFunction& function, const Inputs& inputs, const Take& take) {
+  Vec8 first = widen<kWide>(inputs.bits[0]);
   if constexpr (What == Of::gated_gradient) {
-    Vec8 value = widen<kWide>(bits[1]);
-    Vec8 out = widen<kWide>(bits[2]);
-    function.differentiate(first, value, out);
-    take(0, rounded(first));
+    Vec8 gate = unpack_block(inputs.packed.gates, inputs.packed.exponents & 0xff);
+    Vec8 value = unpack_block(inputs.packed.values, inputs.packed.exponents >> 8);
+    function.differentiate(gate, value, first);
+    take(0, rounded(gate));
     take(1, rounded(value));
-    if (p.again.columns != nullptr || p.again.wide != nullptr) take(2, rounded(out));
+    if (p.again.columns != nullptr || p.again.wide != nullptr) take(2, rounded(first));
   } else {
-    take(0, What == Of::gated ? rounded(function.gated(first, widen<kWide>(bits[1]))) : first);
+    take(0, What == Of::gated ? rounded(function.gated(first, widen<kWide>(inputs.bits[1]))) : first);
   }
 }
 
 template <Of What>
-KEEL_DEVICE void fetch_inputs(const Quantize& p, int64_t row, int64_t column, uint4 (&bits)[3]) {
-  const uint16_t* first = p.input + row * (What >= Of::gated ? 2 : 1) * p.width + column;
-  bits[0] = load_bits(first);
-  if constexpr (What >= Of::gated) bits[1] = load_bits(first + p.width);
-  if constexpr (What == Of::gated_gradient) bits[2] = load_bits(p.d_out + row * p.width + column);
+KEEL_DEVICE Inputs fetch_inputs(const Quantize& p, int64_t row, int64_t column) {
+  if constexpr (What == Of::gated_gradient) {
+    return {{load_bits(p.d_out + row * p.width + column)}, load_gates(p.packed, row, p.width, column)};
+  } else {
+    const uint16_t* first = p.input + row * (What == Of::gated ? 2 : 1) * p.width + column;
+    return {{load_bits(first), What == Of::gated ? load_bits(first + p.width) : uint4{}}, {}};
+  }
 }
 
 template <Of What>
@@ -44,9 +52,9 @@ amax_kernel(Quantize p, GateFunction function) {
   float largest = 0;
   for (int64_t at = int64_t{8} * (block_index() * 256 + thread_index()); at < p.rows * p.width;
        at += int64_t{8} * 256 * block_count()) {
-    uint4 bits[3];
-    fetch_inputs<What>(p, What >= Of::gated ? at / p.width : 0, What >= Of::gated ? at % p.width : at, bits);
-    form<What>(p, function, bits,
+    const Inputs inputs =
+        fetch_inputs<What>(p, What >= Of::gated ? at / p.width : 0, What >= Of::gated ? at % p.width : at);
+    form<What>(p, function, inputs,
                [&](int index, const Vec8& x) { largest = index < 2 ? largest_magnitude(largest, x) : largest; });
   }
   note_amax(p.target, largest);
@@ -61,7 +69,7 @@ struct QuantizeShape {
 };
 
 template <Of What>
-KEEL_KERNEL(32 * kQuantizeWarps, What == Of::gated_gradient ? 4 : 6)
+KEEL_KERNEL(32 * kQuantizeWarps, What >= Of::gated ? 4 : 6)
 quantize_kernel(Quantize p, GateFunction function) {
   using S = QuantizeShape<What>;
   const int across = (p.width + 63) / 64;
@@ -69,13 +77,14 @@ quantize_kernel(Quantize p, GateFunction function) {
   const int64_t row =
       int64_t{S::kTileRows} * (tile / across) + int64_t{S::kRows} * (4 * warp_index() + lane_index() / 8);
   const int column = 64 * (tile % across) + 8 * (lane_index() % 8);
+  const bool is_inside = row < p.rows && column < p.width;
   const bool is_first = block_index() == 0 && thread_index() == 0;
   const float factor = factor_of(p.target, S::kE5m2, is_first);
   const float factor_again = p.again.columns != nullptr ? factor_of(p.again, false, is_first) : 0;
   const auto target_of = [&](int index) -> const Fp8Target& { return index == 2 ? p.again : p.target; };
 
-  if (What < Of::gated && p.has_rows && has_limit(p.target) && factor != 0) {
-    if (p.target.columns == nullptr || row >= p.rows || column >= p.width) return;
+  if (What < Of::gated && p.has_rows && (p.input == nullptr || (has_limit(p.target) && factor != 0))) {
+    if (p.target.columns == nullptr || !is_inside) return;
     uint2 bytes[2][4];
     KEEL_UNROLLED (int i = 0; i < S::kRows; ++i)
       bytes[i / 4][i % 4] = *reinterpret_cast<const uint2*>(p.target.rows + (row + i) * p.width + column);
@@ -83,12 +92,15 @@ quantize_kernel(Quantize p, GateFunction function) {
   }
 
   float largest = 0;
-  if (row < p.rows && column < p.width) {
+  if (is_inside) {
     uint2 bytes[S::kResults][S::kRows / 4][4] = {};
-    uint4 bits[S::kRows][3];
-    KEEL_UNROLLED (int i = 0; i < S::kRows; ++i) fetch_inputs<What>(p, row + i, column, bits[i]);
+    Inputs inputs[S::kRows];
+    KEEL_UNROLLED (int i = 0; i < S::kRows; ++i) inputs[i] = fetch_inputs<What>(p, row + i, column);
     KEEL_UNROLLED (int i = 0; i < S::kRows; ++i) {
-      form<What>(p, function, bits[i], [&](int index, const Vec8& x) {
+      if (What == Of::gated && p.packed.bytes != nullptr)
+        store_gates(p.packed, row + i, p.width, column, widen<kWide>(inputs[i].bits[0]),
+                    widen<kWide>(inputs[i].bits[1]));
+      form<What>(p, function, inputs[i], [&](int index, const Vec8& x) {
         const Fp8Target& target = target_of(index);
         const int halves = S::kResults == 3 && index < 2 ? 2 : 1;
         const int64_t at = ((row + i) * halves + index % 2) * p.width + column;

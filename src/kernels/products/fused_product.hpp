@@ -37,8 +37,9 @@ void gated_product(const FusedProduct& product, bool gelu, uint16_t* input, uint
 /// activation again.
 void gated_gradient_product(const FusedProduct& product, bool gelu, uint16_t* input, uint16_t* out, Stream stream);
 
-/// gated_product() of factors in E4M3. `input` is in bf16 and required, and `out` has rows and no columns.
-void gated_fp8_product(const FusedProduct& product, bool gelu, uint16_t* input, const Fp8Target& out, Stream stream);
+/// gated_product() of factors in E4M3. `input` is in bf16, and `packed` is optional too. `out` has no columns.
+void gated_fp8_product(const FusedProduct& product, bool gelu, uint16_t* input, const PackedGates& packed,
+                       const Fp8Target& out, Stream stream);
 
 /// Either pass for the exact GELU, whose `input` is as wide as its `out`.
 void gelu_product(const FusedProduct& product, bool is_backward, uint16_t* input, uint16_t* out, Stream stream);

@@ -1,8 +1,8 @@
 // An FP8 scale must be known before the first value is written. Where no limit gives it, the kernel therefore runs
 // twice, and the first run only finds the amax. With a limit, that run ends at once.
 
-#include "kernels/pointwise/fp8.cuh"
 #include "kernels/pointwise/gate_function.cuh"
+#include "kernels/pointwise/packed_gates.cuh"
 #include "kernels/products/product_pipeline.cuh"
 
 namespace keel::kernels {
@@ -25,11 +25,16 @@ struct GatedFp8Epilogue : hopper::PlainEpilogue<Element::bf16> {
       const uint4 gate = shared<uint4>(result.at(row, chunk));
       const uint4 value = shared<uint4>(result.at(row, 16 + chunk));
       const int64_t start = int64_t{tile.row + row} * width;
-      store_streaming(reinterpret_cast<uint4*>(input + 2 * start + column), gate);
-      store_streaming(reinterpret_cast<uint4*>(input + 2 * start + width + column), value);
+      if (input != nullptr) {
+        store_streaming(reinterpret_cast<uint4*>(input + 2 * start + column), gate);
+        store_streaming(reinterpret_cast<uint4*>(input + 2 * start + width + column), value);
+      }
+      if (packed.bytes != nullptr)
+        store_gates(packed, tile.row + row, width, column, widen<kElement>(gate), widen<kElement>(value));
       const Vec8 activation = rounded(function.gated(widen<kElement>(gate), widen<kElement>(value)));
       largest = largest_magnitude(largest, activation);
-      *reinterpret_cast<uint2*>(target.rows + start + column) = to_fp8<false>(activation, factor);
+      if (target.rows != nullptr)
+        *reinterpret_cast<uint2*>(target.rows + start + column) = to_fp8<false>(activation, factor);
       if (target.wide != nullptr) store<kElement>(target.wide + start + column, activation);
     }
     note_amax(target, largest);
@@ -38,14 +43,16 @@ struct GatedFp8Epilogue : hopper::PlainEpilogue<Element::bf16> {
   int rows;
   int width;
   uint16_t* input;
+  PackedGates packed;
   Fp8Target target;
   GateFunction function;
   bool measures;
 };
 
-void gated_fp8_product(const FusedProduct& p, bool gelu, uint16_t* input, const Fp8Target& out, Stream stream) {
+void gated_fp8_product(const FusedProduct& p, bool gelu, uint16_t* input, const PackedGates& packed,
+                       const Fp8Target& out, Stream stream) {
   for (const bool measures : {true, false}) {
-    const GatedFp8Epilogue epilogue{{}, p.rows, p.columns / 2, input, out, GateFunction(gelu), measures};
+    const GatedFp8Epilogue epilogue{{}, p.rows, p.columns / 2, input, packed, out, GateFunction(gelu), measures};
     hopper::launch_fused_product("gated_fp8_product", p, epilogue, stream);
   }
 }

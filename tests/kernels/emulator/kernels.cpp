@@ -29,6 +29,7 @@
 #include "kernels/pointwise/scale.cu"
 #include "kernels/pointwise/span_means.cu"
 #include "kernels/pointwise/sum_parts.cu"
+#include "kernels/products/adapter_gradients.cu"
 #include "kernels/products/exponential_product.cu"
 #include "kernels/products/gated_fp8_product.cu"
 #include "kernels/products/gated_products.cu"

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "ops/backend.hpp"
+
+namespace keel::ops {
+
+/// LoRA's term x * a^T * b^T (Hu et al., 2021), for outputs in parts that each have an adapter of their own. A forward
+/// pass never adds it to the weight: in 16 bits, weight + b * a would round to the weight in most places.
+struct LowRank {
+  explicit operator bool() const { return a.defined(); }
+  /// [outputs, parts * rank], with the scale in it.
+  [[nodiscard]] at::Tensor block_diagonal() const { return b.unsqueeze(1).mul(scales.unsqueeze(2)).flatten(1); }
+
+  at::Tensor a;       ///< [parts * rank, inputs]
+  at::Tensor b;       ///< fp32 [outputs, rank]
+  at::Tensor scales;  ///< fp32 [outputs, parts]: LoRA's scale where the output is of that part, and else 0.
+  // The same on the host, which only thin_gradients() can use.
+  double scale = 0;
+  std::vector<std::pair<int64_t, int64_t>> parts;  ///< The first output of each, and their number.
+};
+
+struct ThinGradients {
+  at::Tensor d_thin;  ///< In the type of `d_y`.
+  at::Tensor d_b;
+};
+
+/// Of thin * block_diagonal^T, where thin = x * a^T, and all three are in one type. Up to a rank of 16, one kernel
+/// reads `d_y` for both.
+ThinGradients thin_gradients(const LowRank& adapter, const at::Tensor& block_diagonal, const at::Tensor& thin,
+                             const at::Tensor& d_y, Backend backend);
+
+}  // namespace keel::ops
