@@ -49,13 +49,11 @@ struct AdapterTiles {
 
 /// A warp's 16 rows from `first` on, of those below `end`.
 KEEL_DEVICE void store_sums(float* target, int first, int end, const float (&sums)[2][4]) {
-  KEEL_UNROLLED (int i = 0; i < 4; ++i) {
-    const int row = first + held_row<kAdapterThreads / 32>(i % 2);
-    const int column = 8 * (i / 2) + first_held_column();
-    if (row < end) {
-      *reinterpret_cast<float2*>(target + int64_t{row} * kMaxFusedRank + column) = {sums[i / 2][2 * (i % 2)],
-                                                                                    sums[i / 2][2 * (i % 2) + 1]};
-    }
+  KEEL_UNROLLED (int i = 0; i < 8; i += 2) {
+    const int64_t row = first + held_row<kAdapterThreads / 32>(i / 2 % 2);
+    const int column = 8 * (i / 4) + first_held_column();
+    const float2 pair{sums[i / 4][i % 4], sums[i / 4][i % 4 + 1]};
+    if (row < end) *reinterpret_cast<float2*>(target + row * kMaxFusedRank + column) = pair;
   }
 }
 
