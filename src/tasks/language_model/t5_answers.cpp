@@ -37,13 +37,13 @@ std::vector<Completion> answer_together(const Answerer& answerer, std::span<cons
     const at::Tensor states =
         task.model().decode(encoded, inputs, at::ones_like(inputs), pass, answerer.use_cache ? &past : nullptr);
     const at::Tensor logits = task.model().head()(states.unflatten(0, inputs.sizes()).select(1, -1).contiguous(), pass);
+    if (!logits.isfinite().all().item<bool>())
+      throw GuardError("the model's logits are not finite; keel eval or --no-amp may show why");
     std::vector<float> uniform;
     for (const Prompt& prompt : prompts) uniform.push_back(Random({prompt.seed, step}).uniform());
-    const auto [drawn, is_finite] =
-        ops::draw(ops::penalize_repeats(logits, texts, answerer.sampling.repetition_penalty),
-                  at::tensor(uniform).to(logits.device()), answerer.sampling, pass.backend);
-    if (!is_finite.all().item<bool>())
-      throw GuardError("the model's logits are not finite; keel eval or --no-amp may show why");
+    const at::Tensor scores = ops::penalize_repeats(logits, texts, answerer.sampling.repetition_penalty);
+    const at::Tensor drawn =
+        ops::draw(scores, at::tensor(uniform).to(logits.device()), answerer.sampling, pass.backend).tokens;
     texts = at::cat({texts, drawn.unsqueeze(1)}, 1);
 
     const at::Tensor on_host = drawn.cpu();
