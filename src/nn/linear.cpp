@@ -69,8 +69,9 @@ ops::LinearMap Linear::map(int64_t rows, const Pass& pass) const {
   ops::LinearMap map = weight_->map(pass);
   map.bias = stored_bias();
   if (bias_) map.narrow_bias = bias_->read(pass);
-  map.adapter = adapter_;
-  if (adapter_) map.narrow_a = adapter_a_->read(pass);
+  if (!adapter_) return map;
+  map.adapter = map.products && pass.training ? adapter_.aligned() : adapter_;
+  if (map.adapter.a.is_same(adapter_.a)) map.narrow_a = adapter_a_->read(pass);
   return map;
 }
 

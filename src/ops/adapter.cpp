@@ -9,10 +9,13 @@
 namespace keel::ops {
 namespace {
 
-bool suits_kernel(const LowRank& adapter, const at::Tensor& d_y) {
+/// Up to here a thin product waits for memory, and so the zeros of a block-diagonal factor cost nothing.
+constexpr int64_t kMostMemoryBoundRank = 64;
+
+bool suits_kernel(const LowRank& adapter, const at::Tensor& d_y, Backend backend) {
   const auto is_whole = [](const auto& part) { return part.first % 8 == 0 && part.second % 8 == 0; };
-  return d_y.element_size() == 2 && d_y.size(0) > 0 && d_y.size(1) % 8 == 0 && adapter.b.size(1) % 8 == 0 &&
-         adapter.b.size(1) <= kernels::kMaxFusedRank && !adapter.parts.empty() &&
+  return backend != Backend::reference && d_y.element_size() == 2 && d_y.size(0) > 0 && d_y.size(1) % 8 == 0 &&
+         adapter.b.size(1) % 8 == 0 && adapter.b.size(1) <= kernels::kMaxFusedRank && !adapter.parts.empty() &&
          adapter.parts.size() <= kernels::kMaxAdapterParts && std::ranges::all_of(adapter.parts, is_whole);
 }
 
@@ -35,16 +38,46 @@ ThinGradients on_kernel(const LowRank& adapter, const at::Tensor& b, const at::T
   return result;
 }
 
+at::Tensor d_thin_by_parts(const LowRank& adapter, const at::Tensor& block_diagonal, const at::Tensor& d_y) {
+  const at::Tensor d_thin = d_y.new_empty({d_y.size(0), block_diagonal.size(1)});
+  Tensors results = d_thin.split(adapter.b.size(1), 1);
+  const Tensors factors = block_diagonal.split(adapter.b.size(1), 1);
+  for (size_t i = 0; i < results.size(); ++i) {
+    const auto [first, width] = adapter.parts[i];
+    at::mm_out(results[i], d_y.narrow(1, first, width), factors[i].narrow(0, first, width));
+  }
+  return d_thin;
+}
+
 }  // namespace
+
+LowRank LowRank::aligned() const {
+  const int64_t lacking = -b.size(1) & 7;
+  if (lacking == 0) return *this;
+  return {at::constant_pad_nd(a.unflatten(0, {-1, b.size(1)}), {0, 0, 0, lacking}).flatten(0, 1),
+          at::constant_pad_nd(b, {0, lacking}), scales, scale, parts};
+}
+
+bool takes_a_pass_for_d_thin(const LowRank& adapter, const at::Tensor& d_y, Backend backend) {
+  return !suits_kernel(adapter, d_y, backend) && adapter.b.size(1) <= kMostMemoryBoundRank;
+}
+
+at::Tensor d_b_of(const LowRank& adapter, const at::Tensor& thin, const at::Tensor& d_y) {
+  int64_t adapted = 0;
+  for (const auto& [first, width] : adapter.parts) adapted += width;
+  const at::Tensor d_b = adapted < d_y.size(1) ? at::zeros_like(adapter.b) : at::empty_like(adapter.b);
+  const Tensors of_part = thin.split(adapter.b.size(1), 1);
+  for (size_t i = 0; const auto& [first, width] : adapter.parts)
+    multiply_into({d_b.narrow(0, first, width)}, d_y.narrow(1, first, width).t(), of_part[i++], adapter.scale);
+  return d_b;
+}
 
 ThinGradients thin_gradients(const LowRank& adapter, const at::Tensor& block_diagonal, const at::Tensor& thin,
                              const at::Tensor& d_y, Backend backend) {
-  if (backend != Backend::reference && suits_kernel(adapter, d_y))
-    return on_kernel(adapter, dense(adapter.b), dense(thin), dense(d_y));
-  const at::Tensor d_b = at::empty_like(block_diagonal, at::kFloat);
-  multiply_into({d_b}, d_y.t(), thin);
-  const at::Tensor by_part = d_b.view({adapter.b.size(0), -1, adapter.b.size(1)}).mul_(adapter.scales.unsqueeze(2));
-  return {d_y.mm(block_diagonal), by_part.size(1) == 1 ? d_b : by_part.sum(1)};
+  if (suits_kernel(adapter, d_y, backend)) return on_kernel(adapter, dense(adapter.b), dense(thin), dense(d_y));
+  return {adapter.b.size(1) <= kMostMemoryBoundRank ? d_y.mm(block_diagonal)
+                                                    : d_thin_by_parts(adapter, block_diagonal, d_y),
+          d_b_of(adapter, thin, d_y)};
 }
 
 }  // namespace keel::ops

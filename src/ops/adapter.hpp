@@ -10,11 +10,13 @@ struct LowRank {
   explicit operator bool() const { return a.defined(); }
   /// [outputs, parts * rank], with the scale in it.
   [[nodiscard]] at::Tensor block_diagonal() const { return b.unsqueeze(1).mul(scales.unsqueeze(2)).flatten(1); }
+  /// The same term with a rank that is a multiple of 8, as the tensor cores need.
+  [[nodiscard]] LowRank aligned() const;
 
   at::Tensor a;       ///< [parts * rank, inputs]
   at::Tensor b;       ///< fp32 [outputs, rank]
   at::Tensor scales;  ///< fp32 [outputs, parts]: LoRA's scale where the output is of that part, and else 0.
-  // The same on the host, which only thin_gradients() can use.
+  // The same on the host, for thin_gradients().
   double scale = 0;
   std::vector<std::pair<int64_t, int64_t>> parts;  ///< The first output of each, and their number.
 };
@@ -28,5 +30,9 @@ struct ThinGradients {
 /// reads `d_y` for both.
 ThinGradients thin_gradients(const LowRank& adapter, const at::Tensor& block_diagonal, const at::Tensor& thin,
                              const at::Tensor& d_y, Backend backend);
+/// Whether that would read `d_y` once more for `d_thin`, which another product of `d_y` could form on the way.
+bool takes_a_pass_for_d_thin(const LowRank& adapter, const at::Tensor& d_y, Backend backend);
+/// Only its `d_b`.
+at::Tensor d_b_of(const LowRank& adapter, const at::Tensor& thin, const at::Tensor& d_y);
 
 }  // namespace keel::ops

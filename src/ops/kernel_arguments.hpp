@@ -32,10 +32,11 @@ inline at::Tensor dense(const at::Tensor& x) {
   return !x.defined() || (x.is_contiguous() && is_aligned(x)) ? x : x.clone(at::MemoryFormat::Contiguous);
 }
 
-/// `x` [rows, heads, size], copied unless it can be passed as kernels::Rows. Slices of a fused projection can.
+/// `x` [rows, size] or [rows, heads, size], copied unless it can be passed as kernels::Rows. Slices of a fused
+/// projection can.
 inline at::Tensor dense_rows(const at::Tensor& x) {
-  const bool fits = x.stride(2) == 1 && (x.size(1) == 1 || x.stride(1) == x.size(2)) && x.stride(0) % 8 == 0 &&
-                    x.stride(0) < (1 << 24);
+  const bool fits = x.stride(-1) == 1 && (x.dim() == 2 || x.size(1) == 1 || x.stride(1) == x.size(2)) &&
+                    x.stride(0) % 8 == 0 && x.stride(0) < (1 << 24);
   return fits && is_aligned(x) ? x : x.clone(at::MemoryFormat::Contiguous);
 }
 

@@ -107,14 +107,26 @@ class MapPasses {
   }
 
   [[nodiscard]] at::Tensor d_input(const Operand& d_y, const at::Tensor& d_thin) const {
-    // On many rows, adding the adapter to the weight is cheaper than adding its term to the result. That rounds the
-    // weight once more, which a gradient can bear.
-    if (map_.adapter && !d_y.rows.defined() && 4 * map_.weight.size(0) <= rows_)
-      return d_y.wide.mm(map_.products->wide_matrix().addmm(b_, a_));
+    // On many rows, adding the adapter to the weight is cheaper than adding its term to the result.
+    if (map_.adapter && !d_y.rows.defined() && 4 * map_.weight.size(0) <= rows_) return d_y.wide.mm(merged());
     return map_.products->d_input(d_y, {d_thin, a_});
   }
 
-  /// gated_operands() of that, where this map's input was the activation of `gated`.
+  /// Both of those. The input's gradient may be a slice of wider rows.
+  [[nodiscard]] std::pair<at::Tensor, ThinGradients> d_input_and_thin(const Operand& d_y, const at::Tensor& thin,
+                                                                      Backend backend) const {
+    const int64_t outputs = map_.weight.size(0);
+    const int64_t inputs = map_.weight.size(1);
+    if (map_.adapter && !d_y.rows.defined() && 2 * inputs <= outputs && 2 * outputs <= rows_ &&
+        takes_a_pass_for_d_thin(map_.adapter, d_y.wide, backend)) {
+      const at::Tensor both = d_y.wide.mm(at::cat({merged(), b_}, 1));
+      return {both.slice(1, 0, inputs), {both.slice(1, inputs), d_b_of(map_.adapter, thin, d_y.wide)}};
+    }
+    const ThinGradients of_thin = thin_gradients(d_y, thin, backend);
+    return {d_input(d_y, of_thin.d_thin), of_thin};
+  }
+
+  /// gated_operands() of d_input(), where this map's input was the activation of `gated`.
   [[nodiscard]] std::pair<Operand, Operand> gated_d_input(const Operand& d_y, const at::Tensor& d_thin, Gating gating,
                                                           const at::Tensor& gated, const Forms& forms) const {
     if (forms.rows || !fuses(map_, rows_, 1, gating))
@@ -138,6 +150,9 @@ class MapPasses {
 
  private:
   [[nodiscard]] c10::ScalarType dtype() const { return map_.products->dtype(); }
+
+  /// The weight with the adapter in it. That rounds it once more, which a gradient can bear.
+  [[nodiscard]] at::Tensor merged() const { return map_.products->wide_matrix().addmm(b_, a_); }
 
   /// The gradient overwrites the output, but a wide one cannot overwrite a packed one. That extra room is more than a
   /// single block saves by packing.
@@ -200,8 +215,9 @@ at::Tensor on_products(const at::Tensor& x, const Maps& maps, Gating gating, Bac
           passes[1].gradients(std::exchange(d_y, d_first), of_thin, completed(activation, passes[1].of_x(true)));
     }
     d_y = completed(d_y, passes[0].of_d_y());
-    const ThinGradients of_thin = passes[0].thin_gradients(d_y, saved[1], backend);
-    Tensors all{needs_d_x ? passes[0].d_input(d_y, of_thin.d_thin) : at::Tensor()};
+    const auto [d_x, of_thin] = needs_d_x ? passes[0].d_input_and_thin(d_y, saved[1], backend)
+                                          : std::pair{at::Tensor(), passes[0].thin_gradients(d_y, saved[1], backend)};
+    Tensors all{d_x};
     const Operand input = operand(saved[0], Gating::none, passes[0].of_x(true), backend);
     for (const Tensors& own : {passes[0].gradients(d_y, of_thin, input), of_second})
       all.insert(all.end(), own.begin(), own.end());

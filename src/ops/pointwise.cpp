@@ -56,7 +56,7 @@ Tensors add_norm_kernel(Tensors inputs, bool centered, double epsilon, c10::Scal
   };
   const auto backward = [=, is_trained = inputs[1].requires_grad()](const Tensors& saved, const Tensors& d_outputs) {
     const at::Tensor& sum = saved[0];
-    const at::Tensor d_normed = d_outputs[0].defined() ? dense(d_outputs[0]) : at::zeros_like(sum, dtype);
+    const at::Tensor d_normed = d_outputs[0].defined() ? dense_rows(d_outputs[0]) : at::zeros_like(sum, dtype);
     const at::Tensor d_sum = adds ? dense(d_outputs[1]) : at::Tensor();
     const at::Tensor d_residual = is_update ? at::Tensor() : at::empty_like(sum, at::kFloat);
     const at::Tensor d_update = adds || is_update ? at::empty_like(sum, dtype) : at::Tensor();
@@ -64,7 +64,7 @@ Tensors add_norm_kernel(Tensors inputs, bool centered, double epsilon, c10::Scal
     const at::Tensor parts = sum.new_empty({std::clamp<int64_t>(sum.size(0) / 2, 1, blocks), sum.size(1)}, at::kFloat);
     kernels::add_norm_backward(
         problem_of(saved),
-        {pointer<float>(d_sum), bits_of(d_normed), pointer<float>(d_residual), bits_of(d_update), pointer<float>(parts),
+        {pointer<float>(d_sum), rows_of(d_normed), pointer<float>(d_residual), bits_of(d_update), pointer<float>(parts),
          static_cast<int>(parts.size(0)), hand_over(d_update, handovers.d_update)},
         stream_of(sum));
     Tensors result{is_update ? d_update : d_residual, is_trained ? sum_parts(parts, saved[1]) : at::Tensor()};

@@ -15,7 +15,8 @@ at::Tensor started_with(const Products::Term& term, const at::Tensor& bias = {})
 
 /// Zeros keep the rows aligned to cache lines.
 at::Tensor side_by_side(const at::Tensor& wide, const at::Tensor& thin) {
-  return at::cat({wide, at::constant_pad_nd(thin, {0, -(wide.size(1) + thin.size(1)) & 63})}, 1);
+  const int64_t lacking = -(wide.size(1) + thin.size(1)) & 63;
+  return at::cat({wide, lacking > 0 ? at::constant_pad_nd(thin, {0, lacking}) : thin}, 1);
 }
 
 class MixedProducts : public Products {
@@ -171,12 +172,12 @@ class ForwardFp8Products final : public MixedProducts {
 }  // namespace
 
 // Only cuBLAS does that in one product.
-void multiply_into(const GradientSum& sum, const at::Tensor& a, const at::Tensor& b) {
+void multiply_into(const GradientSum& sum, const at::Tensor& a, const at::Tensor& b, double scale) {
   at::Tensor values = sum.values;
   if (values.is_cuda()) {
-    sum.adds ? at::addmm_out(values, values, a, b, at::kFloat) : at::mm_out(values, a, b, at::kFloat);
+    at::addmm_out(values, values, a, b, at::kFloat, sum.adds ? 1 : 0, scale);
   } else {
-    sum.adds ? values.add_(a.mm(b)) : values.copy_(a.mm(b));
+    (sum.adds ? values : values.zero_()).add_(a.mm(b), scale);
   }
 }
 

@@ -13,8 +13,8 @@ struct GradientSum {
   bool adds = false;
 };
 
-/// sum = a * b, or sum += a * b, with 16-bit factors.
-void multiply_into(const GradientSum& sum, const at::Tensor& a, const at::Tensor& b);
+/// sum = scale * a * b, or sum += that, with 16-bit factors.
+void multiply_into(const GradientSum& sum, const at::Tensor& a, const at::Tensor& b, double scale = 1);
 
 /// A number format: the three products of a linear map with one matrix W.
 class Products {

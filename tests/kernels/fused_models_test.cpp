@@ -84,6 +84,14 @@ TEST_P(FusedModels, WaysToSaveMemoryEqualTheReference) {
     expect_the_reference(concat("attention: window, family: qwen3}, ", way), false);
 }
 
+TEST_P(FusedModels, AdaptersOfAnyRankEqualTheReference) {
+  for (const char* lora : {"{rank: 3, targets: [q_proj, v_proj]}, train: {activation_checkpointing: true}",
+                           "{rank: 32}", "{rank: 72, targets: [q_proj, v_proj, up_proj]}"}) {
+    for (const bool in_fp8 : {false, true})
+      expect_the_reference(concat("attention: window, family: qwen3}, lora: ", lora), in_fp8);
+  }
+}
+
 TEST_P(FusedModels, Fp8IsWithinItsRoundingOfTheReference) {
   for (const char* rest :
        {"family: llama}", "family: qwen3}, train: {activation_checkpointing: true}", "family: qwen3}, lora: {rank: 8}",

@@ -88,7 +88,7 @@ add_norm_backward_kernel(AddNorm p, KEEL_GRID_CONSTANT AddNormGradients g) {
   for (int64_t row = block_index(); row < p.rows; row += block_count()) {
     const int64_t at = row * p.width + part.column;
     Vec8 gradient = g.d_sum != nullptr ? load(g.d_sum + at) : Vec8{};
-    Vec8 d_unit = load<E>(g.d_normed + at);
+    Vec8 d_unit = load<E>(g.d_normed.data + row * g.d_normed.stride + part.column);
     Vec8 unit = kFromOutput<E, Centered> ? load<E>(p.normed + at) : load(p.sum + at);
     const float inverse_rms = p.inverse_rms[row];
     if constexpr (Centered) add_scaled(unit, -p.mean[row], ones());

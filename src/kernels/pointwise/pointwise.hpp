@@ -38,7 +38,7 @@ inline bool norm_differentiates_its_output(Element element, bool is_layer_norm) 
 
 struct AddNormGradients {
   const float* d_sum = nullptr;  ///< Optional.
-  const uint16_t* d_normed = nullptr;
+  Rows d_normed;
   float* d_residual = nullptr;      ///< Optional.
   uint16_t* d_update = nullptr;     ///< Optional.
   float* d_weight_parts = nullptr;  ///< [parts, width], to be summed.
