@@ -95,8 +95,8 @@ void check_pointwise(int64_t rows, int64_t width, const at::TensorOptions& optio
   ops::gated(at::randn({rows, 2 * width}, options) * 3, ops::Gating::geglu, kChecked);
   const at::Tensor matrix = at::randn({2 * rows + 10, width}, options) / std::sqrt(width);
   const int64_t outputs = matrix.size(0);
-  const ops::LowRank adapter{matrix.slice(0, 0, 6), at::randn({outputs, 3}, residual.options()) / 8,
-                             at::rand({outputs, 2}, residual.options())};
+  const ops::LowRank adapter{
+      matrix.slice(0, 0, 6), at::randn({outputs, 3}, residual.options()) / 8, 0.75, {{0, rows}, {rows + 2, rows + 8}}};
   for (const ops::LowRank& own : {ops::LowRank(), adapter}) {
     for (const ops::Epilogue epilogue : {ops::Epilogue::none, ops::Epilogue::gelu, ops::Epilogue::sigmoid})
       ops::matvec(matrix.slice(0, 0, 1), {matrix, at::randn({outputs}, residual.options()) / width, own}, epilogue,
@@ -114,7 +114,7 @@ void check_pointwise(int64_t rows, int64_t width, const at::TensorOptions& optio
   ops::linear(at::randn({rows, width}, options),
               {matrix,
                {},
-               {ops::upcast(adapter.a), adapter.b, adapter.scales},
+               adapter.with(ops::upcast(adapter.a)),
                ops::mixed_products(matrix.scalar_type(), [own = matrix] { return own; })},
               kChecked);
   const auto random = [&] { return ops::Tensors{at::rand_like(residual), at::rand({width - 1}, residual.options())}; };

@@ -31,16 +31,15 @@ Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, 
   weight_->allows_fp8 = parts > 0;
   const std::vector<int64_t> adapted = lora.adapted(name, parts);
   if (adapted.empty()) return;
-  const at::Tensor of_part = at::eye(parts).index_select(1, at::tensor(adapted));
+  const std::vector<int64_t>& widths = options.adapted_parts;
+  ops::LowRank::Parts places;
+  places.reserve(adapted.size());
+  for (const int64_t part : adapted)
+    places.emplace_back(std::reduce(widths.begin(), widths.begin() + part), widths[part]);
   // A has the deviation that PEFT gives it. B starts at zero, so the model starts as its base.
   adapter_ = {parameters.add_adapter(name + ".lora_a", {std::ssize(adapted) * lora.rank, inputs},
                                      {0, 1 / std::sqrt(3 * inputs)}),
-              parameters.add_adapter(name + ".lora_b", {outputs, lora.rank}, {}),
-              (of_part.repeat_interleave(at::tensor(options.adapted_parts), 0) * lora.scale()).to(parameters.device()),
-              lora.scale()};
-  const std::vector<int64_t>& widths = options.adapted_parts;
-  for (const int64_t part : adapted)
-    adapter_.parts.emplace_back(std::reduce(widths.begin(), widths.begin() + part), widths[part]);
+              parameters.add_adapter(name + ".lora_b", {outputs, lora.rank}, {}), lora.scale(), places};
   adapter_a_ = parameters.weight_of(adapter_.a);
   dropout_ = lora.dropout;
   if (dropout_ == 0) return;
@@ -113,9 +112,7 @@ bool Linear::decodes(const at::Tensor& x, const Pass& pass) {
 }
 
 ops::TokenMap Linear::for_token(const Pass& pass) const {
-  return {weight_->read(pass),
-          stored_bias(),
-          {adapter_ ? adapter_a_->read(pass) : at::Tensor(), adapter_.b, adapter_.scales}};
+  return {weight_->read(pass), stored_bias(), adapter_ ? adapter_.with(adapter_a_->read(pass)) : adapter_};
 }
 
 }  // namespace keel::nn

@@ -15,7 +15,7 @@ constexpr int64_t kMostMemoryBoundRank = 64;
 bool suits_kernel(const LowRank& adapter, const at::Tensor& d_y, Backend backend) {
   const auto is_whole = [](const auto& part) { return part.first % 8 == 0 && part.second % 8 == 0; };
   return backend != Backend::reference && d_y.element_size() == 2 && d_y.size(0) > 0 && d_y.size(1) % 8 == 0 &&
-         adapter.b.size(1) % 8 == 0 && adapter.b.size(1) <= kernels::kMaxFusedRank && !adapter.parts.empty() &&
+         adapter.b.size(1) % 8 == 0 && adapter.b.size(1) <= kernels::kMaxFusedRank &&
          adapter.parts.size() <= kernels::kMaxAdapterParts && std::ranges::all_of(adapter.parts, is_whole);
 }
 
@@ -51,11 +51,25 @@ at::Tensor d_thin_by_parts(const LowRank& adapter, const at::Tensor& block_diago
 
 }  // namespace
 
+LowRank::LowRank(at::Tensor own_a, at::Tensor own_b, double own_scale, Parts own_parts)
+    : a(std::move(own_a)), b(std::move(own_b)), scale(own_scale), parts(std::move(own_parts)) {
+  const at::Tensor on_host = at::zeros({b.size(0), std::ssize(parts)});
+  for (int64_t i = 0; const auto& [first, width] : parts) on_host.select(1, i++).narrow(0, first, width).fill_(scale);
+  scales = on_host.to(b.device());
+}
+
+LowRank LowRank::with(at::Tensor other_a) const {
+  LowRank other = *this;
+  other.a = std::move(other_a);
+  return other;
+}
+
 LowRank LowRank::aligned() const {
   const int64_t lacking = -b.size(1) & 7;
   if (lacking == 0) return *this;
-  return {at::constant_pad_nd(a.unflatten(0, {-1, b.size(1)}), {0, 0, 0, lacking}).flatten(0, 1),
-          at::constant_pad_nd(b, {0, lacking}), scales, scale, parts};
+  LowRank padded = with(at::constant_pad_nd(a.unflatten(0, {-1, b.size(1)}), {0, 0, 0, lacking}).flatten(0, 1));
+  padded.b = at::constant_pad_nd(b, {0, lacking});
+  return padded;
 }
 
 bool takes_a_pass_for_d_thin(const LowRank& adapter, const at::Tensor& d_y, Backend backend) {

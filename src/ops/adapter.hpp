@@ -7,18 +7,25 @@ namespace keel::ops {
 /// LoRA's term x * a^T * b^T (Hu et al., 2021), for outputs in parts that each have an adapter of their own. A forward
 /// pass never adds it to the weight: in 16 bits, weight + b * a would round to the weight in most places.
 struct LowRank {
+  /// The first output of each, and their number.
+  using Parts = std::vector<std::pair<int64_t, int64_t>>;
+
+  LowRank() = default;
+  LowRank(at::Tensor own_a, at::Tensor own_b, double own_scale, Parts own_parts);
+
   explicit operator bool() const { return a.defined(); }
   /// [outputs, parts * rank], with the scale in it.
   [[nodiscard]] at::Tensor block_diagonal() const { return b.unsqueeze(1).mul(scales.unsqueeze(2)).flatten(1); }
+  /// With `a` in another type.
+  [[nodiscard]] LowRank with(at::Tensor other_a) const;
   /// The same term with a rank that is a multiple of 8, as the tensor cores need.
   [[nodiscard]] LowRank aligned() const;
 
-  at::Tensor a;       ///< [parts * rank, inputs]
-  at::Tensor b;       ///< fp32 [outputs, rank]
-  at::Tensor scales;  ///< fp32 [outputs, parts]: LoRA's scale where the output is of that part, and else 0.
-  // The same on the host, for thin_gradients().
+  at::Tensor a;  ///< [parts * rank, inputs]
+  at::Tensor b;  ///< fp32 [outputs, rank]
   double scale = 0;
-  std::vector<std::pair<int64_t, int64_t>> parts;  ///< The first output of each, and their number.
+  Parts parts;
+  at::Tensor scales;  ///< fp32 [outputs, parts]: the scale where the output is of that part, and else 0.
 };
 
 struct ThinGradients {

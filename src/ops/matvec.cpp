@@ -38,8 +38,7 @@ at::Tensor run_matvec(kernels::Matvec problem, const at::Tensor& x, const TokenM
 at::Tensor exact_linear(const at::Tensor& x, const TokenMap& map) {
   const Autocast exact = Autocast::off(x.device());
   const auto& [weight, bias, adapter] = map;
-  return linear(upcast(x),
-                {upcast(weight), bias, {adapter ? upcast(adapter.a) : at::Tensor(), adapter.b, adapter.scales}},
+  return linear(upcast(x), {upcast(weight), bias, adapter ? adapter.with(upcast(adapter.a)) : adapter},
                 Backend::reference);
 }
 

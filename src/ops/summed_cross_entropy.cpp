@@ -150,19 +150,22 @@ at::Tensor kernel_summed_cross_entropy(const at::Tensor& x, const at::Tensor& we
 at::Tensor summed_cross_entropy(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& labels,
                                 const at::Tensor& counted, int64_t vocabulary, Backend backend,
                                 const SummedLossOptions& options) {
-  const auto by_rows = [&](const Tensors& inputs, Backend on) {
+  const auto by_rows = [&](const at::Tensor& states, const at::Tensor& trained, Backend on) {
     const at::Tensor whole =
-        options.ids.defined() ? options.narrow.to(inputs[1].dtype()).index_copy(0, options.ids, inputs[1]) : inputs[1];
-    const at::Tensor losses = linear_cross_entropy(inputs[0], whole, labels, vocabulary, kLogitsAtOnce, on);
-    return Tensors{at::where(counted, losses, 0).sum()};
+        options.ids.defined() ? options.narrow.to(trained.dtype()).index_copy(0, options.ids, trained) : trained;
+    const at::Tensor losses = linear_cross_entropy(states, whole, labels, vocabulary, kLogitsAtOnce, on);
+    return at::where(counted, losses, 0).sum();
   };
-  if (!at::GradMode::is_enabled()) return by_rows({x, weight}, backend)[0];
+  if (!at::GradMode::is_enabled()) return by_rows(x, weight, backend);
+  // A check puts noise in the place of 16-bit inputs, which `narrow` would not follow. Such a table is frozen.
+  const Tensors inputs = weight.element_size() == 2 ? Tensors{x} : Tensors{x, weight};
+  const auto table = [&](const Tensors& in) { return in.size() > 1 ? in[1] : weight; };
   return dispatch(
-      "summed_cross_entropy", backend, {x, weight},
+      "summed_cross_entropy", backend, inputs,
       [&](const Tensors& in) {
-        return Tensors{kernel_summed_cross_entropy(in[0], in[1], labels, counted, vocabulary, options)};
+        return Tensors{kernel_summed_cross_entropy(in[0], table(in), labels, counted, vocabulary, options)};
       },
-      [&](const Tensors& in) { return by_rows(in, Backend::reference); })[0];
+      [&](const Tensors& in) { return Tensors{by_rows(in[0], upcast(table(in)), Backend::reference)}; })[0];
 }
 
 }  // namespace keel::ops

@@ -14,7 +14,7 @@ TEST_P(AdapterKernels, BothThinGradientsEqualTheirProductsForAnyPartsAndRank) {
   struct Case {
     int64_t rows;
     int64_t outputs;
-    std::vector<std::pair<int64_t, int64_t>> parts;
+    ops::LowRank::Parts parts;
   };
   const platform::NumericMode poisoned(false, true);
   for (const auto& [rows, outputs, parts] : sizes<Case>(
@@ -23,10 +23,7 @@ TEST_P(AdapterKernels, BothThinGradientsEqualTheirProductsForAnyPartsAndRank) {
             {4100, 24'576, {{0, 12'288}, {12'288, 12'288}}}})) {
     for (const auto& [rank, dtype] :
          {std::pair{8, at::kHalf}, {16, at::kBFloat16}, {24, at::kBFloat16}, {128, at::kBFloat16}}) {
-      const ops::LowRank adapter{
-          {}, at::randn({outputs, rank}, device), at::zeros({outputs, std::ssize(parts)}, device), 1.5, parts};
-      for (int64_t i = 0; i < std::ssize(parts); ++i)
-        adapter.scales.select(1, i).narrow(0, parts[i].first, parts[i].second).fill_(adapter.scale);
+      const ops::LowRank adapter{{}, at::randn({outputs, rank}, device), 1.5, parts};
       const at::Tensor thin = at::randn({rows, rank * std::ssize(parts)}, device).to(dtype);
       const at::Tensor d_y = at::randn({rows, outputs}, device).to(dtype);
       const at::Tensor b = adapter.block_diagonal().to(dtype);

@@ -75,6 +75,22 @@ TEST_P(ModelKernels, LoraWithTokensTrainsWhatItValidatesAndWhatTheReferenceCompu
   }
 }
 
+TEST_P(ModelKernels, CheckingTheKernelsFindsNoFaultInAStepOnAFrozenBase) {
+  for (const char* lora : {"{rank: 8}", "{rank: 20, tokens: [7, 3]}", "{rank: 3, base: nf4}"}) {
+    Config config = Config::parse(
+        concat("{model: {attention: window, layers: 1, width: 64, heads: 2, kv_heads: 1}, lora: ", lora, "}"), "test");
+    const auto shape = models::CausalLmConfig::read(config, 40);
+    nn::Parameters parameters(device, 1);
+    parameters.use_lora(shape.lora, at::kBFloat16);
+    const models::CausalLm model(parameters, shape, 250);
+    const at::Tensor tokens = at::randint(250, {2, 40}, at::dtype(at::kLong).device(device));
+    const ops::Autocast autocast({device.type(), at::kBFloat16, true});
+    const nn::Pass pass{ops::Backend::checked, at::kBFloat16, true};
+    EXPECT_NO_THROW(model.summed_loss(model.states(tokens, plain(2, 40), pass), tokens.flip(1), tokens >= 0, pass))
+        << lora;
+  }
+}
+
 TEST_P(ModelKernels, FullAttentionTakesKeelsKernelWhereLibTorchDeclinesCudnn) {
   const auto heads = [&](int64_t count) { return at::randn({70, count, 256}, at::dtype(at::kHalf).device(device)); };
   const at::Tensor q = heads(2);

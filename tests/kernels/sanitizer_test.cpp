@@ -188,7 +188,7 @@ TEST_P(Sanitizer, EpiloguesOfRopeAndOfAHeadInFp8) {
 }
 
 TEST_P(Sanitizer, AnAdaptersGradients) {
-  const ops::LowRank adapter{.b = at::randn({664, 8}, device), .scale = 1, .parts = {{0, 520}, {528, 136}}};
+  const ops::LowRank adapter{{}, at::randn({664, 8}, device), 1, {{0, 520}, {528, 136}}};
   const at::Tensor d_y = at::randn({259, 664}, at::dtype(at::kHalf).device(device));
   const auto [d_thin, d_b] =
       ops::thin_gradients(adapter, {}, at::randn({259, 16}, d_y.options()), d_y, ops::Backend::cuda);

@@ -71,7 +71,7 @@ TEST(LowRank, TheMergedProductHasThePlainOnesResultAndGradients) {
   const at::Tensor weight = random_doubles({7, 6});
   const at::Tensor bias = random_doubles({7});
   const auto product = [&] {
-    return ops::linear(x[0], {weight, bias, {x[1], x[2], at::ones({7, 1})}}, ops::Backend::reference);
+    return ops::linear(x[0], {weight, bias, {x[1], x[2], 1, {{0, 7}}}}, ops::Backend::reference);
   };
   EXPECT_TRUE(close(product(), at::linear(x[0], weight + x[2].mm(x[1]), bias), 1e-12));
   expect_gradients_match_differences(x, product);
@@ -87,14 +87,13 @@ TEST(LowRank, AnUpdateBelowTheRoundingOfBf16KeepsItsWholeEffect) {
     return ((with.to(at::kFloat) - without) * exact).sum().item<double>() / exact.square().sum().item<double>();
   };
   const at::Tensor base = at::linear(x, weight);
-  const at::Tensor ones = at::ones({256, 1}, x.options());
-  const at::Tensor mixed = ops::linear(
-      x, {weight, {}, {a, b, ones}, ops::mixed_products(weight.scalar_type(), [own = weight] { return own; })},
-      ops::Backend::cuda);
+  ops::LowRank adapter{a, b, 1, {{0, 256}}};
+  const at::Tensor mixed =
+      ops::linear(x, {weight, {}, adapter, ops::mixed_products(weight.scalar_type(), [own = weight] { return own; })},
+                  ops::Backend::cuda);
   EXPECT_NEAR(share_kept(mixed, base), 1, 0.05);
-  EXPECT_NEAR(
-      share_kept(ops::linear(x, {weight, {}, {a.to(x.dtype()), b.to(x.dtype()), ones}}, ops::Backend::reference), base),
-      1, 0.05);
+  for (at::Tensor* factor : {&adapter.a, &adapter.b, &adapter.scales}) *factor = factor->to(x.dtype());
+  EXPECT_NEAR(share_kept(ops::linear(x, {weight, {}, adapter}, ops::Backend::reference), base), 1, 0.05);
   EXPECT_LT(share_kept(at::linear(x, (weight + b.mm(a)).to(at::kBFloat16)), base), 0.5);
 }
 
