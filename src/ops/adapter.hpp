@@ -37,7 +37,8 @@ struct ThinGradients {
 /// reads `d_y` for both.
 ThinGradients thin_gradients(const LowRank& adapter, const at::Tensor& block_diagonal, const at::Tensor& thin,
                              const at::Tensor& d_y, Backend backend);
-/// Whether that would read `d_y` once more for `d_thin`, which another product of `d_y` could form on the way.
+/// Whether that would read `d_y` once more for a `d_thin` so narrow that another product of `d_y` could form it
+/// cheaply on the way.
 bool takes_a_pass_for_d_thin(const LowRank& adapter, const at::Tensor& d_y, Backend backend);
 /// Only its `d_b`.
 at::Tensor d_b_of(const LowRank& adapter, const at::Tensor& thin, const at::Tensor& d_y);
